@@ -1,0 +1,1 @@
+"""Identify nonlinear dynamic systems from input-output recordings."""

@@ -1,0 +1,1 @@
+"""Recordings and saved models on disk."""
