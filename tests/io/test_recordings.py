@@ -39,6 +39,10 @@ def test_an_unknown_or_ambiguous_key_lists_the_channels(recording, key):
         recording.channel(key)
 
 
+def test_letter_case_is_folded_beyond_ascii():
+    assert Recording({"Druck µ": np.ones(2)}).channel("Druck µ".upper())[0] == 1
+
+
 def test_a_recording_is_a_read_only_mapping(recording):
     assert "flow" not in recording
     with pytest.raises(KeyError, match="holds text"):

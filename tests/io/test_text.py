@@ -70,6 +70,7 @@ SAME_AS_CLEAN = {
     "header in a comment": "# made by savetxt\n# u y\n" + rows("{u} {y}"),
     "units": "u,y\nmV,mmHg\n" + BODY,
     "units in brackets": "u y\n[V] [m/s]\n" + rows("{u} {y}"),
+    "two rows of units": "u,y\nV,m\n-,-\n" + BODY,
     "one unit": "u,y\nV,\n" + BODY,
     "dashes for units": DATED.replace("y\n", "y\n,-,-\n"),
     "group names": "Inputs,Outputs\n" + CLEAN,
@@ -102,6 +103,15 @@ def test_files_as_people_save_them_equal_the_clean_one(read, content):
 READINGS = {
     "no header": (BODY, {"column1": U, "column2": Y}),
     "title, no header": ("Pump test\n" + BODY, {"column1": U, "column2": Y}),
+    "title over spaces, no header": (
+        "A pump test\n\n" + rows("{u} {y}"),
+        {"column1": U, "column2": Y},
+    ),
+    "dates as serial numbers": (
+        "day,u\n45292,0.5\n45293,1.5\n",
+        {"day": [45292, 45293], "u": [0.5, 1.5]},
+    ),
+    "named empty column": ("u,y\n0.5,\n1.5,\n", {"u": [0.5, 1.5], "y": [nan, nan]}),
     "numbered channels": (
         "x-axis,1,2\ns,V,V\n0,1.5,2\n1,3,4\n",
         {"x-axis": [0, 1], "1": [1.5, 3], "2": [2, 4]},

@@ -71,12 +71,12 @@ def find_layout(sample: list[Row], row_word: str) -> Layout:
     start = next((i for i, row in enumerate(rows) if _is_data(row.cells, columns)), 0)
     above, first_data = rows[:start], rows[start]
     headings = _headings(above, columns)
-    if not headings:
+    if not headings or _is_long_title(headings[-1], sample, columns):
         return _layout_without_header(sample, above, first_data, columns, row_word)
 
-    header = last = headings[-1]
-    if len(headings) > 1 and _is_units_row(last.cells, headings[-2].cells, columns):
-        header = headings[-2]
+    header = last = headings.pop()
+    while headings and _is_units_row(header.cells, headings[-1].cells, columns):
+        header = headings.pop()
     if not columns.fits(header.cells):
         raise UnreadableError(
             f"the header in {row_word} {header.line} has {used_width(header.cells)} names, and "
@@ -139,6 +139,12 @@ def _headings(above: list[Row], columns: _Columns) -> list[Row]:
         if not has_figures or (not follows_header and _counts_up(filled[1:])):
             headings.append(row)
     return headings
+
+
+def _is_long_title(row: Row, sample: list[Row], columns: _Columns) -> bool:
+    """Whether a row has more words than there are columns, and a blank line sets it apart."""
+    following = sample[sample.index(row) + 1]
+    return used_width(row.cells) > columns.width and not following.cells
 
 
 def _mentions_sample(cell: str) -> bool:

@@ -66,8 +66,9 @@ def _sample_rows(body: Iterator[Row], layout: Layout, row_word: str) -> Iterator
             elif not any(has_digit(cell) for later in chain([row], body) for cell in later.cells):
                 return  # a closing remark, such as "End of data"
             else:
+                found = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
                 raise UnreadableError(
-                    f"{row_word} {line} has {len(cells)} cells, and the table has "
+                    f"{row_word} {line} has {found}, and the table has "
                     f"{layout.width}. Give it one for each column, with NaN for a missing sample"
                 )
         if doubtful_line:
