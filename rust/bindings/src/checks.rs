@@ -1,0 +1,48 @@
+//! What every binding needs: turning a failed check into an exception, and running on a pool.
+
+use numpy::ndarray::{ArrayView, Dimension};
+use numpy::{PyArray2, PyArrayMethods, PyReadonlyArray, PyUntypedArrayMethods};
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+use volterrakit_core::parallel;
+
+pub fn require(holds: bool, message: &'static str) -> PyResult<()> {
+    if holds { Ok(()) } else { Err(PyValueError::new_err(message)) }
+}
+
+/// A view that follows the array's strides, whatever its memory order.
+pub fn view<'a, D: Dimension>(
+    array: &'a PyReadonlyArray<f64, D>,
+) -> PyResult<ArrayView<'a, f64, D>> {
+    require(array.is_aligned(), "the array must be aligned")?;
+    Ok(array.as_array())
+}
+
+/// Runs `work` without the GIL, on a pool of `threads` threads.
+pub fn run<T: Send>(
+    py: Python<'_>,
+    threads: usize,
+    work: impl FnOnce() -> T + Send,
+) -> PyResult<T> {
+    require(threads > 0, "threads must be at least 1")?;
+    let pool =
+        parallel::pool(threads).map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
+    Ok(py.detach(|| pool.install(work)))
+}
+
+/// A new matrix, whose row-major zeros `fill` writes over as [`run`] would run it.
+pub fn new_matrix<'py>(
+    py: Python<'py>,
+    shape: (usize, usize),
+    threads: usize,
+    fill: impl FnOnce(&mut [f64]) + Send,
+) -> PyResult<Bound<'py, PyArray2<f64>>> {
+    // NumPy's own constructor raises MemoryError where the crate's would panic.
+    let matrix =
+        py.import("numpy")?.call_method1("zeros", (shape,))?.cast_into::<PyArray2<f64>>()?;
+    let mut borrowed = matrix.readwrite();
+    let values = borrowed.as_slice_mut()?;
+    run(py, threads, || fill(values))?;
+    drop(borrowed);
+    Ok(matrix)
+}

@@ -1,0 +1,109 @@
+//! Terms, their regressor matrix and their normal equations.
+
+use numpy::{PyArray2, PyReadonlyArray2};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use volterrakit_core::moments::{self, Route};
+use volterrakit_core::regressors::regressors;
+use volterrakit_core::terms;
+
+use crate::checks::{new_matrix, require};
+use crate::filters::Block;
+
+/// Distinct products of `width` basis outputs. Each row of each group lists one term's variables.
+#[pyclass(frozen, module = "volterrakit._core")]
+pub struct Terms(terms::Terms);
+
+#[pymethods]
+impl Terms {
+    #[new]
+    fn new(width: u32, groups: Vec<PyReadonlyArray2<u32>>) -> PyResult<Self> {
+        let mut terms = terms::Terms::new(width as usize);
+        for group in &groups {
+            let group = group.as_array();
+            require(group.ncols() > 0 && group.iter().all(|&v| v < width), "no such variable")?;
+            group.rows().into_iter().for_each(|term| terms.push(term.iter().copied()));
+        }
+        Ok(Self(terms))
+    }
+
+    /// The terms at the block's rows: `(n_rows, n_terms)`.
+    fn regressors<'py>(
+        &self,
+        py: Python<'py>,
+        block: &Block,
+        threads: usize,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        block.lend(py, |block| {
+            require(block.filters.width() == self.0.width, "the terms are for other filters")?;
+            let shape = (block.n_rows(), self.0.count() - 1);
+            new_matrix(py, shape, threads, |out| regressors(block, &self.0, out))
+        })
+    }
+}
+
+/// A plan for the Gram matrix of `[1, terms, outputs]`. `lags`, one count per input, says that the
+/// filters are taps; `frame` then asks for FFTs of that length.
+#[pyclass(frozen, module = "volterrakit._core")]
+pub struct Moments {
+    plan: moments::Moments,
+    width: usize,
+    n_outputs: usize,
+    lags: Option<Vec<usize>>,
+}
+
+#[pymethods]
+impl Moments {
+    #[new]
+    #[pyo3(signature = (terms, n_outputs, lags=None, frame=None))]
+    fn new(
+        py: Python<'_>,
+        terms: &Terms,
+        n_outputs: u16,
+        lags: Option<Vec<u32>>,
+        frame: Option<u32>,
+    ) -> PyResult<Self> {
+        let (terms, n_outputs) = (&terms.0, usize::from(n_outputs));
+        require(terms.count() + n_outputs < 1 << 15, "too many terms for a Gram matrix")?;
+        let lags: Option<Vec<usize>> = lags.map(|lags| lags.iter().map(|&n| n as usize).collect());
+        let route = match (lags.clone(), frame.map(|frame| frame as usize)) {
+            (None, _) => Route::Distinct,
+            (Some(lags), None) => Route::Shifted(lags),
+            (Some(lags), Some(frame)) => {
+                let fits = frame % 8 == 0 && lags.iter().all(|&n| 3 * n < frame);
+                require(fits, "the frame must be a multiple of 8, over three times the lags")?;
+                Route::Spectral(lags, frame)
+            }
+        };
+        let covers = |lags: &Vec<usize>| lags.iter().sum::<usize>() == terms.width;
+        require(lags.as_ref().is_none_or(covers), "the lags must add up to the terms' width")?;
+        let plan = py.detach(|| moments::Moments::new(terms, n_outputs, route));
+        let plan =
+            plan.ok_or_else(|| PyValueError::new_err("the terms are not shift invariant"))?;
+        Ok(Self { plan, width: terms.width, n_outputs, lags })
+    }
+
+    /// The multiply-adds that one row costs.
+    #[getter]
+    fn cost(&self) -> f64 {
+        self.plan.cost()
+    }
+
+    fn gram<'py>(
+        &self,
+        py: Python<'py>,
+        block: &Block,
+        threads: usize,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        block.lend(py, |block| {
+            let same_taps = self.lags.is_none() || self.lags == block.filters.taps();
+            require(
+                block.filters.width() == self.width && same_taps,
+                "the plan is for other filters",
+            )?;
+            require(block.y.ncols() == self.n_outputs, "the plan is for other outputs")?;
+            let size = self.plan.size();
+            new_matrix(py, (size, size), threads, |gram| self.plan.gram(block, gram))
+        })
+    }
+}

@@ -1,0 +1,149 @@
+//! Readouts, and models made of them.
+
+use std::sync::Arc;
+
+use numpy::ndarray::{Axis, Ix2};
+use numpy::{
+    PyArray1, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArrayDyn,
+    PyReadwriteArray2, PyUntypedArrayMethods,
+};
+use pyo3::prelude::*;
+use volterrakit_core::filters::{self, Units};
+use volterrakit_core::polynomial::{Order, Polynomial};
+use volterrakit_core::predict::{self as core, Outputs};
+use volterrakit_core::symmetry;
+
+use crate::checks::{require, run, view};
+use crate::filters::Filters;
+
+/// The map from `width` basis outputs to one output.
+#[pyclass(frozen, module = "volterrakit._core")]
+pub struct Readout {
+    inner: Arc<core::Readout>,
+    width: usize,
+}
+
+impl Readout {
+    pub fn new(inner: core::Readout, width: usize) -> Self {
+        Self { inner: Arc::new(inner), width }
+    }
+}
+
+#[pymethods]
+impl Readout {
+    /// Each of `orders` is (order, its ascending variables, its packed coefficients).
+    #[staticmethod]
+    fn polynomial(
+        width: u32,
+        constant: f64,
+        orders: Vec<(u8, Vec<u32>, PyReadonlyArray1<f64>)>,
+    ) -> PyResult<Self> {
+        let mut checked = Vec::new();
+        for (order, variables, coefficients) in &orders {
+            let (order, coefficients) = (usize::from(*order), coefficients.as_slice()?);
+            let known = variables.is_sorted_by(|a, b| a < b)
+                && variables.last().is_some_and(|&v| v < width);
+            require(order > 0 && known, "an order needs ascending variables below the width")?;
+            let count = symmetry::count(variables.len(), order);
+            require(count == Some(coefficients.len()), "wrong number of coefficients")?;
+            checked.push(Order { order, variables, coefficients });
+        }
+        Ok(Self::new(
+            core::Readout::Polynomial(Polynomial::new(constant, &checked)),
+            width as usize,
+        ))
+    }
+}
+
+/// Filters, and for each output its (readout, centre, scale).
+#[pyclass(frozen, module = "volterrakit._core")]
+pub struct Predictor {
+    filters: filters::Filters,
+    outputs: Outputs,
+}
+
+#[pymethods]
+impl Predictor {
+    #[new]
+    fn new(filters: &Filters, outputs: Vec<(PyRef<Readout>, f64, f64)>) -> PyResult<Self> {
+        let fits = outputs.iter().all(|output| output.0.width == filters.0.width());
+        require(fits && !outputs.is_empty(), "each output needs a readout of the filters' width")?;
+        let outputs = outputs
+            .into_iter()
+            .map(|(readout, centre, scale)| (readout.inner.clone(), Units { centre, scale }));
+        Ok(Self { filters: filters.0.clone(), outputs: outputs.collect() })
+    }
+
+    /// The multiply-adds that one sample costs.
+    #[getter]
+    fn cost(&self) -> usize {
+        self.outputs.iter().map(|output| output.0.cost()).sum()
+    }
+
+    /// Fills `out` with the predictions for the last rows of `x`.
+    fn predict(
+        &self,
+        py: Python<'_>,
+        x: PyReadonlyArray2<f64>,
+        mut out: PyReadwriteArray2<f64>,
+        threads: usize,
+    ) -> PyResult<()> {
+        let (x, shape) = (view(&x)?, out.shape());
+        require(x.ncols() == self.filters.channels.len(), "x needs one column per input")?;
+        require(
+            shape[0] <= x.nrows() && shape[1] == self.outputs.len(),
+            "out has the wrong shape",
+        )?;
+        require(out.is_c_contiguous(), "out must be in C order")?;
+        let (start, out) = (x.nrows() - shape[0], out.as_slice_mut()?);
+        run(py, threads, || core::predict(&self.filters, &self.outputs, x, start, out))
+    }
+
+    fn stream(&self, skip_missing: bool) -> Stream {
+        let inner = core::Stream::new(self.filters.clone(), self.outputs.clone());
+        Stream { inner, skip_missing, cost: self.cost() }
+    }
+}
+
+/// A predictor with the state of its filters.
+#[pyclass(module = "volterrakit._core")]
+pub struct Stream {
+    inner: core::Stream,
+    skip_missing: bool,
+    cost: usize,
+}
+
+#[pymethods]
+impl Stream {
+    /// The next predictions, flat in row-major order. Returns `None`, with the state unchanged,
+    /// unless the block is aligned, has the right shape and holds only allowed values.
+    fn process<'py>(
+        &mut self,
+        py: Python<'py>,
+        block: PyReadonlyArrayDyn<f64>,
+    ) -> PyResult<Option<Bound<'py, PyArray1<f64>>>> {
+        // Handing the GIL over costs more than a short block does.
+        const BRIEF: usize = 500_000;
+        let Ok(x) = view(&block) else { return Ok(None) };
+        let x = if x.ndim() == 1 { x.insert_axis(Axis(1)) } else { x };
+        let Ok(x) = x.into_dimensionality::<Ix2>() else { return Ok(None) };
+        let allowed = |value: &f64| value.is_finite() || (self.skip_missing && value.is_nan());
+        if x.ncols() != self.inner.filters.channels.len() || !x.iter().all(allowed) {
+            return Ok(None);
+        }
+        let predictions = PyArray1::zeros(py, x.nrows() * self.inner.outputs.len(), false);
+        let mut borrowed = predictions.readwrite();
+        let out = borrowed.as_slice_mut()?;
+        if x.nrows() * self.cost < BRIEF {
+            self.inner.process(x, out);
+        } else {
+            py.detach(|| self.inner.process(x, out));
+        }
+        drop(borrowed);
+        Ok(Some(predictions))
+    }
+
+    fn reset(&mut self) {
+        self.inner.filters.reset();
+    }
+}

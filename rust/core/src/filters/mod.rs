@@ -1,0 +1,204 @@
+//! Filter banks that turn input samples into basis outputs, with state that carries across blocks.
+
+mod cascade;
+mod finite;
+
+use ndarray::{ArrayView1, ArrayView2, s};
+
+pub use cascade::Cascade;
+pub use finite::Finite;
+
+use crate::tile::{GROUP, LENGTH, STRIDE};
+
+/// The functions of one input.
+#[derive(Clone)]
+pub enum Bank {
+    Taps(usize),
+    Finite(Finite),
+    Cascade(Cascade),
+}
+
+impl Bank {
+    fn width(&self) -> usize {
+        match self {
+            Self::Taps(n_lags) => *n_lags,
+            Self::Finite(bank) => bank.n_functions,
+            Self::Cascade(bank) => bank.n_functions,
+        }
+    }
+
+    /// The past samples that the bank reads from the delay line.
+    fn lookback(&self) -> usize {
+        match self {
+            Self::Taps(n_lags) => n_lags - 1,
+            Self::Finite(bank) => bank.n_lags - 1,
+            Self::Cascade(_) => 0,
+        }
+    }
+}
+
+/// The map between a signal in the user's units and the value `(signal - centre) / scale`.
+#[derive(Clone, Copy)]
+pub struct Units {
+    pub centre: f64,
+    pub scale: f64,
+}
+
+impl Units {
+    /// Writes `signal` to `out` in inner units.
+    #[inline]
+    pub fn convert(self, signal: ArrayView1<f64>, out: &mut [f64]) {
+        let (centre, gain) = (self.centre, self.scale.recip());
+        let write = |(out, value): (&mut f64, &f64)| *out = (value - centre) * gain;
+        match signal.as_slice() {
+            Some(contiguous) => out.iter_mut().zip(contiguous).for_each(write),
+            None => out.iter_mut().zip(signal).for_each(write),
+        }
+    }
+}
+
+/// One input with its bank.
+#[derive(Clone)]
+pub struct Channel {
+    pub bank: Bank,
+    pub delay: usize,
+    pub units: Units,
+    /// The level, in inner units, that the input is taken to have held before a record.
+    pub rest: f64,
+    /// Recent samples, oldest first, up to `head`. They slide to the front when the line is full.
+    line: Vec<f64>,
+    head: usize,
+}
+
+impl Channel {
+    pub fn new(bank: Bank, delay: usize, units: Units, rest: f64) -> Self {
+        // A finite bank reads whole groups, and so up to one group past the head.
+        let line = vec![0.0; 2 * (delay + bank.lookback()) + LENGTH + GROUP];
+        let mut channel = Self { bank, delay, units, rest, line, head: 0 };
+        channel.reset();
+        channel
+    }
+
+    fn memory(&self) -> usize {
+        self.delay + self.bank.lookback()
+    }
+
+    fn reset(&mut self) {
+        self.head = self.memory();
+        self.line[..self.head].fill(self.rest);
+        if let Bank::Cascade(cascade) = &mut self.bank {
+            cascade.settle(self.rest);
+        }
+    }
+
+    /// Takes up to a tile of samples, and writes function j to `rows[j * STRIDE..]` if asked.
+    fn push(&mut self, x: ArrayView1<f64>, rows: Option<&mut [f64]>) {
+        let (len, memory) = (x.len(), self.memory());
+        if self.head + len + GROUP > self.line.len() {
+            self.line.copy_within(self.head - memory..self.head, 0);
+            self.head = memory;
+        }
+        self.units.convert(x, &mut self.line[self.head..self.head + len]);
+        let recent = &self.line[self.head - memory..];
+        self.head += len;
+        match (&mut self.bank, rows) {
+            (Bank::Taps(n_lags), Some(rows)) => copy_lags(&recent[..*n_lags - 1 + len], len, rows),
+            (Bank::Finite(bank), Some(rows)) => bank.filter(recent, len, rows),
+            (Bank::Cascade(bank), rows) => bank.filter(&recent[..len], rows),
+            (_, None) => {}
+        }
+    }
+}
+
+fn copy_lags(recent: &[f64], len: usize, rows: &mut [f64]) {
+    for (row, lagged) in rows.chunks_mut(STRIDE).zip(recent.windows(len).rev()) {
+        row[..len].copy_from_slice(lagged);
+    }
+}
+
+/// The banks of all inputs. Their outputs are numbered input by input.
+#[derive(Clone)]
+pub struct Filters {
+    pub channels: Vec<Channel>,
+}
+
+impl Filters {
+    /// The number of basis outputs.
+    pub fn width(&self) -> usize {
+        self.channels.iter().map(|channel| channel.bank.width()).sum()
+    }
+
+    /// The past samples that decide the present outputs, to within rounding.
+    pub fn depth(&self) -> usize {
+        let depth = |channel: &Channel| match &channel.bank {
+            Bank::Cascade(cascade) => channel.delay + cascade.tail,
+            _ => channel.memory(),
+        };
+        self.channels.iter().map(depth).max().unwrap_or(0)
+    }
+
+    /// The lags of each input, if every bank is taps.
+    pub fn taps(&self) -> Option<Vec<usize>> {
+        let lags = |channel: &Channel| match channel.bank {
+            Bank::Taps(n_lags) => Some(n_lags),
+            _ => None,
+        };
+        self.channels.iter().map(lags).collect()
+    }
+
+    pub fn reset(&mut self) {
+        self.channels.iter_mut().for_each(Channel::reset);
+    }
+
+    /// Filters up to a tile of samples without gaps. Output j goes to `rows[j * STRIDE..]`.
+    pub fn advance(&mut self, x: ArrayView2<f64>, rows: &mut [f64]) {
+        let mut first = 0;
+        for (channel, column) in self.channels.iter_mut().zip(x.columns()) {
+            channel.push(column, Some(&mut rows[first * STRIDE..]));
+            first += channel.bank.width();
+        }
+    }
+
+    /// Moves the state past `x`, whose outputs nobody wants. A gap restarts the filters from rest.
+    /// Only the last `depth` samples are read, which lets a task start anywhere in a block.
+    pub fn skip(&mut self, x: ArrayView2<f64>) {
+        let start = relevant_start(x, self.depth());
+        if start > 0 {
+            self.reset();
+        }
+        for (channel, column) in self.channels.iter_mut().zip(x.slice(s![start.., ..]).columns()) {
+            for piece in column.axis_chunks_iter(ndarray::Axis(0), LENGTH) {
+                channel.push(piece, None);
+            }
+        }
+    }
+}
+
+/// Whether a row of inputs is a gap, which is also how records are kept apart.
+pub fn is_gap(row: ArrayView1<f64>) -> bool {
+    row.iter().any(|value| value.is_nan())
+}
+
+/// The first row of `x` that is within `depth` of its end and after its last gap.
+pub fn relevant_start(x: ArrayView2<f64>, depth: usize) -> usize {
+    let earliest = x.nrows().saturating_sub(depth.max(1));
+    (earliest..x.nrows()).rfind(|&row| is_gap(x.row(row))).map_or(earliest, |gap| gap + 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::array;
+
+    use super::*;
+
+    #[test]
+    fn taps_are_delayed_scaled_and_restart_after_a_gap() {
+        let channel = Channel::new(Bank::Taps(2), 1, Units { centre: 1.0, scale: 2.0 }, -7.0);
+        let mut filters = Filters { channels: vec![channel] };
+        let mut rows = vec![0.0; 2 * STRIDE];
+        filters.skip(array![[9.0], [f64::NAN], [3.0]].view());
+        filters.advance(array![[5.0], [7.0]].view(), &mut rows);
+        assert_eq!(rows[..2], [1.0, 2.0]);
+        assert_eq!(rows[STRIDE..][..2], [-7.0, 1.0]);
+    }
+}

@@ -1,0 +1,100 @@
+//! Running a model over samples: all at once on many threads, or block by block.
+
+use std::sync::Arc;
+
+use ndarray::{ArrayView2, s};
+use rayon::prelude::*;
+
+use crate::block::task_rows;
+use crate::filters::{Filters, Units, is_gap};
+use crate::polynomial::Polynomial;
+use crate::tile::{LENGTH, STRIDE, Tile};
+
+/// The map from basis outputs to one output of the system, in inner units.
+pub enum Readout {
+    Polynomial(Polynomial),
+}
+
+impl Readout {
+    /// The multiply-adds per sample.
+    pub fn cost(&self) -> usize {
+        match self {
+            Self::Polynomial(polynomial) => polynomial.cost(),
+        }
+    }
+
+    fn evaluate(&self, tile: &Tile, out: &mut [f64; LENGTH]) {
+        match self {
+            Self::Polynomial(polynomial) => polynomial.evaluate(tile, out),
+        }
+    }
+}
+
+pub type Outputs = Arc<[(Arc<Readout>, Units)]>;
+
+/// A model with the state of its filters.
+pub struct Stream {
+    pub filters: Filters,
+    pub outputs: Outputs,
+    tile: Tile,
+}
+
+impl Stream {
+    pub fn new(filters: Filters, outputs: Outputs) -> Self {
+        Self { tile: Tile::new(1 + filters.width()), filters, outputs }
+    }
+
+    /// Continues with `x`, and writes `(n, n_outputs)` values in row-major order. A gap gives NaN,
+    /// and the filters restart after it.
+    pub fn process(&mut self, x: ArrayView2<f64>, out: &mut [f64]) {
+        let (n_outputs, width) = (self.outputs.len(), self.tile.n_rows() - 1);
+        let mut values = [0.0; LENGTH];
+        let mut start = 0;
+        while start < x.nrows() {
+            let piece = x.slice(s![start..x.nrows().min(start + LENGTH), ..]);
+            let out = &mut out[start * n_outputs..];
+            let len = rows_before_gap(piece);
+            if len == 0 {
+                let gap = piece.rows().into_iter().take_while(|row| is_gap(*row)).count();
+                out[..gap * n_outputs].fill(f64::NAN);
+                self.filters.reset();
+                start += gap;
+                continue;
+            }
+            self.filters.advance(piece.slice(s![..len, ..]), &mut self.tile.values[STRIDE..]);
+            self.tile.close(len, 1..=width);
+            for (output, (readout, units)) in self.outputs.iter().enumerate() {
+                readout.evaluate(&self.tile, &mut values);
+                for (out, value) in out.chunks_exact_mut(n_outputs).zip(&values[..len]) {
+                    out[output] = units.centre + units.scale * value;
+                }
+            }
+            start += len;
+        }
+    }
+}
+
+fn rows_before_gap(x: ArrayView2<f64>) -> usize {
+    // The fold has no early exit, so that the usual case is vectorised.
+    match x.fold(false, |any, value| any | value.is_nan()) {
+        true => x.rows().into_iter().take_while(|row| !is_gap(*row)).count(),
+        false => x.nrows(),
+    }
+}
+
+/// Predicts the rows of `x` from `start` on; the rows before only set the filters' state.
+pub fn predict(
+    filters: &Filters,
+    outputs: &Outputs,
+    x: ArrayView2<f64>,
+    start: usize,
+    out: &mut [f64],
+) {
+    let size = task_rows(filters, outputs.iter().map(|output| output.0.cost()).sum());
+    out.par_chunks_mut(size * outputs.len()).enumerate().for_each(|(task, out)| {
+        let first = start + task * size;
+        let mut stream = Stream::new(filters.clone(), outputs.clone());
+        stream.filters.skip(x.slice(s![..first, ..]));
+        stream.process(x.slice(s![first..first + out.len() / outputs.len(), ..]), out);
+    });
+}

@@ -1,0 +1,94 @@
+//! The working set of every kernel: a few hundred samples of many sequences.
+
+use std::ops::{Deref, DerefMut};
+
+use pulp::Simd;
+
+/// The samples in a full tile.
+pub const LENGTH: usize = 192;
+/// Kernels read whole groups of three of the widest vectors, so rows are padded to this multiple.
+pub const GROUP: usize = 24;
+/// The distance between rows: an odd number of cache lines, so that rows fall in different sets.
+pub const STRIDE: usize = LENGTH + 8;
+
+/// A buffer of zeros that starts on a cache line.
+pub struct Aligned {
+    buffer: Vec<f64>,
+    start: usize,
+    len: usize,
+}
+
+impl Aligned {
+    pub fn zeros(len: usize) -> Self {
+        let buffer = vec![0.0; len + 7];
+        let start = buffer.as_ptr().align_offset(64).min(7);
+        Self { buffer, start, len }
+    }
+}
+
+impl Deref for Aligned {
+    type Target = [f64];
+
+    #[inline(always)]
+    fn deref(&self) -> &[f64] {
+        &self.buffer[self.start..self.start + self.len]
+    }
+}
+
+impl DerefMut for Aligned {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [f64] {
+        &mut self.buffer[self.start..self.start + self.len]
+    }
+}
+
+/// Sequences as rows, time along each row.
+///
+/// Row 0 is the constant: one for a sample, zero for padding. Basis outputs follow from row 1.
+/// Outputs of the system, if any, are the last rows, and the rows between are the kernel's own.
+pub struct Tile {
+    pub values: Aligned,
+    /// The number of samples held.
+    pub len: usize,
+}
+
+impl Tile {
+    pub fn new(n_rows: usize) -> Self {
+        Self { values: Aligned::zeros(n_rows * STRIDE), len: 0 }
+    }
+
+    pub fn n_rows(&self) -> usize {
+        self.values.len() / STRIDE
+    }
+
+    /// The number of samples with their padding.
+    #[inline(always)]
+    pub fn padded(&self) -> usize {
+        self.len.next_multiple_of(GROUP)
+    }
+
+    /// One row with its padding.
+    #[inline(always)]
+    pub fn row(&self, index: usize) -> &[f64] {
+        &self.values[index * STRIDE..][..self.padded()]
+    }
+
+    /// One row with its padding, as vectors.
+    #[inline(always)]
+    pub fn vectors<S: Simd>(&self, index: usize) -> &[S::f64s] {
+        S::as_simd_f64s(self.row(index)).0
+    }
+
+    /// Declares the first `len` samples valid: writes the constant, and zeroes the padding of
+    /// the `filled` rows.
+    pub fn close(&mut self, len: usize, filled: impl Iterator<Item = usize>) {
+        self.len = len;
+        let padded = self.padded();
+        self.values[..len].fill(1.0);
+        if padded > len {
+            for row in filled.chain([0]) {
+                self.values[row * STRIDE..][len..padded].fill(0.0);
+            }
+        }
+    }
+}
