@@ -1,1 +1,47 @@
 """Identify nonlinear dynamic systems from input-output recordings."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from volterrakit import penalties as penalties
+    from volterrakit import symmetry as symmetry
+    from volterrakit.bases import FilterBank as FilterBank
+    from volterrakit.bases import Kautz as Kautz
+    from volterrakit.bases import Laguerre as Laguerre
+    from volterrakit.bases import Taps as Taps
+    from volterrakit.io.recordings import read_recording as read_recording
+    from volterrakit.model.scores import nmse as nmse
+    from volterrakit.polynomial.features import VolterraFeatures as VolterraFeatures
+    from volterrakit.polynomial.kernel_penalty import KernelPenalty as KernelPenalty
+    from volterrakit.polynomial.regressor import VolterraRegressor as VolterraRegressor
+
+# Names are imported when first used, so that the command line starts without scikit-learn.
+_SUBMODULES = ["penalties", "symmetry"]
+_HOMES = {
+    "FilterBank": "bases",
+    "Kautz": "bases",
+    "KernelPenalty": "polynomial.kernel_penalty",
+    "Laguerre": "bases",
+    "Taps": "bases",
+    "VolterraFeatures": "polynomial.features",
+    "VolterraRegressor": "polynomial.regressor",
+    "nmse": "model.scores",
+    "read_recording": "io.recordings",
+}
+__all__ = [*_HOMES, *_SUBMODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,110 @@
+from collections.abc import Sequence
+from typing import Self, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+__all__ = [
+    "Bank",
+    "Block",
+    "Filters",
+    "Moments",
+    "Predictor",
+    "Readout",
+    "Stream",
+    "Terms",
+    "available_cores",
+    "insertions",
+    "instruction_sets",
+    "multiplicities",
+    "pack",
+    "packed_power",
+    "positions",
+    "saturate",
+    "tuples",
+    "unpack",
+    "use_instruction_set",
+]
+
+_Floats = NDArray[np.float64]
+_Indices = NDArray[np.uint32]
+
+@final
+class Bank:
+    @staticmethod
+    def taps(n_lags: int) -> Bank: ...
+    @staticmethod
+    def finite(responses: _Floats) -> Bank: ...
+    @staticmethod
+    def cascade(poles: Sequence[complex], n_functions: int, tail: int) -> Bank: ...
+
+@final
+class Filters:
+    def __new__(cls, channels: Sequence[tuple[Bank, int, float, float, float]]) -> Self: ...
+    @property
+    def width(self) -> int: ...
+    @property
+    def depth(self) -> int: ...
+
+@final
+class Block:
+    def __new__(
+        cls,
+        filters: Filters,
+        x: _Floats,
+        y: _Floats,
+        y_units: Sequence[tuple[float, float]],
+        runs: NDArray[np.int64],
+    ) -> Self: ...
+    @property
+    def n_rows(self) -> int: ...
+
+@final
+class Terms:
+    def __new__(cls, width: int, groups: Sequence[_Indices]) -> Self: ...
+    def regressors(self, block: Block, threads: int) -> _Floats: ...
+
+@final
+class Moments:
+    def __new__(
+        cls,
+        terms: Terms,
+        n_outputs: int,
+        lags: Sequence[int] | None = None,
+        frame: int | None = None,
+    ) -> Self: ...
+    @property
+    def cost(self) -> float: ...
+    def gram(self, block: Block, threads: int) -> _Floats: ...
+
+@final
+class Readout:
+    @staticmethod
+    def polynomial(
+        width: int, constant: float, orders: Sequence[tuple[int, Sequence[int], _Floats]]
+    ) -> Readout: ...
+
+@final
+class Predictor:
+    def __new__(cls, filters: Filters, outputs: Sequence[tuple[Readout, float, float]]) -> Self: ...
+    @property
+    def cost(self) -> int: ...
+    def predict(self, x: _Floats, out: _Floats, threads: int) -> None: ...
+    def stream(self, skip_missing: bool) -> Stream: ...
+
+@final
+class Stream:
+    def process(self, block: _Floats) -> _Floats | None: ...
+    def reset(self) -> None: ...
+
+def tuples(m: int, p: int) -> _Indices: ...
+def multiplicities(m: int, p: int) -> _Floats: ...
+def insertions(m: int, p: int) -> _Indices: ...
+def positions(m: int, p: int) -> _Indices: ...
+def pack(kernel: _Floats, m: int, p: int) -> _Floats: ...
+def unpack(packed: _Floats, m: int, p: int) -> _Floats: ...
+def packed_power(r: _Floats, p: int, threads: int, direction: _Floats | None = None) -> _Floats: ...
+def available_cores() -> int: ...
+def instruction_sets() -> list[str]: ...
+def use_instruction_set(name: str) -> None: ...
+def saturate(steps: int) -> int: ...

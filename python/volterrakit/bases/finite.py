@@ -1,0 +1,95 @@
+"""Bases whose responses end."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from volterrakit import _core
+from volterrakit.arguments import Floats, finite_array
+from volterrakit.bases.basis import MAX_LAGS, Basis, Sizes, check_sizes
+
+
+class Taps(Basis):
+    """The input itself, at lags 0 to `n_lags - 1`.
+
+    Parameters
+    ----------
+    n_lags : int or list of int
+        The memory in samples. A list gives each order its own; 0 leaves an order out.
+
+    Examples
+    --------
+    >>> Taps(2).filter([1.0, 2.0, 3.0]).tolist()
+    [[1.0, 0.0], [2.0, 1.0], [3.0, 2.0]]
+    """
+
+    def __init__(self, n_lags: Sizes) -> None:
+        self.n_lags = n_lags
+
+    @property
+    def sizes(self) -> int | list[int]:
+        return check_sizes("n_lags", self.n_lags, MAX_LAGS)
+
+    @property
+    def reach(self) -> int:
+        return self.size
+
+    def compile(self) -> _core.Bank:
+        return _core.Bank.taps(self.size)
+
+    def transfer(self, freqs: Floats) -> NDArray[np.complex128]:
+        return _phases(self.size, freqs)
+
+
+class FilterBank(Basis):
+    """Any finite impulse responses, orthogonal or not.
+
+    Parameters
+    ----------
+    impulse_responses : array of shape (n_functions, n_lags)
+        One function in each row. The bank keeps it as `responses`, since `impulse_responses` is
+        a method of every basis.
+
+    Examples
+    --------
+    >>> FilterBank([[1, 1], [1, -1]]).filter([1.0, 2.0]).tolist()
+    [[1.0, 1.0], [3.0, 1.0]]
+    """
+
+    def __init__(self, impulse_responses: ArrayLike) -> None:
+        self.responses = impulse_responses
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {"impulse_responses": self.responses}
+
+    def set_params(self, **params: Any) -> Self:
+        if unknown := set(params) - {"impulse_responses"}:
+            raise ValueError(f"FilterBank has no parameter {unknown.pop()!r}.")
+        self.responses = params.get("impulse_responses", self.responses)
+        return self
+
+    def _checked(self) -> Floats:
+        return finite_array("impulse_responses", self.responses, ndim=2)
+
+    @property
+    def sizes(self) -> int:
+        return len(self._checked())
+
+    @property
+    def reach(self) -> int:
+        return self._checked().shape[1]
+
+    def compile(self) -> _core.Bank:
+        return _core.Bank.finite(self._checked())
+
+    def transfer(self, freqs: Floats) -> NDArray[np.complex128]:
+        return self._checked() @ _phases(self.reach, freqs)
+
+    def inner_products(self) -> Floats:
+        responses = self._checked()
+        return responses @ responses.T
+
+
+def _phases(n_lags: int, freqs: Floats) -> NDArray[np.complex128]:
+    return np.exp(-2j * np.pi * np.outer(np.arange(n_lags), freqs))

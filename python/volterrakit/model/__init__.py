@@ -1,0 +1,1 @@
+"""What all models share: preparing to train, predicting, and describing themselves."""

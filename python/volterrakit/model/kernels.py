@@ -1,0 +1,89 @@
+"""Kernels in the user's units and shapes, for any kind of readout."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from volterrakit.arguments import Floats, finite_array, integer
+from volterrakit.bases.basis import MAX_ENTRIES
+from volterrakit.model.fitted import Fitted, Setting
+from volterrakit.symmetry import MAX_ORDER
+
+About = ArrayLike | str | None
+# Takes (output, responses, offset), and returns that output's array in inner units.
+Evaluate = Callable[[Any, NDArray[Any], Floats], NDArray[Any]]
+
+
+def over_lags(
+    fitted: Fitted,
+    q: int,
+    n_lags: int | None,
+    about: About,
+    evaluate: Evaluate,
+    centre: bool = True,
+) -> Any:
+    """An array with q axes of lags for each output. `centre` adds the output's centre at q = 0."""
+    front = fitted.setting.front
+    n_lags = front.n_lags if n_lags is None else integer("n_lags", n_lags, 1)
+    length = _check_size(fitted.setting, q, n_lags, "n_lags")
+    return _assemble(fitted, q, front.responses(length), about, evaluate, centre)
+
+
+def over_frequencies(
+    fitted: Fitted, q: int, freqs: ArrayLike, about: About, evaluate: Evaluate
+) -> Any:
+    """An array with q axes of frequencies for each output."""
+    grid = finite_array("freqs", np.atleast_1d(freqs), ndim=1)
+    if abs(grid).max() > 1:
+        raise ValueError(
+            f"freqs are in cycles per sample, but reach {abs(grid).max():g}. "
+            "Divide them by the sampling rate."
+        )
+    _check_size(fitted.setting, q, len(grid), "len(freqs)")
+    return _assemble(fitted, q, fitted.setting.front.transfer(grid), about, evaluate, True)
+
+
+def per_input(name: str, values: ArrayLike, n_inputs: int) -> Floats:
+    """One number for all inputs, or one for each, as `(n_inputs,)`."""
+    array = finite_array(name, values)
+    if array.shape not in [(), (n_inputs,)]:
+        raise ValueError(f"{name} must be a number, or {n_inputs} of them, not {array.shape}.")
+    return np.broadcast_to(array, n_inputs)
+
+
+def expansion_point(setting: Setting, about: About) -> Floats:
+    if about is None:
+        return setting.operating_point
+    if not isinstance(about, str):
+        return per_input("about", about, setting.n_inputs)
+    if about != "mean":
+        raise ValueError(f"about must be None, 'mean' or a level of the input, but is {about!r}.")
+    return setting.input_mean
+
+
+def _assemble(
+    fitted: Fitted, q: int, responses: NDArray[Any], about: About, evaluate: Evaluate, centre: bool
+) -> Any:
+    setting = fitted.setting
+    offset = setting.front.steady(expansion_point(setting, about))
+    axes = (setting.n_inputs, responses.shape[1] // setting.n_inputs)[setting.n_inputs == 1 :]
+    arrays = []
+    for output, (mean, scale) in zip(fitted.outputs, setting.output_units.pairs(), strict=True):
+        array = scale * np.reshape(evaluate(output, responses, offset), axes * q)
+        arrays.append(array + mean if q == 0 and centre else array)
+    return arrays[0] if setting.flat_output else np.stack(arrays)
+
+
+def _check_size(setting: Setting, q: int, length: int, name: str) -> int:
+    """The length of each axis, if the whole array is within the limit."""
+    q = integer("q", q, 0, MAX_ORDER // min(2, setting.n_inputs))
+    entries = setting.n_outputs * (setting.n_inputs * length) ** q
+    if entries > MAX_ENTRIES:
+        most = int((MAX_ENTRIES / setting.n_outputs) ** (1 / q) + 1e-9) // setting.n_inputs
+        raise ValueError(
+            f"The kernel of order {q} would have {entries:,} entries, over the limit of "
+            f"{MAX_ENTRIES:,}. At this order, {name} can be at most {most}."
+        )
+    return length if q else 1

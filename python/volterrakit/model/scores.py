@@ -1,0 +1,80 @@
+"""How well a model predicts."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from volterrakit.arguments import Floats, choice
+from volterrakit.model.fitted import Fitted
+from volterrakit.model.prediction import predict_piece
+from volterrakit.model.training import usable_rows
+from volterrakit.signals import runs as rows
+from volterrakit.signals.arrays import as_signal
+from volterrakit.signals.samples import Piece, Samples
+from volterrakit.signals.survey import Spread, survey
+from volterrakit.work import Work
+
+
+def nmse(y: Any, y_hat: Any, missing: str = "raise") -> float:
+    """The power of the error over the variance of `y`; with several outputs, the mean of those.
+
+    0 is a perfect prediction, and 1 is as good as the mean. Every sample counts, so cut the
+    warm-up off first, or use `1 - model.score(x, y)`. `missing="skip"` leaves out rows with NaN.
+
+    Examples
+    --------
+    >>> nmse([0.0, 2.0], [0.0, 1.0])
+    0.5
+    """
+    samples, work = Samples(as_signal("y_hat", y_hat), as_signal("y", y)), Work()
+    if samples.n_inputs != samples.n_outputs:
+        raise ValueError(f"y has {samples.n_outputs} channel(s), but y_hat has {samples.n_inputs}.")
+    skip_missing = choice("missing", missing, ["raise", "skip"]) == "skip"
+    runs = usable_rows(samples, survey(samples, skip_missing, work, measure=False), 0)
+    (errors,) = samples.gather(_compare, [runs], work, "scoring")
+    if not errors.y.std.all():
+        raise ValueError("y is constant, so there is no variance to compare the error with.")
+    return float(np.mean(errors.squares / errors.y.squares))
+
+
+def r_squared(fitted: Fitted, samples: Samples, skip_missing: bool, work: Work) -> float:
+    """R² past the warm-up, averaged over the outputs."""
+    setting = fitted.setting
+    if samples.n_outputs != setting.n_outputs:
+        raise ValueError(
+            f"y has {samples.n_outputs} output(s), but the model has {setting.n_outputs}."
+        )
+    runs = usable_rows(samples, survey(samples, skip_missing, work, measure=False), setting.warmup)
+    depth, cost = setting.front.filters.depth, fitted.predictor.cost
+    job = partial(_predict_and_compare, fitted)
+    (errors,) = samples.gather(job, [runs], work, "scoring", depth=depth, cost=cost)
+    # As in scikit-learn, a constant output scores 1 if it is met exactly, and otherwise 0.
+    unexplained = (errors.squares > 0).astype(np.float64)
+    np.divide(errors.squares, errors.y.squares, out=unexplained, where=errors.y.std > 0)
+    return 1 - float(unexplained.mean())
+
+
+@dataclass(frozen=True)
+class _Errors:
+    squares: Floats
+    y: Spread
+
+    @classmethod
+    def of(cls, y: Floats, y_hat: Floats) -> Self:
+        errors = y - y_hat
+        return cls(np.einsum("no,no->o", errors, errors), Spread.of(y))
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.squares + other.squares, self.y + other.y)
+
+
+def _compare(piece: Piece) -> _Errors:
+    used = rows.indices(piece.runs)
+    return _Errors.of(piece.y[used], piece.x[used])
+
+
+def _predict_and_compare(fitted: Fitted, piece: Piece) -> _Errors:
+    used = rows.indices(piece.runs)
+    return _Errors.of(piece.y[used], predict_piece(fitted, piece)[used - used[0]])

@@ -1,0 +1,66 @@
+"""Predicting live, one block at a time."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from volterrakit.arguments import Floats
+from volterrakit.model.fitted import Fitted
+from volterrakit.model.prediction import as_input
+from volterrakit.signals.arrays import as_columns
+from volterrakit.signals.runs import as_runs
+from volterrakit.signals.survey import find_gaps
+from volterrakit.signals.timeline import Locator
+
+_FLOAT = np.dtype(np.float64)
+
+
+class Stream:
+    """A fitted model with the state of its filters. Get one from `model.stream()`.
+
+    The blocks that `process` returns, joined, equal `predict` of the joined input. The stream
+    keeps the model as it was: fitting the model again does not change it.
+    """
+
+    def __init__(self, fitted: Fitted, skip_missing: bool) -> None:
+        self._setting, self._skip_missing = fitted.setting, skip_missing
+        self._state = fitted.predictor.stream(skip_missing)
+        self._n_outputs = None if fitted.setting.flat_output else fitted.setting.n_outputs
+        self._position = 0
+
+    def process(self, block: ArrayLike) -> Floats:
+        """The predictions for the next samples: `(n,)`, `(n, n_inputs)`, or one number.
+
+        A block that is refused leaves the stream as it was.
+        """
+        values = None
+        if type(block) is np.ndarray and block.dtype is _FLOAT:
+            values = self._state.process(block)
+        if values is None:
+            values = self._state.process(self._checked(block))
+            assert values is not None
+        if self._n_outputs is not None:
+            values = values.reshape(-1, self._n_outputs)
+        self._position += len(values)
+        return values
+
+    def reset(self) -> None:
+        """Starts a new record."""
+        self._state.reset()
+        self._position = 0
+
+    def _checked(self, block: Any) -> Floats:
+        block = [block] if np.isscalar(block) else block
+        if np.shape(block) == (0,):
+            return np.empty((0, self._setting.n_inputs))
+        try:
+            signal = as_input(block, self._setting, self)
+        except ValueError as error:
+            raise ValueError(f"The block at sample {self._position} is refused. {error}") from None
+        if signal.is_list:
+            raise TypeError("A block must be one array, not a list of records.")
+        values = as_columns(signal.records[0][:])
+        runs = as_runs([0, len(values)])
+        find_gaps(values, runs, 0, Locator("x", False, runs, self._position), self._skip_missing)
+        return values

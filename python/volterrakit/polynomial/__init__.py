@@ -1,0 +1,1 @@
+"""Volterra models that are linear in their coefficients: samples, statistics, solve."""

@@ -1,0 +1,163 @@
+"""Turning what a user passes as `x` or `y` into records that can be sliced along time."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from volterrakit.arguments import Floats
+
+
+@dataclass(frozen=True)
+class Signal:
+    """One argument. Its records keep their dtype, and those on disk or on workers stay there."""
+
+    name: str
+    records: list[Any]
+    is_list: bool
+    channel_names: tuple[str, ...] | None
+
+    @property
+    def is_flat(self) -> bool:
+        return len(self.records[0].shape) == 1
+
+    @property
+    def n_channels(self) -> int:
+        return _n_channels(self.records[0])
+
+    @property
+    def lengths(self) -> list[int]:
+        return [record.shape[0] for record in self.records]
+
+    def label(self, record: int) -> str:
+        return f"{self.name}[{record}]" if self.is_list else self.name
+
+    def transpose_hint(self) -> str:
+        shape = self.records[0].shape
+        if len(shape) == 2 and shape[1] > shape[0] > 0:
+            return f" {self.name} has shape {shape}, but time runs along axis 0: transpose it?"
+        return ""
+
+
+def as_signal(name: str, value: Any) -> Signal:
+    """Checks the type and shape of an array, or of a list of records. Reads no values."""
+    if value is None:
+        raise ValueError(f"This model requires {name} to be passed, but the target {name} is None.")
+    is_list = (
+        isinstance(value, list | tuple)
+        and len(value) > 0
+        and any(len(getattr(item, "shape", ())) > 0 for item in (value[0], value[-1]))
+    )
+    items = list(value) if is_list else [value]
+    labels = [f"{name}[{i}]" for i in range(len(items))] if is_list else [name]
+    records = [_as_record(label, item) for label, item in zip(labels, items, strict=True)]
+    names = _column_names(items[0])
+    for label, item, record in zip(labels[1:], items[1:], records[1:], strict=True):
+        if _n_channels(record) != _n_channels(records[0]):
+            raise ValueError(
+                f"{label} has shape {record.shape}, but {labels[0]} has {records[0].shape}. "
+                "Every record needs the same channels."
+            )
+        check_names(label, _column_names(item), names)
+    return Signal(name, records, is_list, names)
+
+
+def check_names(label: str, found: tuple[str, ...] | None, known: tuple[str, ...] | None) -> None:
+    if found and known and found != known:
+        raise ValueError(
+            f"{label} has the columns {list(found)}, but {list(known)} are expected, in that order."
+        )
+
+
+def check_paired(x: Signal, y: Signal) -> None:
+    """Refuses an input and an output that are not sample for sample."""
+    if x.is_list != y.is_list or len(x.records) != len(y.records):
+        x_is, y_is = (f"a list of {len(s.records)}" if s.is_list else "one array" for s in (x, y))
+        raise ValueError(
+            f"{x.name} is {x_is}, but {y.name} is {y_is}. A list holds several records, and both "
+            "need the same number. For several channels, use np.column_stack."
+        )
+    for record, (n_x, n_y) in enumerate(zip(x.lengths, y.lengths, strict=True)):
+        if n_x != n_y:
+            raise ValueError(
+                f"{x.label(record)} has {n_x} samples, but {y.label(record)} has {n_y}. "
+                f"They must be equally long.{x.transpose_hint()}{y.transpose_hint()}"
+            )
+
+
+def is_dask(value: Any) -> bool:
+    module = sys.modules.get("dask.array")
+    return module is not None and isinstance(value, module.Array)
+
+
+def as_columns(values: Any) -> Floats:
+    """A slice of a record as `(n, n_channels)` float64, copied only if it has to be."""
+    array = np.asarray(_unmask(values), dtype=np.float64)
+    if not array.flags.aligned:
+        array = array.copy()
+    return array[:, None] if array.ndim == 1 else array
+
+
+def _n_channels(record: Any) -> int:
+    return record.shape[1] if len(record.shape) == 2 else 1
+
+
+def _column_names(value: Any) -> tuple[str, ...] | None:
+    columns = tuple(getattr(value, "columns", ()))
+    return columns if columns and all(isinstance(column, str) for column in columns) else None
+
+
+def _unmask(values: Any) -> Any:
+    if type(values) is not np.ndarray and np.ma.isMaskedArray(values):
+        return values.astype(np.float64).filled(np.nan)
+    return values
+
+
+def _as_record(label: str, value: Any) -> Any:
+    record = value if type(value) is np.ndarray else _as_sliceable(label, value)
+    if record.dtype.kind == "O":
+        try:
+            record = np.asarray(record, dtype=np.float64)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"{label} must hold real numbers: {error}") from error
+    _check_dtype(label, record.dtype)
+    if len(record.shape) not in (1, 2):
+        raise ValueError(
+            f"{label} must have shape (n_samples,) or (n_samples, n_channels), but has "
+            f"{record.shape}. Pass several records as a list of arrays."
+        )
+    if _n_channels(record) == 0:
+        raise ValueError(
+            f"{label} has 0 feature(s) (shape={record.shape}) while a minimum of 1 is required."
+        )
+    return record
+
+
+def _as_sliceable(label: str, value: Any) -> Any:
+    if hasattr(value, "nnz"):
+        raise TypeError(f"{label} is sparse, which is not supported. Pass {label}.toarray().")
+    if hasattr(value, "iloc"):
+        for dtype in value.dtypes if value.ndim == 2 else [value.dtype]:
+            if dtype.kind != "O":
+                _check_dtype(label, dtype)
+        plain = value.to_numpy()
+        return plain if plain.dtype.kind != "O" else np.where(value.isna(), np.nan, plain)
+    if is_dask(value) and np.isnan(value.shape).any():
+        raise ValueError(f"{label} has chunks of unknown size. Call its compute_chunk_sizes().")
+    sliceable = hasattr(value, "__getitem__") and isinstance(getattr(value, "dtype", 0), np.dtype)
+    if sliceable and (np.ma.isMaskedArray(value) or not isinstance(value, np.ndarray)):
+        return value
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(
+            f"{label} has rows of unequal length. Pass several records as a list of NumPy arrays."
+        ) from error
+
+
+def _check_dtype(label: str, dtype: Any) -> None:
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {label} is {dtype}. Pass its real part.")
+    if dtype.kind not in "biuf":
+        raise TypeError(f"{label} must hold real numbers, but holds {dtype}.")

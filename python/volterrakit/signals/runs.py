@@ -1,0 +1,75 @@
+"""Sets of rows, held as a `(k, 2)` array of ascending, disjoint `[start, end)` runs."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Runs = NDArray[np.int64]
+
+
+def as_runs(pairs: ArrayLike) -> Runs:
+    """The pairs as runs, without the empty ones."""
+    runs = np.asarray(pairs, dtype=np.int64).reshape(-1, 2)
+    return runs[runs[:, 1] > runs[:, 0]]
+
+
+def from_mask(mask: NDArray[np.bool_]) -> Runs:
+    return as_runs(np.flatnonzero(np.diff(mask, prepend=False, append=False)))
+
+
+def lengths(runs: Runs) -> NDArray[np.int64]:
+    return runs[:, 1] - runs[:, 0]
+
+
+def count(runs: Runs) -> int:
+    return int(lengths(runs).sum())
+
+
+def indices(runs: Runs) -> NDArray[np.int64]:
+    """Every row of the runs."""
+    sizes = lengths(runs)
+    return np.arange(sizes.sum()) + np.repeat(runs[:, 1] - np.cumsum(sizes), sizes)
+
+
+def merge(runs: Runs) -> Runs:
+    """Joins runs that touch or overlap. Their starts and ends must each ascend."""
+    if len(runs) < 2:
+        return runs
+    apart = runs[1:, 0] > runs[:-1, 1]
+    return np.column_stack([runs[np.r_[True, apart], 0], runs[np.r_[apart, True], 1]])
+
+
+def clip(runs: Runs, start: int, end: int) -> Runs:
+    first, last = runs[:, 1].searchsorted(start, "right"), runs[:, 0].searchsorted(end)
+    return as_runs(runs[first:last].clip(start, end))
+
+
+def subtract(runs: Runs, removed: Runs) -> Runs:
+    if not len(removed):
+        return runs
+    edges = np.union1d(runs, removed)
+    # A row is in a set if an odd number of the set's edges lie at or before it.
+    inside, cut = (each.ravel().searchsorted(edges[:-1], "right") % 2 for each in (runs, removed))
+    return np.column_stack([edges[:-1], edges[1:]])[inside > cut]
+
+
+def select(runs: Runs, ranks: Runs) -> Runs:
+    """The rows whose rank among all the rows of `runs` lies in `ranks`."""
+    ends = np.cumsum(lengths(runs))
+    packed = np.column_stack([ends - lengths(runs), ends])
+    chosen = subtract(packed, as_runs(np.r_[0, ranks.ravel(), ends[-1]]))
+    return chosen + (runs[:, 1] - ends)[ends.searchsorted(chosen[:, 0], "right"), None]
+
+
+def split(runs: Runs, n_parts: int) -> list[Runs]:
+    """Contiguous parts with nearly equal numbers of rows."""
+    bounds = np.arange(n_parts + 1) * count(runs) // n_parts
+    return [select(runs, as_runs(bounds[part : part + 2])) for part in range(n_parts)]
+
+
+def spread(runs: Runs, n_rows: int, n_stretches: int) -> Runs:
+    """At most `n_rows` rows, in equal stretches spaced evenly over the runs."""
+    total, length = count(runs), max(1, n_rows // n_stretches)
+    if total <= n_rows:
+        return runs
+    starts = np.linspace(0, total - length, n_rows // length).astype(np.int64)
+    return select(runs, np.column_stack([starts, starts + length]))

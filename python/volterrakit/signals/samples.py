@@ -1,0 +1,168 @@
+"""Walking the samples in blocks, here or on Dask's workers, and adding up what a job returns."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
+from typing import Any, TypeVar
+
+import numpy as np
+
+from volterrakit.arguments import Floats
+from volterrakit.signals import runs as rows
+from volterrakit.signals.arrays import Signal, as_signal, check_names, check_paired
+from volterrakit.signals.runs import Runs
+from volterrakit.signals.timeline import Timeline, join
+from volterrakit.work import BRIEF_WORK, Work
+
+T = TypeVar("T")
+
+# A block of x and y holds at most this many values (16 MB), unless the filters' depth needs more.
+BLOCK_VALUES = 2**21
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One block in memory. `runs` are the rows to use, counted from row `start` of the timeline."""
+
+    x: Floats
+    y: Floats
+    runs: Runs
+    start: int
+    threads: int
+
+
+class Samples:
+    """An input, with its output and its history if it has them. No value is read until asked."""
+
+    def __init__(
+        self, x: Signal, y: Signal | None = None, history: Any = None, first_index: int = 0
+    ) -> None:
+        past = None if history is None else _as_history(history, x)
+        leads = None if past is None else past.lengths
+        if y is not None:
+            check_paired(x, y)
+        self.x = Timeline(x, leads, past, first_index)
+        self.y = None if y is None else Timeline(y, leads, None, first_index)
+        self.n_inputs = x.n_channels
+        self.n_outputs = 0 if y is None else y.n_channels
+        self.is_lazy = self.x.is_lazy or (self.y is not None and self.y.is_lazy)
+        # The rows where x is given, history included.
+        self.known = rows.as_runs(self.x.records - np.outer(leads or [0], [1, 0]))
+
+    def block_rows(self, depth: int, cost: float, least: float = 0) -> int:
+        """The rows in a block, when each costs `cost` multiply-adds and needs `depth` before it."""
+        most = BLOCK_VALUES // (self.n_inputs + self.n_outputs)
+        return int(max(min(most, max(BRIEF_WORK / cost, least)), 4 * depth, 256))
+
+    def calls(
+        self, job: Callable[[Piece], T], runs: Runs, depth: int, size: int, threads: int
+    ) -> Iterator[tuple[Runs, tuple[Any, ...]]]:
+        """For each block: its runs, and the arguments with which `run_job` does the job on it."""
+        position = 0
+        while (first := runs[:, 1].searchsorted(position, "right")) < len(runs):
+            position = max(position, int(runs[first, 0]))
+            end = position + size
+            if self.x.is_lazy:
+                # A block ends with its chunk, so that only the filters' depth crosses workers.
+                end = min(end, self.x.chunk_end(position))
+            block = rows.clip(runs, position, end)
+            start, position = max(0, position - depth), int(block[-1, 1])
+            x = self.x.cut(start, position)
+            y = [] if self.y is None else self.y.cut(start, position)
+            shape = (position - start, self.n_inputs, self.n_outputs)
+            yield block, (job, x, y, shape, block - start, start, threads)
+
+    def gather(
+        self,
+        job: Callable[[Piece], T],
+        row_sets: Sequence[Runs],
+        work: Work,
+        label: str,
+        *,
+        depth: int = 0,
+        cost: float = 1,
+        least_rows: float = 0,
+    ) -> list[T]:
+        """For each set of rows, none empty, the sum of `job` over its blocks, in their order.
+
+        Results need only `+`, so lists are concatenated. On Dask arrays the job is pickled.
+        """
+        size = self.block_rows(depth, cost, least_rows)
+        if self.is_lazy:
+            calls = [self.calls(job, runs, depth, size, 1) for runs in row_sets]
+            return _gather_with_dask([[call for _, call in each] for each in calls])
+
+        def results(runs: Runs) -> Iterator[T]:
+            for block, call in self.calls(job, runs, depth, size, work.threads):
+                n_rows = rows.count(block)
+                yield work.run(cost * n_rows, run_job, *call)
+                advance(n_rows)
+
+        with work.stage(label, sum(map(rows.count, row_sets))) as advance:
+            return [reduce(add, results(runs)) for runs in row_sets]
+
+    def excerpt(self, runs: Runs, depth: int, work: Work) -> Piece:
+        """The rows of `runs`, and `depth` samples before each, as one block in memory."""
+        kept = rows.merge(np.maximum(runs - [depth, 0], 0))
+        (stretches,) = self.gather(_copy_runs, [kept], work, "sampling")
+        # Each stretch is moved to follow the one before it, with a row of NaN between them.
+        ends = np.cumsum(rows.lengths(kept) + 1) - 1
+        shifts = ends - kept[:, 1]
+        joined = np.full((ends[-1], self.n_inputs + self.n_outputs), np.nan)
+        joined[rows.indices(kept + shifts[:, None])] = np.concatenate(stretches)
+        moved = runs + shifts[kept[:, 1].searchsorted(runs[:, 0], "right"), None]
+        x, y = (np.ascontiguousarray(part) for part in np.hsplit(joined, [self.n_inputs]))
+        return Piece(x, y, moved, 0, work.threads)
+
+
+def run_job(
+    job: Callable[[Piece], T],
+    x: list[tuple[int, Any]],
+    y: list[tuple[int, Any]],
+    shape: tuple[int, int, int],
+    runs: Runs,
+    start: int,
+    threads: int,
+) -> T:
+    n_rows, n_inputs, n_outputs = shape
+    return job(Piece(join(x, n_rows, n_inputs), join(y, n_rows, n_outputs), runs, start, threads))
+
+
+def delay(call: tuple[Any, ...]) -> Any:
+    """A Dask task for one of `Samples.calls`."""
+    import dask
+
+    # The partial keeps Dask from searching the job for tasks of its own.
+    return dask.delayed(partial(run_job, call[0]))(*call[1:])
+
+
+def _gather_with_dask(call_sets: list[list[tuple[Any, ...]]]) -> list[Any]:
+    import dask
+
+    def total(tasks: list[Any]) -> Any:
+        middle = len(tasks) // 2
+        return total(tasks[:middle]) + total(tasks[middle:]) if middle else tasks[0]
+
+    return list(dask.compute(*[total([delay(call) for call in calls]) for calls in call_sets]))
+
+
+def _copy_runs(piece: Piece) -> list[Floats]:
+    chosen = rows.indices(piece.runs)
+    return [np.hstack([piece.x[chosen], piece.y[chosen]])]
+
+
+def _as_history(history: Any, x: Signal) -> Signal:
+    past = as_signal("history", history)
+    if len(past.records) != len(x.records):
+        raise ValueError(
+            f"history has {len(past.records)} record(s), but x has {len(x.records)}. "
+            "Give one history for each record."
+        )
+    if past.n_channels != x.n_channels:
+        raise ValueError(
+            f"history has {past.n_channels} channel(s), but x has {x.n_channels}."
+            f"{past.transpose_hint()}"
+        )
+    check_names("history", past.channel_names, x.channel_names)
+    return past
