@@ -4,8 +4,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
@@ -65,7 +65,7 @@ class Work:
         A long call gets all the BLAS threads, and runs on a thread of its own: Python sees signals
         only between calls. After Ctrl-C that thread finishes its one call unheeded.
         """
-        if cost < BRIEF_WORK / 10:
+        if cost < BRIEF_WORK / 10 or hasattr(_local, "is_one_of_many"):
             return function(*arguments)
         with blas_threads(self.threads):
             if cost < 2 * BRIEF_WORK:
@@ -83,6 +83,26 @@ class Work:
                 with suppress(TimeoutError):
                     result.exception(timeout=0.1)
             return result.result()
+
+    def map(self, cost: float, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """Calls `function`, of `cost` multiply-adds, on each item.
+
+        Calls too small for BLAS to thread well run side by side.
+        """
+        if self.threads == 1 or not 2e6 < cost < BRIEF_WORK:
+            return [function(item) for item in items]
+        pool = ThreadPoolExecutor(min(self.threads, len(items)), initializer=_stay_on_one_thread)
+        try:
+            return list(pool.map(function, items))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+_local = threading.local()
+
+
+def _stay_on_one_thread() -> None:
+    _local.is_one_of_many = True
 
 
 def count_threads(n_jobs: int | None) -> int:

@@ -12,8 +12,7 @@ from volterrakit import _core
 from volterrakit.arguments import Floats, integer, is_list
 from volterrakit.signals.arrays import as_columns, as_signal
 from volterrakit.signals.runs import as_runs
-from volterrakit.signals.survey import find_gaps
-from volterrakit.signals.timeline import Locator
+from volterrakit.signals.survey import check_values
 from volterrakit.work import count_threads
 
 Sizes = int | Sequence[int]
@@ -69,10 +68,8 @@ class Basis(BaseEstimator, ABC):
         signal = as_signal("x", x)
         if signal.is_list:
             raise TypeError("x must be one array. Filter each record by itself.")
-        values = as_columns(signal.records[0][:])
-        runs = as_runs([0, len(values)])
-        find_gaps(values, runs, 0, Locator("x", False, runs), allowed=False)
-        return apply_bank(self.compile(), values)
+        check_values(signal, skip_missing=False)
+        return apply_bank(self.compile(), as_columns(signal.records[0][:]))
 
     def impulse_responses(self, n_lags: int | None = None) -> Floats:
         """The functions themselves, `(n_functions, n_lags)`. By default, over their reach."""

@@ -9,9 +9,7 @@ from volterrakit.arguments import Floats
 from volterrakit.model.fitted import Fitted
 from volterrakit.model.prediction import as_input
 from volterrakit.signals.arrays import as_columns
-from volterrakit.signals.runs import as_runs
-from volterrakit.signals.survey import find_gaps
-from volterrakit.signals.timeline import Locator
+from volterrakit.signals.survey import check_values
 
 _FLOAT = np.dtype(np.float64)
 
@@ -60,7 +58,5 @@ class Stream:
             raise ValueError(f"The block at sample {self._position} is refused. {error}") from None
         if signal.is_list:
             raise TypeError("A block must be one array, not a list of records.")
-        values = as_columns(signal.records[0][:])
-        runs = as_runs([0, len(values)])
-        find_gaps(values, runs, 0, Locator("x", False, runs, self._position), self._skip_missing)
-        return values
+        check_values(signal, self._skip_missing, self._position)
+        return as_columns(signal.records[0][:])

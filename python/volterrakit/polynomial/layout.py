@@ -137,3 +137,11 @@ class Layout:
             f"{len(self.sizes)}, use {fits}. Or use a lower order, {other}fewer functions for the "
             "higher orders, or a SeparableVolterraNetwork."
         )
+
+    def check_width(self, bases: Sequence[Basis], limit: int) -> None:
+        """Refuses more than `limit` lags or functions over all inputs."""
+        if self.width > limit:
+            raise ValueError(
+                f"This model has {self.width:,} lags or functions over its {len(bases)} input(s), "
+                f"and the limit is {limit:,}. For a long memory, use a Laguerre or Kautz basis."
+            )

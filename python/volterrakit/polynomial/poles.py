@@ -5,9 +5,8 @@ Training error will not do: on short records it favours poles near 1, which pred
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache
 from itertools import count, takewhile
-from operator import add
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
@@ -17,7 +16,8 @@ from volterrakit.bases.front import Front
 from volterrakit.bases.recursive import Recursive
 from volterrakit.model.training import Training, usable_rows
 from volterrakit.polynomial.layout import Layout
-from volterrakit.polynomial.statistics import N_FOLDS, MomentJob, Route, Statistics
+from volterrakit.polynomial.routes import Route
+from volterrakit.polynomial.statistics import N_FOLDS, MomentJob, Statistics, total_of
 from volterrakit.signals import runs as rows
 
 N_ROWS = 20_000
@@ -126,7 +126,7 @@ def _validation_loss(folds: list[Statistics], layout: Layout) -> float:
 
     The lowest order is also tried alone, since the higher ones may be dropped in the fit.
     """
-    total = reduce(add, folds)
+    total = total_of(folds)
     energy = np.ones(total.size)
     for order in layout.orders:
         energy[order.span] = total.gram.diagonal()[order.span].mean() or 1

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from math import log2
 from typing import Self
 
 import numpy as np
@@ -13,8 +12,8 @@ from volterrakit import _core
 from volterrakit.arguments import Floats
 from volterrakit.bases.front import Front, Units
 from volterrakit.model.training import Training
-from volterrakit.polynomial import packed
 from volterrakit.polynomial.layout import Layout
+from volterrakit.polynomial.routes import FILLING_COST, PLANNING_COST, Route, choose_route
 from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Piece
@@ -31,9 +30,6 @@ class Statistics:
 
     def __add__(self, other: Self) -> Self:
         return type(self)(self.matrix + other.matrix, self.n_outputs)
-
-    def __sub__(self, other: Self) -> Self:
-        return type(self)(self.matrix - other.matrix, self.n_outputs)
 
     @property
     def n_rows(self) -> int:
@@ -63,24 +59,12 @@ class Statistics:
         """The summed squared deviation of an output from its mean."""
         return max(0.0, self.squares[output] - self.cross[output, 0] ** 2 / max(self.n_rows, 1))
 
-    def residual(self, coefs: Floats, output: int) -> float:
-        """The summed squared error of the model with these coefficients."""
-        explained = coefs @ (2 * self.cross[output] - self.gram @ coefs)
-        return max(0.0, self.squares[output] - explained)
-
     def take(self, terms: NDArray[np.intp], outputs: Sequence[int]) -> Self:
         """The statistics of some of the terms and outputs, both ascending."""
         chosen = np.r_[terms, self.size + np.asarray(outputs)]
         if len(chosen) == len(self.matrix):
             return self
         return type(self)(self.matrix[np.ix_(chosen, chosen)], len(outputs))
-
-    def centred(self, free_constant: bool) -> tuple[Floats, Floats]:
-        """Removes the constant. Returns the rest of the matrix, and the means taken out of it."""
-        means = self.matrix[0, 1:] / max(self.n_rows, 1) * free_constant
-        centred = np.outer(-means, self.matrix[0, 1:])
-        centred += self.matrix[1:, 1:]
-        return centred, means
 
     def shares(self, layout: Layout, coefs: Floats) -> dict[int, float]:
         """Each order's share of the summed variances of the orders' outputs."""
@@ -92,17 +76,18 @@ class Statistics:
         return as_shares(variances)
 
 
+def total_of(parts: Sequence[Statistics]) -> Statistics:
+    if len(parts) == 1:
+        return parts[0]
+    total = parts[0] + parts[1]
+    for part in parts[2:]:
+        np.add(total.matrix, part.matrix, out=total.matrix)
+    return total
+
+
 def as_shares(variances: dict[int, float]) -> dict[int, float]:
     positive = {degree: max(0.0, float(variance)) for degree, variance in variances.items()}
     return {degree: value / (sum(positive.values()) or 1) for degree, value in positive.items()}
-
-
-@dataclass(frozen=True)
-class Route:
-    """How moments are summed. With `lags` they use shift invariance, and with `frame` the FFT."""
-
-    lags: tuple[int, ...] | None = None
-    frame: int | None = None
 
 
 @dataclass(frozen=True)
@@ -144,43 +129,3 @@ def gather_statistics(training: Training, layout: Layout, row_sets: list[Runs]) 
         return training.gather(job, row_sets, "summing moments", cost, least_rows)
     finally:
         _large_plan.cache_clear()
-
-
-# The costs below are in multiply-adds at the rate of the tile kernel, as benches/routes.py measures.
-PLANNING_COST = 400  # per entry of the Gram matrix, for distinct moments
-FILLING_COST = 100  # per entry, for each block
-FFT_COST = 5  # per sample, sequence and doubling of the frame
-INVERSION_COST = 100  # per frequency and pair of sequences, for each block
-MAX_SPECTRA = 2**25  # complex values in the summed cross-spectra
-
-
-def choose_route(layout: Layout, lags: tuple[int, ...] | None, n_rows: int, n_runs: int) -> Route:
-    """The cheapest way to sum the moments of `n_rows` rows that lie in `n_runs` runs."""
-    if lags is None or max(lags) == 1:
-        return Route()
-    costs = route_costs(layout, lags, n_rows, n_runs)
-    return min(costs, key=costs.__getitem__)
-
-
-def route_costs(
-    layout: Layout, lags: tuple[int, ...], n_rows: int, n_runs: int
-) -> dict[Route, float]:
-    n_terms, context = layout.n_terms, max(lags) - 1
-    unanchored = [sum(max(size - 1, 0) for size in sizes) for sizes in layout.sizes]
-    n_sequences = n_terms + 2 - sum(packed.count(m, q) for q, m in enumerate(unanchored, 1))
-    # Each further order makes the same moment appear about this many times as often.
-    repeats = 2.6 ** (layout.degrees[-1] - 1)
-    edges = 2 * n_runs * n_terms**2
-    costs = {
-        Route(): n_terms**2 * (PLANNING_COST + n_rows / 2 / repeats),
-        Route(lags): edges + n_sequences * n_terms * (PLANNING_COST + n_rows / repeats),
-    }
-    n_pairs = n_sequences**2 / 2 / repeats**0.7
-    for frame in [2**power for power in range(6, 22) if 4 * context < 2**power <= 64 * context]:
-        if n_pairs * frame <= MAX_SPECTRA:
-            # Each window of rows needs four contexts of padding, its own and its subtracted twin's.
-            n_samples = n_rows + 4 * context * (n_runs + n_rows / (frame - 2 * context))
-            per_sample = 2.5 * n_pairs + FFT_COST * n_sequences * log2(frame)
-            fixed = PLANNING_COST * n_sequences * n_terms + INVERSION_COST * n_pairs * frame
-            costs[Route(lags, frame)] = edges + fixed + n_samples * per_sample
-    return costs

@@ -9,6 +9,7 @@ import numpy as np
 
 from volterrakit.arguments import Floats
 from volterrakit.signals import runs as rows
+from volterrakit.signals.arrays import Signal
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Piece, Samples
 from volterrakit.signals.timeline import Locator
@@ -97,6 +98,15 @@ def survey(samples: Samples, skip_missing: bool, work: Work, measure: bool = Tru
     if found.error:
         raise found.error
     return found
+
+
+def check_values(signal: Signal, skip_missing: bool, first_index: int = 0) -> None:
+    """Refuses infinity, and NaN unless it is skipped. Short arrays take no detour."""
+    arrays = [r for r in signal.records if type(r) is np.ndarray and r.size <= CACHED_VALUES]
+    if len(arrays) == len(signal.records) and all(np.isfinite(array).all() for array in arrays):
+        return
+    if any(signal.lengths):
+        survey(Samples(signal, first_index=first_index), skip_missing, Work(), measure=False)
 
 
 def find_gaps(values: Floats, runs: Runs, start: int, locator: Locator, allowed: bool) -> Runs:

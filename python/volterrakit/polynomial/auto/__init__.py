@@ -1,0 +1,1 @@
+"""`penalty="auto"`: a Gaussian prior on the kernels, chosen by blocked cross-validation."""

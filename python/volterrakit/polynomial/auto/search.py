@@ -1,0 +1,155 @@
+"""Tuning the prior one order at a time, and keeping an order only where it pays."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import minimize
+
+from volterrakit.arguments import Floats
+from volterrakit.polynomial.auto.prior import Prior
+from volterrakit.polynomial.auto.validation import Unstable, Validation
+
+N_EVALUATIONS = 10
+# t statistics over the five folds: 2.78 is the two-sided 5% point.
+CLEAR_WIN = 2.78
+LIKELY_WIN = 1.0
+# The largest scale for an order that has not clearly won.
+DOUBTFUL_SCALE = 0.003
+# Errors below this share of the output's energy are rounding, and count as equal.
+ERROR_FLOOR = 1e-13
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    prior: Prior
+    errors: Floats
+    objective: float
+    # Gives the gradient of the objective in `prior.logs`.
+    gradient: Callable[[], Floats]
+
+    def beats(self, other: "Trial", threshold: float) -> bool:
+        """Whether the total error is lower, and lower from fold to fold by a t test."""
+        if not self.errors.sum() < other.errors.sum():
+            return False
+        gains = np.log(other.errors / self.errors)
+        return bool(gains.mean() > threshold * gains.std(ddof=1) / np.sqrt(len(gains)))
+
+
+class _Spent(Exception):
+    """Stops the optimiser, which checks its own budget only between line searches."""
+
+
+@dataclass(frozen=True)
+class Search:
+    validate: Callable[[Prior], Validation]
+    # The output's summed squared deviation, and its rows.
+    energy: float
+    n_rows: int
+    # The lags or functions, and the (decay, smoothness) pairs to start from.
+    memory: int
+    shapes: Sequence[tuple[float, float]]
+    advance: Callable[[float], None]
+
+    def run(self, degrees: Sequence[int]) -> Prior:
+        """The lowest order is always kept: it is what the others are measured against."""
+        best = latest = self._tune(self._start(None, degrees[0]))
+        winners, last_clear = {degrees[0]}, degrees[0]
+        for degree in degrees[1:]:
+            latest = self._tune(self._start(latest.prior, degree))
+            if latest.beats(best, CLEAR_WIN):
+                best, last_clear = latest, degree
+                winners.add(degree)
+                continue
+            caps = {q: DOUBTFUL_SCALE for q in latest.prior.scales if q > last_clear}
+            starts = [
+                latest.prior,
+                replace(best.prior, scales={**latest.prior.scales, **best.prior.scales}),
+            ]
+            latest = self._tune(self._best([self._bounded(p, caps) for p in starts]), caps)
+            if latest.beats(best, LIKELY_WIN):
+                best = latest
+                winners.add(degree)
+        # An order that lost its own round came along with a higher one. It stays if it helps.
+        for degree in sorted(set(best.prior.scales) - winners):
+            scales = {q: scale for q, scale in best.prior.scales.items() if q != degree}
+            smaller = self._try(replace(best.prior, scales=scales))
+            best = best if best.beats(smaller, LIKELY_WIN) else smaller
+        return best.prior
+
+    def _start(self, previous: Prior | None, degree: int) -> Trial:
+        lower = {} if previous is None else previous.scales
+        shapes = [*self.shapes, *([(previous.decay, previous.smoothness)] if previous else [])]
+        first = self._best(
+            [Prior(*shape, {**lower, degree: 1.0}) for shape in dict.fromkeys(shapes)]
+        )
+        others = [
+            replace(
+                first.prior, scales={**{q: max(s, scale) for q, s in lower.items()}, degree: scale}
+            )
+            for scale in (0.01, 100.0)
+        ]
+        return min(first, self._best(others), key=lambda trial: trial.objective)
+
+    def _best(self, priors: list[Prior]) -> Trial:
+        trials = (self._try(self._bounded(prior, {})) for prior in priors)
+        return min(trials, key=lambda trial: trial.objective)
+
+    def _bounds(self, prior: Prior, caps: dict[int, float]) -> Floats:
+        low, high = np.exp(-5) / self.n_rows, 1e13 / self.n_rows
+        scales = [(low, max(low, caps.get(q, high))) for q in prior.scales]
+        return np.log([(self.memory / 30, 30 * self.memory), (0.2, self.memory), *scales])
+
+    def _bounded(self, prior: Prior, caps: dict[int, float]) -> Prior:
+        return prior.from_logs(prior.logs.clip(*self._bounds(prior, caps).T))
+
+    def _try(self, prior: Prior) -> Trial:
+        """The objective is `log E + 0.01 Σ_q max(0, log(s_q E / 10))²`, with E the error's NMSE.
+
+        s_q E is about the order's power over the output's. The second term keeps it plausible:
+        without it, huge orders that cancel on the training input win by a hair, and then explode.
+        """
+        self.advance(1)
+        try:
+            validation = self.validate(prior)
+        except Unstable:
+            return Trial(prior, np.array([np.inf]), np.inf, lambda: np.zeros_like(prior.logs))
+        energy = self.energy or 1.0
+        errors = np.maximum(validation.errors, ERROR_FLOOR * energy)
+        log_error = np.log(errors.sum() / energy)
+        excess = np.maximum(0, prior.logs[2:] + log_error - np.log(10))
+
+        def gradient() -> Floats:
+            above_floor = bool((validation.errors > ERROR_FLOOR * energy).any())
+            slope = validation.gradient() / errors.sum() * above_floor
+            return slope * (1 + 0.02 * excess.sum()) + np.r_[0, 0, 0.02 * excess]
+
+        return Trial(prior, errors, log_error + 0.01 * excess @ excess, gradient)
+
+    def _tune(self, start: Trial, caps: dict[int, float] | None = None) -> Trial:
+        """A few L-BFGS-B steps in the logarithms, scaled so that the first has length 1."""
+        first_slope = start.gradient()
+        norm, best, count = float(np.linalg.norm(first_slope)), start, 0
+
+        def objective(logs: Floats) -> tuple[float, Floats]:
+            nonlocal best, count
+            count += 1
+            if count == 1:
+                return 0.0, first_slope / norm
+            trial = self._try(start.prior.from_logs(logs))
+            best = min(best, trial, key=lambda trial: trial.objective)
+            if count >= N_EVALUATIONS:
+                raise _Spent
+            return min(trial.objective - start.objective, 1e3) / norm, trial.gradient() / norm
+
+        if norm > 0:
+            with suppress(_Spent):
+                bounds = self._bounds(start.prior, caps or {})
+                minimize(objective, start.prior.logs, jac=True, method="L-BFGS-B", bounds=bounds)
+        return best
+
+
+def starting_shapes(memory: int) -> list[tuple[float, float]]:
+    """One prior that decays and is smooth, and one that is nearly a plain ridge."""
+    return [(memory / 3, max(memory / 20, 0.5)), (3 * memory, 0.4)]

@@ -1,0 +1,54 @@
+"""The cost model that chooses how moments are summed."""
+
+from dataclasses import dataclass
+from math import log2
+
+from volterrakit.polynomial import packed
+from volterrakit.polynomial.layout import Layout
+
+# Costs are in multiply-adds at the rate of the tile kernel.
+PLANNING_COST = 400  # per entry of the Gram matrix, for distinct moments
+FILLING_COST = 100  # per entry, for each block
+FFT_COST = 5  # per sample, sequence and doubling of the frame
+INVERSION_COST = 100  # per frequency and pair of sequences, for each block
+MAX_SPECTRA = 2**25  # complex values in the summed cross-spectra
+
+
+@dataclass(frozen=True)
+class Route:
+    """How moments are summed. With `lags` they use shift invariance, and with `frame` the FFT."""
+
+    lags: tuple[int, ...] | None = None
+    frame: int | None = None
+
+
+def choose_route(layout: Layout, lags: tuple[int, ...] | None, n_rows: int, n_runs: int) -> Route:
+    """The cheapest way to sum the moments of `n_rows` rows that lie in `n_runs` runs."""
+    if lags is None or max(lags) == 1:
+        return Route()
+    costs = route_costs(layout, lags, n_rows, n_runs)
+    return min(costs, key=costs.__getitem__)
+
+
+def route_costs(
+    layout: Layout, lags: tuple[int, ...], n_rows: int, n_runs: int
+) -> dict[Route, float]:
+    n_terms, context = layout.n_terms, max(lags) - 1
+    unanchored = [sum(max(size - 1, 0) for size in sizes) for sizes in layout.sizes]
+    n_sequences = n_terms + 2 - sum(packed.count(m, q) for q, m in enumerate(unanchored, 1))
+    # Each further order makes the same moment appear about this many times as often.
+    repeats = 2.6 ** (layout.degrees[-1] - 1)
+    edges = 2 * n_runs * n_terms**2
+    costs = {
+        Route(): n_terms**2 * (PLANNING_COST + n_rows / 2 / repeats),
+        Route(lags): edges + n_sequences * n_terms * (PLANNING_COST + n_rows / repeats),
+    }
+    n_pairs = n_sequences**2 / 2 / repeats**0.7
+    for frame in [2**power for power in range(6, 22) if 4 * context < 2**power <= 64 * context]:
+        if n_pairs * frame <= MAX_SPECTRA:
+            # Each window of rows needs four contexts of padding, its own and its subtracted twin's.
+            n_samples = n_rows + 4 * context * (n_runs + n_rows / (frame - 2 * context))
+            per_sample = 2.5 * n_pairs + FFT_COST * n_sequences * log2(frame)
+            fixed = PLANNING_COST * n_sequences * n_terms + INVERSION_COST * n_pairs * frame
+            costs[Route(lags, frame)] = edges + fixed + n_samples * per_sample
+    return costs
