@@ -9,6 +9,7 @@ __all__ = [
     "Block",
     "Filters",
     "Moments",
+    "Network",
     "Predictor",
     "Readout",
     "Stream",
@@ -83,6 +84,22 @@ class Readout:
     def polynomial(
         width: int, constant: float, orders: Sequence[tuple[int, Sequence[int], _Floats]]
     ) -> Readout: ...
+
+@final
+class Network:
+    def __new__(
+        cls,
+        weights: _Floats,
+        sigmoid: str | None,
+        constant: float,
+        coefs: _Floats,
+        output: str | None,
+    ) -> Self: ...
+    def readout(self) -> Readout: ...
+    def gradient(self, block: Block, logistic: bool, threads: int) -> _Floats: ...
+    def normal_equations(
+        self, block: Block, logistic: bool, directions: _Floats, threads: int
+    ) -> tuple[float, _Floats]: ...
 
 @final
 class Predictor:

@@ -3,6 +3,7 @@
 mod checks;
 mod filters;
 mod moments;
+mod network;
 mod predict;
 mod symmetry;
 
@@ -39,6 +40,8 @@ mod _core {
     use super::filters::{Bank, Block, Filters};
     #[pymodule_export]
     use super::moments::{Moments, Terms};
+    #[pymodule_export]
+    use super::network::Network;
     #[pymodule_export]
     use super::predict::{Predictor, Readout, Stream};
     #[pymodule_export]

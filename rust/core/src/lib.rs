@@ -10,6 +10,7 @@ pub mod simd;
 pub mod block;
 pub mod filters;
 pub mod moments;
+pub mod network;
 pub mod panel;
 pub mod parallel;
 pub mod patches;

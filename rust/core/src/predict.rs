@@ -7,12 +7,14 @@ use rayon::prelude::*;
 
 use crate::block::task_rows;
 use crate::filters::{Filters, Units, is_gap};
+use crate::network::Network;
 use crate::polynomial::Polynomial;
 use crate::tile::{LENGTH, STRIDE, Tile};
 
 /// The map from basis outputs to one output of the system, in inner units.
 pub enum Readout {
     Polynomial(Polynomial),
+    Network(Network),
 }
 
 impl Readout {
@@ -20,12 +22,14 @@ impl Readout {
     pub fn cost(&self) -> usize {
         match self {
             Self::Polynomial(polynomial) => polynomial.cost(),
+            Self::Network(network) => network.cost(),
         }
     }
 
     fn evaluate(&self, tile: &Tile, out: &mut [f64; LENGTH]) {
         match self {
             Self::Polynomial(polynomial) => polynomial.evaluate(tile, out),
+            Self::Network(network) => network.evaluate(tile, out),
         }
     }
 }

@@ -1,0 +1,60 @@
+//! Weighted sums of a tile's constant and basis outputs.
+
+use ndarray::ArrayView2;
+use pulp::Simd;
+
+use crate::panel::{self, SUMS, VECTORS};
+use crate::tile::{STRIDE, Tile};
+
+#[derive(Clone)]
+pub struct Layer {
+    pub n_sums: usize,
+    pub n_rows: usize,
+    /// The sums in each panel but the last. Five are split as three and two, not four and one.
+    pub group: usize,
+    weights: Vec<[f64; SUMS]>,
+}
+
+impl Layer {
+    /// `weights` is `(n_sums, n_rows)`.
+    pub fn new(weights: ArrayView2<f64>) -> Self {
+        let (n_sums, n_rows) = weights.dim();
+        let n_panels = n_sums.div_ceil(SUMS);
+        let group = n_sums.div_ceil(n_panels.max(1));
+        let weight = |slot: usize, row: usize| {
+            weights.get([slot / SUMS * group + slot % SUMS, row]).copied().unwrap_or(0.0)
+        };
+        Self { n_sums, n_rows, group, weights: panel::interleave(n_panels * SUMS, n_rows, weight) }
+    }
+
+    /// Writes sum j at the tile's samples, padding included, to `out[j * STRIDE..]`.
+    pub fn apply(&self, tile: &Tile, out: &mut [f64]) {
+        dispatch!(|simd| self.apply_with(simd, tile, out))
+    }
+
+    #[inline(always)]
+    fn apply_with<S: Simd>(&self, simd: S, tile: &Tile, out: &mut [f64]) {
+        for t in (0..tile.padded()).step_by(VECTORS * S::F64_LANES) {
+            for (index, weights) in self.weights.chunks_exact(self.n_rows).enumerate() {
+                let first = index * self.group;
+                let (rows, out) = (&tile.values[t..], &mut out[first * STRIDE + t..]);
+                match self.group.min(self.n_sums - first) {
+                    1 => store::<S, 1>(simd, weights, rows, out),
+                    2 => store::<S, 2>(simd, weights, rows, out),
+                    3 => store::<S, 3>(simd, weights, rows, out),
+                    _ => store::<S, SUMS>(simd, weights, rows, out),
+                }
+            }
+        }
+    }
+}
+
+/// Stores a panel's first N sums. The compiler drops the arithmetic of the others.
+#[inline(always)]
+fn store<S: Simd, const N: usize>(simd: S, weights: &[[f64; SUMS]], rows: &[f64], out: &mut [f64]) {
+    let sums = panel::multiply(simd, weights, rows, STRIDE);
+    for i in 0..N {
+        let row = &mut out[i * STRIDE..][..VECTORS * S::F64_LANES];
+        S::as_mut_simd_f64s(row).0.copy_from_slice(&sums[i]);
+    }
+}

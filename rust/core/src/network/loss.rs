@@ -1,0 +1,74 @@
+//! The two losses, in the one form that Gauss–Newton needs.
+
+use pulp::Simd;
+
+use super::Network;
+use super::sigmoid::{decay, ln_1p};
+use crate::tile::{Aligned, LENGTH, Tile};
+
+#[derive(Clone, Copy)]
+pub enum Loss {
+    /// `(output - y)²`
+    Squared,
+    /// The deviance `2 (ln(1 + e^f) - y f)` of the log-odds f. An output sigmoid plays no part.
+    Logistic,
+}
+
+/// For each sample, half the loss has the derivative `root · residual` in f, and the Gauss–Newton
+/// curvature `root²`. Both are zero in the padding.
+pub struct Errors {
+    pub roots: Aligned,
+    pub residuals: Aligned,
+    /// The losses so far, summed by position in the tile.
+    losses: Aligned,
+}
+
+impl Errors {
+    pub fn new() -> Self {
+        let row = || Aligned::zeros(LENGTH);
+        Self { roots: row(), residuals: row(), losses: row() }
+    }
+
+    pub fn total_loss(&self) -> f64 {
+        self.losses.iter().sum()
+    }
+
+    /// Compares `total`, which it overwrites, with the tile's last row.
+    pub fn measure(&mut self, network: &Network, loss: Loss, tile: &Tile, total: &mut [f64]) {
+        let len = tile.padded();
+        match (loss, network.output) {
+            (Loss::Squared, Some(output)) => output.apply(&mut total[..len], &mut self.roots),
+            _ => self.roots[..len].fill(1.0),
+        }
+        dispatch!(|simd| self.compare(simd, loss, tile, total))
+    }
+
+    #[inline(always)]
+    fn compare<S: Simd>(&mut self, _: S, loss: Loss, tile: &Tile, total: &[f64]) {
+        let len = tile.padded();
+        let (valid, y, f) = (tile.row(0), tile.row(tile.n_rows() - 1), &total[..len]);
+        let (roots, residuals) = (&mut self.roots[..len], &mut self.residuals[..len]);
+        let losses = &mut self.losses[..len];
+        match loss {
+            Loss::Squared => {
+                for t in 0..len {
+                    roots[t] *= valid[t];
+                    residuals[t] = (f[t] - y[t]) * valid[t];
+                    losses[t] += residuals[t] * residuals[t];
+                }
+            }
+            Loss::Logistic => {
+                for t in 0..len {
+                    // The odds are those of the less likely class, so nothing overflows.
+                    let root_odds = decay::<S>(0.5 * f[t].abs()).0;
+                    let odds = root_odds * root_odds;
+                    let likelier = 1.0 / (1.0 + odds);
+                    let (wrong, sign) = if f[t] > 0.0 { (1.0 - y[t], -1.0) } else { (-y[t], 1.0) };
+                    roots[t] = root_odds * likelier * valid[t];
+                    residuals[t] = (wrong * (1.0 + odds) + sign * odds) / root_odds * valid[t];
+                    losses[t] += 2.0 * (wrong * f[t] + ln_1p::<S>(odds)) * valid[t];
+                }
+            }
+        }
+    }
+}

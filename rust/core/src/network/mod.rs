@@ -1,0 +1,191 @@
+//! Networks with one hidden layer: separable Volterra networks and three-layer perceptrons.
+//!
+//! Both are `f = constant + Σ_j Σ_q c_jq s_j^q` for q from 1 to the degree, where `s_j` is the
+//! unit's sum `u_j = b_j + w_j·v`, or in a perceptron a sigmoid of it (and the degree is 1).
+
+mod gradient;
+mod layer;
+mod loss;
+mod normal;
+mod sigmoid;
+
+use ndarray::{Array2, ArrayView2};
+use pulp::Simd;
+
+pub use gradient::gradient;
+pub use loss::Loss;
+pub use normal::NormalEquations;
+pub use sigmoid::Sigmoid;
+
+use crate::block::{Block, Run};
+use crate::panel::{self, VECTORS};
+use crate::parallel::add_in_order;
+use crate::tile::{Aligned, LENGTH, STRIDE, Tile};
+use layer::Layer;
+
+#[derive(Clone)]
+pub struct Network {
+    layer: Layer,
+    sigmoid: Option<Sigmoid>,
+    constant: f64,
+    /// `(n_units, degree)`
+    coefs: Array2<f64>,
+    /// What the output unit makes of f.
+    output: Option<Sigmoid>,
+}
+
+/// What the forward pass leaves for the backward one. Unit j's row starts at `j * STRIDE`.
+struct Activity {
+    /// `s_j`
+    values: Aligned,
+    /// `∂f/∂u_j`
+    slopes: Aligned,
+    /// `f`
+    total: Aligned,
+}
+
+impl Network {
+    /// `weights` is `(n_units, 1 + width)`, each unit's bias first; `coefs` is `(n_units, degree)`.
+    pub fn new(
+        weights: ArrayView2<f64>,
+        sigmoid: Option<Sigmoid>,
+        constant: f64,
+        coefs: ArrayView2<f64>,
+        output: Option<Sigmoid>,
+    ) -> Self {
+        let coefs = coefs.as_standard_layout().into_owned();
+        Self { layer: Layer::new(weights), sigmoid, constant, coefs, output }
+    }
+
+    pub fn width(&self) -> usize {
+        self.layer.n_rows - 1
+    }
+
+    pub fn n_units(&self) -> usize {
+        self.coefs.nrows()
+    }
+
+    pub fn degree(&self) -> usize {
+        self.coefs.ncols()
+    }
+
+    /// The multiply-adds per sample of the forward pass.
+    pub fn cost(&self) -> usize {
+        let sigmoid = if self.sigmoid.is_some() { 40 } else { 0 };
+        self.n_units() * (self.layer.n_rows + 2 * self.degree() + sigmoid)
+    }
+
+    /// Writes the network's output at the tile's samples, padding included.
+    pub fn evaluate(&self, tile: &Tile, out: &mut [f64]) {
+        let (mut activity, len) = (self.activity(), tile.padded());
+        self.forward(tile, &mut activity);
+        if let Some(output) = self.output {
+            output.apply(&mut activity.total[..len], &mut activity.slopes[..len]);
+        }
+        out[..len].copy_from_slice(&activity.total[..len]);
+    }
+
+    fn activity(&self) -> Activity {
+        let rows = || Aligned::zeros(self.n_units() * STRIDE);
+        Activity { values: rows(), slopes: rows(), total: Aligned::zeros(LENGTH) }
+    }
+
+    fn forward(&self, tile: &Tile, activity: &mut Activity) {
+        let len = tile.padded();
+        self.layer.apply(tile, &mut activity.values);
+        let total = &mut activity.total[..len];
+        total.fill(self.constant);
+        let rows = activity.values.chunks_mut(STRIDE).zip(activity.slopes.chunks_mut(STRIDE));
+        for ((values, slopes), coefs) in rows.zip(self.coefs.rows()) {
+            let (values, slopes) = (&mut values[..len], &mut slopes[..len]);
+            let coefs = coefs.to_slice().unwrap_or_default();
+            if let Some(sigmoid) = self.sigmoid {
+                sigmoid.apply(values, slopes);
+            }
+            let chained = self.sigmoid.is_some();
+            dispatch!(|simd| add_polynomial(simd, coefs, values, total, slopes, chained));
+        }
+    }
+}
+
+/// Adds `g(s) = Σ_q coefs[q - 1] s^q` to `total`, by Horner's rule. Writes `g'(s)` to `slopes`, or
+/// if `chained` multiplies them by it.
+#[inline(always)]
+fn add_polynomial<S: Simd>(
+    simd: S,
+    coefs: &[f64],
+    values: &[f64],
+    total: &mut [f64],
+    slopes: &mut [f64],
+    chained: bool,
+) {
+    let Some((&highest, lower)) = coefs.split_last() else { return };
+    let (total, slopes) = (S::as_mut_simd_f64s(total).0, S::as_mut_simd_f64s(slopes).0);
+    let groups = total.chunks_exact_mut(VECTORS).zip(slopes.chunks_exact_mut(VECTORS));
+    for (group, (total, slopes)) in groups.enumerate() {
+        let s = panel::load::<S>(values, group * VECTORS * S::F64_LANES);
+        // The quotient is g(s) / s.
+        let mut quotient = [simd.splat_f64s(highest); VECTORS];
+        let mut slope = quotient;
+        for &coef in lower.iter().rev() {
+            for t in 0..VECTORS {
+                quotient[t] = simd.mul_add_e_f64s(quotient[t], s[t], simd.splat_f64s(coef));
+                slope[t] = simd.mul_add_e_f64s(slope[t], s[t], quotient[t]);
+            }
+        }
+        for t in 0..VECTORS {
+            total[t] = simd.mul_add_e_f64s(quotient[t], s[t], total[t]);
+            slopes[t] = if chained { simd.mul_f64s(slopes[t], slope[t]) } else { slope[t] };
+        }
+    }
+}
+
+/// Whether work of `cost` multiply-adds a row is done sooner than other threads could wake. Such
+/// work touches no thread pool.
+pub fn is_brief(block: &Block, cost: usize) -> bool {
+    block.n_rows() * cost < 4_000_000
+}
+
+/// Adds up what `work` makes of the block's rows, on the current pool unless it is brief.
+fn sum_over_rows(
+    block: &Block,
+    cost: usize,
+    total: &mut [f64],
+    work: impl Fn(&[Run]) -> Vec<f64> + Sync,
+) {
+    if is_brief(block, cost) {
+        return total.copy_from_slice(&work(&block.runs));
+    }
+    // A short record is cut in four, so that it too is shared evenly.
+    let quarter = block.n_rows().div_ceil(4).next_multiple_of(LENGTH / 2);
+    add_in_order(total, &block.tasks(block.task_rows(cost).min(quarter)), |runs| work(runs));
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::array;
+
+    use super::*;
+    use crate::filters::{Bank, Channel, Filters, Units};
+
+    #[test]
+    fn the_normal_equations_hold_the_loss_and_half_its_gradient() {
+        let units = Units { centre: 0.0, scale: 1.0 };
+        let filters = Filters { channels: vec![Channel::new(Bank::Taps(2), 0, units, 0.0)] };
+        let x = Array2::from_shape_fn((500, 1), |(n, _)| ((n * n) as f64).sin());
+        let y = x.mapv(|x| f64::from(x > 0.3));
+        let runs = vec![1..200, 230..500];
+        let block =
+            Block { filters: &filters, x: x.view(), y: y.view(), y_units: vec![units], runs };
+        let (weights, coefs) = (array![[0.1, 0.5, -1.0], [-0.3, 2.0, 0.2]], array![[1.5], [-0.7]]);
+        let network = Network::new(weights.view(), Some(Sigmoid::Tanh), 0.2, coefs.view(), None);
+        for loss in [Loss::Squared, Loss::Logistic] {
+            let sums = gradient(&network, loss, &block);
+            let equations = NormalEquations::new(&network, loss, Array2::eye(3).view());
+            let mut matrix = vec![0.0; 100];
+            let total = equations.sum(&block, &mut matrix);
+            assert!((total - sums[0]).abs() < 1e-10);
+            assert!(sums[1..].iter().zip(&matrix[90..]).all(|(a, b)| (a - 2.0 * b).abs() < 1e-10));
+        }
+    }
+}
