@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from volterrakit.bases import Taps as Taps
     from volterrakit.io.recordings import read_recording as read_recording
     from volterrakit.model.scores import nmse as nmse
+    from volterrakit.networks.perceptron import ThreeLayerPerceptron as ThreeLayerPerceptron
+    from volterrakit.networks.separable import SeparableVolterraNetwork as SeparableVolterraNetwork
     from volterrakit.polynomial.features import VolterraFeatures as VolterraFeatures
     from volterrakit.polynomial.kernel_penalty import KernelPenalty as KernelPenalty
     from volterrakit.polynomial.regressor import VolterraRegressor as VolterraRegressor
@@ -23,7 +25,9 @@ _HOMES = {
     "Kautz": "bases",
     "KernelPenalty": "polynomial.kernel_penalty",
     "Laguerre": "bases",
+    "SeparableVolterraNetwork": "networks.separable",
     "Taps": "bases",
+    "ThreeLayerPerceptron": "networks.perceptron",
     "VolterraFeatures": "polynomial.features",
     "VolterraRegressor": "polynomial.regressor",
     "nmse": "model.scores",

@@ -1,0 +1,1 @@
+"""Models with one hidden layer, spike outputs and principal modes."""

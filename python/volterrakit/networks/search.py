@@ -1,0 +1,154 @@
+"""Finding a good network: competing starts, widening, growing and pruning.
+
+Networks of different sizes are compared by the Bayesian information criterion.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from volterrakit.networks.objective import Objective, Point
+from volterrakit.networks.solvers import Step
+
+Solver = Callable[[Objective, Point, bool], Iterator[Step]]
+
+MAX_PARAMETERS = 4000
+MAX_GROWN_UNITS = 16
+AUTO_DEGREES = range(1, 10)
+TRIAL_DEGREE = 5
+# A mean squared error, in inner units, below which a larger network has nothing left to explain.
+EXACT = 1e-14
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Where a start has got to."""
+
+    point: Point
+    # The mean loss after each step, those of earlier stages included.
+    curve: tuple[float, ...] = ()
+    # Whether its last descent ended before its steps did, or was no longer gaining much.
+    converged: bool = False
+
+    @property
+    def loss(self) -> float:
+        return self.curve[-1] if np.isfinite(self.curve[-1]) else np.inf
+
+    def at(self, point: Point) -> "Run":
+        return replace(self, point=point)
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    objective: Objective
+    solver: Solver
+    # The most steps in one descent.
+    max_iter: int
+    n_starts: int
+    rng: np.random.Generator
+    advance: Callable[[float], None]
+
+    def descend(self, run: Run, share: float = 1, linear: bool = False) -> Run:
+        """Takes up to a share of `max_iter` steps. A run that overflows ends with infinite loss."""
+        n_steps, steps = max(1, round(share * self.max_iter)), []
+        with np.errstate(all="ignore"):
+            for step in islice(self.solver(self.objective, run.point, linear), 1 + n_steps):
+                steps.append(step.loss / self.objective.rows.n_rows)
+                self.advance(1)
+        converged = len(steps) <= n_steps or _has_levelled(steps)
+        return Run(step.point, (*run.curve, *steps), converged)
+
+    def find(self, n_units: int | None, degree: int | None) -> Run:
+        """The best network of this size. None leaves the number of units, or the degree, open."""
+        best = self._extend(None, n_units or 1, degree, self.n_starts)
+        while n_units is None and self._has_room(best.point, degree):
+            grown = self._extend(best, 1, degree, (self.n_starts + 1) // 2)
+            if not self._score(grown) < self._score(best):
+                break
+            best = grown
+        return best
+
+    def prune(self, point: Point, n_units: int) -> Run:
+        """Drops the unit that the others can best stand in for, refits, and so on."""
+        run = self.descend(Run(point), linear=True)
+        while len(point := run.point) > n_units:
+            smaller = [
+                Point(0.0, np.zeros_like(point.coefs[1:]), np.delete(point.weights, unit, axis=0))
+                for unit in range(len(point))
+            ]
+            (run,) = _best([self.descend(run.at(each), linear=True) for each in smaller], 1)
+            run = self.descend(run, 1 / 4)
+        return self.descend(run)
+
+    def _extend(self, base: Run | None, n_new: int, degree: int | None, n_starts: int) -> Run:
+        """Adds units to `base`, from several random starts.
+
+        Few, smooth directions have few local minima, so most starts begin there, and the best of
+        them are widened stage by stage. The widest stage is kept only if it pays.
+        """
+        stages = self.objective.directions.stages
+        trial_degree = degree or max(TRIAL_DEGREE, base.point.coefs.shape[1] if base else 0)
+
+        def starts(count: int, n_directions: int) -> list[Run]:
+            points = [self._start(base, n_new, trial_degree, n_directions) for _ in range(count)]
+            return [self.descend(Run(point, base.curve if base else ()), 1 / 4) for point in points]
+
+        runs = _best(starts(n_starts, stages[0]), (n_starts + 1) // 2)
+        finalists = runs[:1]
+        for n_directions in stages[1:]:
+            wider = [run.at(run.point.resized(n_directions=n_directions)) for run in runs]
+            runs = _best([self.descend(run, 1 / 3) for run in wider], len(runs) // 2)
+            finalists.append(runs[0])
+        if len(stages) == 1:
+            finalists = [self.descend(run) for run in runs]
+        elif n_starts > 1:
+            # A system that is not smooth may not show in the first stages at all.
+            is_rough = min(finalists, key=self._score) is finalists[-1]
+            finalists += starts(n_starts if is_rough else 2, stages[-1])
+        best = self.descend(min(finalists, key=self._score))
+        return best if degree else self._choose_degree(best)
+
+    def _start(self, base: Run | None, n_new: int, degree: int, n_directions: int) -> Point:
+        weights = self.objective.directions.random(self.rng, n_new, n_directions)
+        if self.objective.kind.sigmoid is not None:
+            # Sigmoids start in their nearly linear range.
+            weights = weights / 2
+        new = Point(0.0, np.zeros((n_new, degree)), weights)
+        if base is None:
+            return new
+        old = base.point.resized(degree, n_directions)
+        coefs, weights = np.vstack([old.coefs, new.coefs]), np.vstack([old.weights, new.weights])
+        return Point(old.constant, coefs, weights)
+
+    def _choose_degree(self, run: Run) -> Run:
+        """Refits the polynomials at each degree, then the weights, until the choice stands."""
+        for _ in range(3):
+            points = [run.point.resized(degree) for degree in AUTO_DEGREES]
+            chosen = min((self.descend(run.at(p), linear=True) for p in points), key=self._score)
+            if chosen.point.coefs.shape == run.point.coefs.shape:
+                break
+            run = self.descend(chosen)
+        return run
+
+    def _has_room(self, point: Point, degree: int | None) -> bool:
+        each = self.objective.directions.stages[-1] + (degree or AUTO_DEGREES[-1])
+        return len(point) < min(MAX_GROWN_UNITS, (MAX_PARAMETERS - 1) // each)
+
+    def _score(self, run: Run) -> float:
+        """The criterion, which rises without bound as the parameters near the number of rows."""
+        kind, n_rows = self.objective.kind, self.objective.rows.n_rows
+        n_free = len(run.point.flat) - (len(run.point) if kind.sigmoid is None else 0)
+        misfit = run.loss if kind.logistic else np.log(run.loss + EXACT)
+        return misfit + n_free * np.log(n_rows + 1) / max(n_rows - n_free, 1e-3)
+
+
+def _best(runs: Iterable[Run], count: int) -> list[Run]:
+    return sorted(runs, key=lambda run: run.loss)[: max(count, 1)]
+
+
+def _has_levelled(losses: list[float]) -> bool:
+    """Whether the last tenth of the steps gained under 1% of the loss, or 1e-5 in inner units."""
+    gain = losses[-1 - max(1, len(losses) // 10)] - losses[-1]
+    return gain < max(0.01 * losses[-1], 1e-5)
