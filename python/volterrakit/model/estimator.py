@@ -146,7 +146,7 @@ class Model(RegressorMixin, BaseEstimator, ABC):
         setting = self._setting
         variances = kernels.per_input("variance", variance, setting.n_inputs)
         if variances.min() < 0:
-            raise ValueError(f"variance must not be negative, but is {variance}.")
+            raise ValueError(f"variance must not be negative, but is {variances.min():g}.")
         covariance = setting.front.covariance(variances)
         return kernels.over_lags(
             self._state, q, n_lags, None, lambda out, *at: out.readout.kernel(q, *at, covariance)

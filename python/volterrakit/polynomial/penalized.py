@@ -149,9 +149,9 @@ def _diagonal_root(pencil: Pencil, strength: float) -> tuple[Floats, float]:
     if (pencil.data + strength * pencil.penalty).min() <= 0:
         raise _singular(pencil.system)
     gains = pencil.gains(strength)
-    return np.sqrt(gains)[
-        :, None
-    ] * pencil.vectors, pencil.system.has_constant + gains @ pencil.data
+    return np.sqrt(gains)[:, None] * pencil.vectors, pencil.system.has_constant + float(
+        gains @ pencil.data
+    )
 
 
 def _by_gcv(pencil: Pencil) -> list[tuple[float, Floats]]:

@@ -15,6 +15,7 @@ from volterrakit.arguments import Floats
 from volterrakit.bases.front import Front, Units
 from volterrakit.model.fitted import Setting
 from volterrakit.model.training import Options, Training, check_varies, standard_units
+from volterrakit.polynomial.auto.fit import MAX_EXACT
 from volterrakit.polynomial.layout import Layout
 from volterrakit.polynomial.readout import Polynomial
 from volterrakit.polynomial.results import PolynomialFit, Sums
@@ -65,6 +66,12 @@ class Pieces:
             raise ValueError(
                 "partial_fit needs explicit poles, as in basis=Laguerre(8, pole=0.7). To choose "
                 "them, fit a first stretch and pass that model's basis_."
+            )
+        if problem.needs_samples:
+            raise ValueError(
+                f"With penalty='auto', partial_fit takes up to {MAX_EXACT:,} terms, but this model "
+                f"has {problem.layout.n_terms:,}. Use fit, which also reads from disk, a smaller "
+                "model, or another penalty."
             )
         options = replace(options, warmup=options.warmup_for(options.bases), skip_missing=True)
         x, y = (replace(s, records=[np.empty((0, *s.records[0].shape[1:]))]) for s in (x, y))
@@ -140,12 +147,6 @@ class Pieces:
         return x[~np.isnan(x).any(axis=1)]
 
     def _flush(self) -> Self:
-        if self.problem.needs_samples:
-            raise ValueError(
-                f"With penalty='auto', partial_fit takes up to 3,000 terms on a record this long, "
-                f"and this model has {self.problem.layout.n_terms:,}. Use fit on a np.memmap, "
-                "a smaller model, or another penalty."
-            )
         with blas_threads(1):
             summed = self._sum_buffer(exact_units=False)
         kept = min(self.length, max(summed.front.filters.depth, self.options.warmup or 0))

@@ -110,7 +110,7 @@ def _best_complex(loss: Callable[[complex], float], slowest: int) -> complex:
         return complex(_size(point[0]) * np.exp(1j * np.exp(point[1])))
 
     bounds = np.array([(0.1, max(slowest, 0.2)), (np.log(1e-4), np.log(np.pi - 1e-4))])
-    speeds = np.linspace(*bounds[0], max(2, slowest // 3) + 1)[1:]
+    speeds = np.linspace(bounds[0, 0], bounds[0, 1], max(2, slowest // 3) + 1)[1:]
     grid = [np.array([speed, np.log(angle)]) for speed in speeds for angle in ANGLES]
     start = min(grid, key=lambda point: loss(pole(point)))
     steps = np.array([[0, 0], [min(1, start[0] / 2), 0], [0, 0.2]])

@@ -1,9 +1,9 @@
 """The one pass over the samples: sums that add up across blocks, folds, threads and machines."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,7 +85,7 @@ def total_of(parts: Sequence[Statistics]) -> Statistics:
     return total
 
 
-def as_shares(variances: dict[int, float]) -> dict[int, float]:
+def as_shares(variances: Mapping[int, Any]) -> dict[int, float]:
     positive = {degree: max(0.0, float(variance)) for degree, variance in variances.items()}
     return {degree: value / (sum(positive.values()) or 1) for degree, value in positive.items()}
 

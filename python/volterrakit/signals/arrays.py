@@ -110,7 +110,7 @@ def _column_names(value: Any) -> tuple[str, ...] | None:
 
 def _unmask(values: Any) -> Any:
     if type(values) is not np.ndarray and np.ma.isMaskedArray(values):
-        return values.astype(np.float64).filled(np.nan)
+        return np.ma.filled(values.astype(np.float64), np.nan)
     return values
 
 

@@ -113,7 +113,7 @@ def find_gaps(values: Floats, runs: Runs, start: int, locator: Locator, allowed:
     """The rows of `runs` that hold NaN. Refuses infinity, and NaN unless it is `allowed`."""
     if not len(runs) or np.isfinite(values[runs[0, 0] : runs[-1, 1]]).all():
         return runs[:0]
-    finite = rows.from_mask(np.isfinite(values).all(axis=1))
+    finite = rows.from_mask(np.asarray(np.isfinite(values).all(axis=1)))
     gaps = rows.subtract(runs, finite)
     suspects = rows.indices(gaps)
     refused = suspects[np.isinf(values[suspects]).any(axis=1)] if allowed else suspects

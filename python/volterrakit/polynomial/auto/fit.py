@@ -167,7 +167,7 @@ def _fit_reduced(
     bases = [_with_all_orders(prior, layout) for prior in priors]
     all_terms = [Eigenterms.of(evidence.family, base, N_REDUCED, work) for base in bases]
     row_sets = rows.split(training.runs, N_FOLDS)
-    plentiful = layout.n_terms <= MAX_DENSE_TERMS and training.n_rows >= 10 * layout.n_terms
+    plentiful = layout.n_terms <= MAX_DENSE_TERMS and training.n_rows >= 1.5 * layout.n_terms
     if plentiful:
         all_folds, total, plain_errors = _through_terms(training, layout, all_terms, has_constant)
 

@@ -1,8 +1,9 @@
 """Tuning the prior one order at a time, and keeping an order only where it pays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 import numpy as np
 from scipy.optimize import minimize
@@ -17,6 +18,10 @@ CLEAR_WIN = 2.78
 LIKELY_WIN = 1.0
 # The largest scale for an order that has not clearly won.
 DOUBTFUL_SCALE = 0.003
+# Gains in deviance, which is the rows times the log of the error. Tuning a useless order gains a
+# few units by chance, and a fraction of one is not worth another step.
+CHANCE_GAIN = 8.0
+IDLE_GAIN = 0.25
 # Errors below this share of the output's energy are rounding, and count as equal.
 ERROR_FLOOR = 1e-13
 
@@ -29,12 +34,8 @@ class Trial:
     # Gives the gradient of the objective in `prior.logs`.
     gradient: Callable[[], Floats]
 
-    def beats(self, other: "Trial", threshold: float) -> bool:
-        """Whether the total error is lower, and lower from fold to fold by a t test."""
-        if not self.errors.sum() < other.errors.sum():
-            return False
-        gains = np.log(other.errors / self.errors)
-        return bool(gains.mean() > threshold * gains.std(ddof=1) / np.sqrt(len(gains)))
+
+_objective = attrgetter("objective")
 
 
 class _Spent(Exception):
@@ -58,25 +59,36 @@ class Search:
         winners, last_clear = {degrees[0]}, degrees[0]
         for degree in degrees[1:]:
             latest = self._tune(self._start(latest.prior, degree))
-            if latest.beats(best, CLEAR_WIN):
+            # The new order gets no credit for the further tuning of the others.
+            best = min(best, self._keep(latest, best.prior.scales), key=_objective)
+            if self._beats(latest, best, CLEAR_WIN):
                 best, last_clear = latest, degree
                 winners.add(degree)
                 continue
             caps = {q: DOUBTFUL_SCALE for q in latest.prior.scales if q > last_clear}
-            starts = [
-                latest.prior,
-                replace(best.prior, scales={**latest.prior.scales, **best.prior.scales}),
-            ]
-            latest = self._tune(self._best([self._bounded(p, caps) for p in starts]), caps)
-            if latest.beats(best, LIKELY_WIN):
+            if any(latest.prior.scales[q] > cap for q, cap in caps.items()):
+                scales = {**latest.prior.scales, **best.prior.scales}
+                starts = [latest.prior, replace(best.prior, scales=scales)]
+                latest = self._tune(self._best([self._bounded(p, caps) for p in starts]), caps)
+            if self._beats(latest, best, LIKELY_WIN):
                 best = latest
                 winners.add(degree)
         # An order that lost its own round came along with a higher one. It stays if it helps.
         for degree in sorted(set(best.prior.scales) - winners):
-            scales = {q: scale for q, scale in best.prior.scales.items() if q != degree}
-            smaller = self._try(replace(best.prior, scales=scales))
-            best = best if best.beats(smaller, LIKELY_WIN) else smaller
+            smaller = self._keep(best, set(best.prior.scales) - {degree})
+            best = best if self._beats(best, smaller, LIKELY_WIN) else smaller
         return best.prior
+
+    def _beats(self, trial: Trial, other: Trial, threshold: float) -> bool:
+        """Whether the total error is lower than by chance, and lower fold by fold in a t test."""
+        if not trial.errors.sum() < other.errors.sum() * np.exp(-CHANCE_GAIN / self.n_rows):
+            return False
+        gains = np.log(other.errors / trial.errors)
+        return bool(gains.mean() > threshold * gains.std(ddof=1) / np.sqrt(len(gains)))
+
+    def _keep(self, trial: Trial, degrees: Collection[int]) -> Trial:
+        scales = {q: scale for q, scale in trial.prior.scales.items() if q in degrees}
+        return self._try(replace(trial.prior, scales=scales))
 
     def _start(self, previous: Prior | None, degree: int) -> Trial:
         lower = {} if previous is None else previous.scales
@@ -90,11 +102,11 @@ class Search:
             )
             for scale in (0.01, 100.0)
         ]
-        return min(first, self._best(others), key=lambda trial: trial.objective)
+        return min(first, self._best(others), key=_objective)
 
     def _best(self, priors: list[Prior]) -> Trial:
         trials = (self._try(self._bounded(prior, {})) for prior in priors)
-        return min(trials, key=lambda trial: trial.objective)
+        return min(trials, key=_objective)
 
     def _bounds(self, prior: Prior, caps: dict[int, float]) -> Floats:
         low, high = np.exp(-5) / self.n_rows, 1e13 / self.n_rows
@@ -138,8 +150,9 @@ class Search:
             if count == 1:
                 return 0.0, first_slope / norm
             trial = self._try(start.prior.from_logs(logs))
-            best = min(best, trial, key=lambda trial: trial.objective)
-            if count >= N_EVALUATIONS:
+            is_idle = abs(trial.objective - best.objective) * self.n_rows < IDLE_GAIN
+            best = min(best, trial, key=_objective)
+            if count >= N_EVALUATIONS or (is_idle and count > 2):
                 raise _Spent
             return min(trial.objective - start.objective, 1e3) / norm, trial.gradient() / norm
 

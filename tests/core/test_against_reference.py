@@ -1,0 +1,84 @@
+"""Each Rust routine against its NumPy twin, on each instruction set."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from core.cases import cases
+from reference.filters import taps
+from reference.volterra import gram, regressors
+from support import assert_close, generators, instruction_sets
+from volterrakit import _core
+from volterrakit.polynomial.layout import Layout
+from volterrakit.polynomial.readout import Polynomial
+
+pytestmark = instruction_sets
+
+
+def expected_gram(case):
+    return gram(case.rows[case.used], (case.y[case.used] - 0.5) / 2)
+
+
+def predictor(case, coefs):
+    outputs = [(Polynomial(case.layout, own).compile(), 1.0, 3.0) for own in coefs]
+    return _core.Predictor(case.filters, outputs)
+
+
+def expected_predictions(case, coefs):
+    return np.where(np.isnan(case.x).any(axis=1)[:, None], np.nan, 1 + 3 * case.rows @ coefs.T)
+
+
+@given(cases())
+def test_regressors(case):
+    assert_close(case.layout.compile().regressors(case.block, 2), case.rows[case.used, 1:])
+
+
+@given(cases())
+def test_distinct_moments(case):
+    plan = _core.Moments(case.layout.compile(), case.y.shape[1])
+    assert_close(plan.gram(case.block, 2), expected_gram(case))
+
+
+@settings(max_examples=80)
+@given(cases(kinds=["taps"], longest=3000), st.sampled_from([None, 40, 64, 256]))
+def test_moments_by_shifts_and_by_fft(case, frame):
+    plan = _core.Moments(case.layout.compile(), case.y.shape[1], case.layout.widths, frame)
+    assert_close(plan.gram(case.block, 2), expected_gram(case))
+
+
+@given(cases(), generators)
+def test_moments_of_any_list_of_terms(case, rng):
+    kept = [rng.random(order.n_terms) < 0.5 for order in case.layout.orders]
+    groups = [order.factors[mask] for order, mask in zip(case.layout.orders, kept, strict=True)]
+    plan = _core.Moments(_core.Terms(case.layout.width, groups), case.y.shape[1])
+    entries = np.concatenate([[True], *kept, np.ones(case.y.shape[1], bool)])
+    assert_close(plan.gram(case.block, 2), expected_gram(case)[np.ix_(entries, entries)])
+
+
+@given(cases(), generators)
+def test_prediction_from_any_start(case, rng):
+    coefs, start = rng.normal(size=(2, case.rows.shape[1])), rng.integers(len(case.x))
+    out = np.empty((len(case.x) - start, 2))
+    predictor(case, coefs).predict(case.x, out, 2)
+    assert_close(out, expected_predictions(case, coefs)[start:])
+
+
+@given(cases(), generators)
+def test_state_carries_across_blocks(case, rng):
+    coefs = rng.normal(size=(1, case.rows.shape[1]))
+    stream = predictor(case, coefs).stream(True)
+    blocks = np.split(case.x, np.sort(rng.integers(0, len(case.x), 12)))
+    joined = np.concatenate([stream.process(block) for block in blocks])
+    assert_close(joined, expected_predictions(case, coefs)[:, 0])
+
+
+@pytest.mark.parametrize(("lags", "frame"), [(None, None), ([30], None), ([30], 256)])
+def test_a_plan_of_many_tasks_is_identical_on_any_threads(rng, lags, frame):
+    x, y = rng.normal(size=(2, 20_000, 1))
+    filters = _core.Filters([(_core.Bank.taps(30), 0, 0.0, 1.0, 0.0)])
+    block = _core.Block(filters, x, y, [(0.0, 1.0)], np.array([[0, len(x)]]))
+    plan = _core.Moments(Layout((30,), ((30,), (30,), (9,))).compile(), 1, lags, frame)
+    one, three = plan.gram(block, 1), plan.gram(block, 3)
+    assert np.array_equal(one, three)
+    assert_close(one, gram(regressors([taps(x[:, 0], 30)], [[30, 30, 9]]), y))
