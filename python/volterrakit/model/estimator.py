@@ -1,5 +1,6 @@
 """The estimator that all three kinds of model extend."""
 
+import os
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
@@ -155,6 +156,12 @@ class Model(RegressorMixin, BaseEstimator, ABC):
     def summary(self) -> Summary:
         """A short table of the model's size, penalty and fit, and each order's share."""
         return tabulate(type(self).__name__, describe(self._state, self._describe))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model to exactly this path, for `vk.load`. It holds none of the samples."""
+        from volterrakit.io.model_file import save
+
+        save(self, path)
 
     @property
     def basis_(self) -> Basis | list[Basis]:
