@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from volterrakit import penalties as penalties
+    from volterrakit import plot as plot
     from volterrakit import symmetry as symmetry
     from volterrakit.bases import FilterBank as FilterBank
     from volterrakit.bases import Kautz as Kautz
     from volterrakit.bases import Laguerre as Laguerre
     from volterrakit.bases import Taps as Taps
+    from volterrakit.io.model_file import load as load
+    from volterrakit.io.recordings import Recording as Recording
     from volterrakit.io.recordings import read_recording as read_recording
     from volterrakit.model.scores import nmse as nmse
     from volterrakit.networks.perceptron import ThreeLayerPerceptron as ThreeLayerPerceptron
@@ -19,17 +22,19 @@ if TYPE_CHECKING:
     from volterrakit.polynomial.regressor import VolterraRegressor as VolterraRegressor
 
 # Names are imported when first used, so that the command line starts without scikit-learn.
-_SUBMODULES = ["penalties", "symmetry"]
+_SUBMODULES = ["penalties", "plot", "symmetry"]
 _HOMES = {
     "FilterBank": "bases",
     "Kautz": "bases",
     "KernelPenalty": "polynomial.kernel_penalty",
     "Laguerre": "bases",
     "SeparableVolterraNetwork": "networks.separable",
+    "Recording": "io.recordings",
     "Taps": "bases",
     "ThreeLayerPerceptron": "networks.perceptron",
     "VolterraFeatures": "polynomial.features",
     "VolterraRegressor": "polynomial.regressor",
+    "load": "io.model_file",
     "nmse": "model.scores",
     "read_recording": "io.recordings",
 }

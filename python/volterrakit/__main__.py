@@ -1,0 +1,5 @@
+"""`python -m volterrakit` is the command line."""
+
+from volterrakit.cli import main
+
+main()

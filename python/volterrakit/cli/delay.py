@@ -1,0 +1,90 @@
+"""Finding the dead time between inputs and an output.
+
+The cross-correlation shows roughly where the response starts. Small models then try a few delays
+up to that lag, since a response is well under way before it stands out from the noise.
+"""
+
+import numpy as np
+from scipy.linalg import solve_toeplitz
+from scipy.signal import correlate, lfilter
+
+from volterrakit.arguments import Floats
+from volterrakit.bases import Laguerre
+from volterrakit.cli.channels import Channels
+from volterrakit.polynomial.regressor import VolterraRegressor
+
+N_SAMPLES = 2**18
+N_TRIAL_SAMPLES = 20_000
+LEAST_SAMPLES = 200
+WHITENING_LAGS = 16
+# Noise passes this many standard deviations at one lag in 25 million.
+SIGNIFICANT = 5.5
+MARGINS = (0, 1, 2, 4, 8, 32)
+# Errors within TIE of each other count as equal. A delay that has to pay must save GAIN.
+TIE, GAIN = 0.01, 0.1
+
+
+def choose_delays(x: Channels, y: Channels, must_pay: bool) -> list[int]:
+    """One delay for each input, from a stretch in the middle of the record."""
+    start = max(0, len(x) - N_SAMPLES) // 2
+    output = y[start : start + N_SAMPLES]
+    inputs = x[start : start + N_SAMPLES].reshape(len(output), -1)
+    none = [0] * inputs.shape[1]
+    if np.isfinite(inputs.sum(axis=1) + output).sum() < LEAST_SAMPLES:
+        return none
+    onsets = np.array([_onset(column, output) for column in inputs.T])
+    if not onsets.any():
+        return none
+    longest = int(onsets.max())
+    candidates = dict.fromkeys([*(tuple((onsets - m).clip(0).tolist()) for m in MARGINS), (*none,)])
+    try:
+        errors = [_trial_error(inputs, output, list(each), longest) for each in candidates]
+    except ValueError:
+        # Gaps or silence leave this stretch too few rows to tell delays apart.
+        return none
+    if must_pay and min(errors) > (1 - GAIN) * errors[-1]:
+        return none
+    pairs = zip(candidates, errors, strict=True)
+    return next(list(delays) for delays, error in pairs if error <= (1 + TIE) * min(errors))
+
+
+def _onset(x: Floats, y: Floats) -> int:
+    """The first lag at which the output follows the input, or its square for an even system."""
+    x, y = _centred(x), _centred(y)
+    scores = np.maximum(_correlation_scores(x, y), _correlation_scores(_centred(x * x), y))
+    return int(np.argmax(scores > max(SIGNIFICANT, 0.1 * scores.max())))
+
+
+def _centred(signal: Floats) -> Floats:
+    return np.nan_to_num(signal - np.nanmean(signal))
+
+
+def _correlation_scores(x: Floats, y: Floats) -> Floats:
+    """The size of the correlation up to a quarter of the length, in standard deviations of noise.
+
+    Both signals first pass the filter that whitens x, or its colour would smear the onset.
+    """
+    n = len(x)
+    moments = np.array([x[lag:] @ x[: n - lag] for lag in range(WHITENING_LAGS + 1)])
+    if moments[0] == 0 or not y.any():
+        return np.zeros(n // 4)
+    # The load keeps bands that the input leaves empty from being amplified without limit.
+    loaded = np.r_[moments[0] * (1 + 1e-4), moments[1:-1]]
+    whitener = np.r_[1, -solve_toeplitz(loaded, moments[1:])]
+    x, y = lfilter(whitener, 1, [x, y])
+    sizes = abs(correlate(y, x, method="fft"))
+    # The output cannot lead the input, so negative lags show the noise.
+    noise = np.median(sizes[n - 1 - n // 4 : n - 1]) / 0.6745
+    return sizes[n - 1 : n - 1 + n // 4] / max(noise, 1e-12 * sizes.max())
+
+
+def _trial_error(x: Floats, y: Floats, delays: list[int], longest: int) -> float:
+    """The held-out error of a small model, on the same rows whatever the delays."""
+    start = max(0, len(y) - longest - N_TRIAL_SAMPLES) // 2
+    rows = np.arange(longest + start, len(y))[:N_TRIAL_SAMPLES]
+    x, y = np.column_stack([x[rows - delay, i] for i, delay in enumerate(delays)]), y[rows]
+    split = len(y) * 3 // 4
+    bases = [Laguerre([10, max(2, 6 // len(delays))])] * len(delays)
+    model = VolterraRegressor(basis=bases, warmup=min(100, split // 4), missing="skip")
+    model.fit(x[:split], y[:split])
+    return max(1 - model.score(x[split:], y[split:], x[:split]), 1e-9)

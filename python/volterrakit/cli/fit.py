@@ -1,0 +1,90 @@
+"""`volterrakit fit`: from a recording to a scored model, its file and its report."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from volterrakit.cli.channels import Channels, check_destinations, check_lengths
+from volterrakit.cli.choices import Choices
+from volterrakit.cli.delay import choose_delays
+from volterrakit.cli.models import build_models
+from volterrakit.cli.outcome import Outcome, Scored
+from volterrakit.io.recordings import Recording, read_recording
+from volterrakit.model.summary import tabulate
+
+
+def run(
+    file: Path,
+    inputs: list[str],
+    output: str,
+    output_file: Path | None,
+    choices: Choices,
+    skip_missing: bool,
+    save: Path | None,
+    report: Path | None,
+    as_json: bool,
+) -> None:
+    check_destinations({"--save": save, "--report": report}, [file, output_file])
+    first = read_recording(file)
+    second = first if output_file is None else read_recording(output_file)
+    rate = _common_rate(first, second, choices.rate)
+    x, y = Channels.choose(first, inputs), Channels.choose(second, [output])
+    split = _check_pair(x, y, choices.holdout, skip_missing)
+
+    x_train, y_train = x.window(0, split), y.window(0, split)
+    if choices.delay is None:
+        delays = choose_delays(x_train, y_train, choices.delay_must_pay)
+    else:
+        delays = [choices.delay] * len(inputs)
+
+    def scored(model: Any) -> Scored:
+        model.fit(x_train, y_train)
+        held_out = x.window(split, None), y.window(split, None), x_train
+        holdout_nmse = 1 - model.score(*held_out) if split < len(x) else None
+        return Scored(model, model._state.outputs[0].nmse, holdout_nmse)
+
+    chosen, linear = map(scored, build_models(choices, split, delays, skip_missing))
+    outcome = Outcome(file, output_file or file, x, y, rate, split, chosen, linear)
+    if save:
+        chosen.model.save(save)
+    if report:
+        from volterrakit.cli.report import write_report
+
+        write_report(outcome, report)
+    typer.echo(json.dumps(outcome.figures(), indent=2) if as_json else _as_text(outcome))
+
+
+def _common_rate(first: Recording, second: Recording, given: float | None) -> float | None:
+    if first.rate and second.rate and first.rate != second.rate:
+        raise ValueError(
+            f"The input is sampled at {first.rate:,.10g} Hz, but the output at "
+            f"{second.rate:,.10g} Hz. Resample one of them."
+        )
+    return given or first.rate or second.rate
+
+
+def _check_pair(x: Channels, y: Channels, holdout: float, skip_missing: bool) -> int:
+    """Refuses channels that cannot be fitted and scored. Returns the first held-out row."""
+    if any(signal is y.signals[0] for signal in x.signals):
+        raise ValueError(f"The channel {y.columns[0]!r} is both an input and the output.")
+    check_lengths(x.columns[0], len(x), y.columns[0], len(y))
+    split = len(x) - round(holdout * len(x))
+    if split < 2 or (holdout and len(x) - split < 2):
+        raise ValueError(
+            f"--holdout {holdout} leaves {split:,} sample(s) to fit and {len(x) - split:,} to "
+            "score, which is too few. Use a longer recording, or another share."
+        )
+    for channels in (x, y):
+        channels.check_values(skip_missing)
+        channels.window(0, split).check_varies(f"in the {split:,} samples to be fitted")
+    if holdout:
+        y.window(split, None).check_varies("in the held-out samples. Change --holdout")
+    return split
+
+
+def _as_text(outcome: Outcome) -> str:
+    errors = "\n".join(f"{a:12}{b:>10}{c:>12}" for a, b, c in outcome.error_rows())
+    recording = tabulate("Recording", outcome.recording_rows())
+    return "\n\n".join([recording, outcome.chosen.model.summary(), errors, outcome.verdict()])

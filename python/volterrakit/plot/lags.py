@@ -1,0 +1,188 @@
+"""Kernels over lags: a curve, a map or a surface."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from volterrakit.arguments import Floats, choice, integer
+from volterrakit.model.kernels import About
+from volterrakit.plot import style
+from volterrakit.plot.style import Unit
+from volterrakit.plot.view import Array, View, block_side, input_name
+
+MAX_ORDER = 9
+# A map has at most this many lags on a side; a longer one shows every second, third, ...
+MAX_SIDE = 300
+MAX_BLOCKS = 8
+# A recursive basis is drawn until the kernels have fallen below this share of their peaks.
+VISIBLE = 0.02
+
+
+def kernel(
+    model: Any,
+    q: int = 1,
+    *,
+    rate: float | None = None,
+    n_lags: int | None = None,
+    about: About = None,
+    inputs: int | Sequence[int] = 0,
+    output: int = 0,
+    at: int | None = None,
+    kind: str = "map",
+    ax: Axes | None = None,
+) -> Axes:
+    """One kernel: order 1 as a curve, order 2 whole, and a slice of any higher order.
+
+    The curve has a 95% band if the model has standard errors. Lags include the delay.
+
+    Parameters
+    ----------
+    n_lags : int, optional
+        By default, all the lags of a finite basis, and otherwise those where the kernels show.
+    about : float, list of float or "mean", optional
+        The operating point, as in `Model.kernel`.
+    inputs : int or tuple of int
+        The input on the first axis, on the second, and on the held ones. The last is repeated.
+    at : int, optional
+        Above order 2, the lag in samples at which the other axes are held. By default, where the
+        kernel's diagonal peaks.
+    kind : "map" or "surface"
+        A surface needs axes with `projection="3d"`.
+    """
+    view, q = View.of(model, output, about), integer("q", q, 1, MAX_ORDER)
+    is_surface = choice("kind", kind, ["map", "surface"]) == "surface" and q > 1
+    chosen = [view.check_input(index) for index in np.atleast_1d(inputs)]
+    if not 1 <= len(chosen) <= min(q, 3):
+        raise ValueError(f"inputs must name from 1 to {min(q, 3)} at order {q}, but is {inputs}.")
+    if is_surface and ax is not None and ax.name != "3d":
+        raise ValueError("A surface needs axes made with projection='3d'.")
+    if n_lags is None:
+        n_lags = max(visible_lags(view, index, q) for index in chosen)
+    n_lags = integer("n_lags", n_lags, 1)
+    unit = Unit.of_time(rate, max(view.setting.front.delays) + n_lags)
+    if q == 1:
+        return _curve(view, chosen[0], n_lags, unit, style.one_axes(ax))
+
+    first, second, third = (chosen + chosen[-1:] * 2)[:3]
+    held, note = _held(view, q, third, n_lags, at, unit)
+    shown = np.arange(0, n_lags, _step(q, n_lags))
+    across, along = (view.at_lags(index, n_lags)[:, shown] for index in (first, second))
+    values = view.plane(q, across, along, held)
+    x, y = ((view.setting.front.delays[i] + shown) * unit.factor for i in (first, second))
+    colours = {"cmap": style.DIVERGING, "norm": style.centred_scale(values)}
+    if is_surface:
+        ax = style.one_axes(ax, (5.2, 4.2), projection="3d")
+        _surface(ax, x, y, values, colours)
+    else:
+        ax = style.one_axes(ax)
+        style.draw_map(ax, x, y, values, **colours)
+    assert ax is not None
+    names = (lag_label(view, index, unit) for index in (first, second))
+    style.label(ax, view.title(f"Order {q} kernel") + note, *names)
+    unit.mark(ax.xaxis, ax.yaxis)
+    return ax
+
+
+def kernels(
+    model: Any,
+    orders: Sequence[int] | None = None,
+    *,
+    rate: float | None = None,
+    n_lags: int | None = None,
+    about: About = None,
+    input: int = 0,
+    output: int = 0,
+    axes: Sequence[Axes] | None = None,
+) -> Any:
+    """One input's kernels side by side, on an array of axes. By default, the first three."""
+    orders = orders_of(View.of(model, output))[:3] if orders is None else orders
+    row = style.row_of_axes(axes, len(orders))
+    for q, ax in zip(orders, row, strict=True):
+        kernel(model, q, rate=rate, n_lags=n_lags, about=about, inputs=input, output=output, ax=ax)
+    return row
+
+
+def orders_of(view: View) -> list[int]:
+    """The orders that a model has terms of. A sigmoid has all, of which the first are given."""
+    readout: Any = view.model._state.outputs[view.output].readout
+    if hasattr(readout, "layout"):
+        return readout.layout.degrees
+    return list(range(1, readout.polynomials.shape[1] if hasattr(readout, "polynomials") else 4))
+
+
+def lag_label(view: View, index: int, unit: Unit) -> str:
+    name = f" of {input_name(view.setting, index)}" if view.setting.n_inputs > 1 else ""
+    return f"lag{name} ({unit.name})"
+
+
+def visible_lags(view: View, index: int, q: int) -> int:
+    basis = view.setting.front.bases[index]
+    if basis.is_finite:
+        by_order = basis.sizes[q - 1 :] if isinstance(basis.sizes, list) else []
+        return max(by_order, default=0) or basis.reach
+    columns, step = view.at_lags(index, basis.reach), _step(q, basis.reach)
+    coarse = columns[:, ::step]
+    # The diagonal alone would miss products of far-apart lags, so a whole plane is searched.
+    if q == 1:
+        sizes = abs(view.diagonal(1, coarse))
+    else:
+        held = coarse[:, abs(view.diagonal(q, coarse)).argmax()]
+        sizes = abs(view.plane(q, coarse, coarse, held)).max(axis=1)
+    last = step * np.flatnonzero(sizes >= VISIBLE * sizes.max())[-1]
+    return int(min(basis.reach, 1.2 * last + step + 4))
+
+
+def _step(q: int, n_lags: int) -> int:
+    return 1 if q == 1 else -(-n_lags // min(MAX_SIDE, MAX_BLOCKS * block_side(q)))
+
+
+def _held(
+    view: View, q: int, index: int, n_lags: int, at: int | None, unit: Unit
+) -> tuple[Floats, str]:
+    """The column for the axes past the second, and the words for it."""
+    delay = view.setting.front.delays[index]
+    if at is None:
+        step = _step(q, n_lags)
+        diagonal = view.diagonal(q, view.at_lags(index, n_lags)[:, ::step])
+        at = delay + step * int(abs(diagonal).argmax())
+    column = view.at_lags(index, integer("at", at, delay) - delay + 1)[:, -1]
+    which = "third lag" if q == 3 else "other lags"
+    which += f" of {input_name(view.setting, index)}" if view.setting.n_inputs > 1 else ""
+    value = f"{at}" if unit.name == "samples" else f"{at * unit.factor:.3g} {unit.name}"
+    return column, f", {which} at {value}" if q > 2 else ""
+
+
+def _curve(view: View, index: int, n_lags: int, unit: Unit, ax: Axes) -> Axes:
+    lags = (view.setting.front.delays[index] + np.arange(n_lags)) * unit.factor
+    values = view.whole(1, view.at_lags(index, n_lags))
+    ax.plot(lags, values, color=style.MODEL, marker="." if n_lags <= 50 else "")
+    if (std := _standard_errors(view, n_lags)) is not None and np.isfinite(std).all():
+        band = 1.96 * std.reshape(-1, n_lags)[index]
+        colour = {"color": style.MODEL, "alpha": 0.2, "linewidth": 0}
+        ax.fill_between(lags, values - band, values + band, label="95% band", **colour)  # type: ignore[arg-type]
+        style.legend(ax)
+    style.zero_line(ax)
+    style.label(ax, view.title("Order 1 kernel"), lag_label(view, index, unit), "")
+    unit.mark(ax.xaxis)
+    return ax
+
+
+def _standard_errors(view: View, n_lags: int) -> Floats | None:
+    model: Any = view.model
+    if not hasattr(model, "kernel_std"):
+        return None
+    try:
+        return view.own(model.kernel_std(1, n_lags, view.level))
+    except ValueError:
+        # The order was dropped, or the model was given, trained on spikes, or loaded without them.
+        return None
+
+
+def _surface(ax: Any, x: Array, y: Array, values: Floats, colours: dict[str, Any]) -> None:
+    grid = np.meshgrid(x, y, indexing="ij")
+    mesh = {"rcount": 60, "ccount": 60, "edgecolor": "#00000040", "linewidth": 0.2}
+    ax.plot_surface(*grid, values, **colours, **mesh)
+    ax.view_init(elev=28, azim=35)
+    ax.set_box_aspect(None, zoom=0.9)

@@ -1,0 +1,106 @@
+"""What the figures share: their axes, colours, units and labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from matplotlib.ticker import MaxNLocator
+
+from volterrakit.arguments import Floats, number
+
+MODEL, RECORDING, ERROR, GUIDE = "#1f6fb2", "#333333", "#d1622b", "#9a9a9a"
+DIVERGING = "RdBu_r"
+# In inches.
+PANEL = (4.4, 3.5)
+WIDE = (9.0, 3.2)
+
+
+def one_axes(ax: Axes | None, size: tuple[float, float] = PANEL, **subplot: Any) -> Any:
+    return _new_figure(1, size, subplot)[0] if ax is None else ax
+
+
+def row_of_axes(axes: Sequence[Axes] | None, count: int) -> Any:
+    if axes is None:
+        return _new_figure(count, (count * PANEL[0], PANEL[1]), {})
+    if np.size(np.array(axes, dtype=object)) != count:
+        raise ValueError(f"axes must hold {count} axes for this figure.")
+    return np.ravel(np.array(axes, dtype=object))
+
+
+def _new_figure(count: int, size: tuple[float, float], subplot: dict[str, Any]) -> Any:
+    # Only a new figure needs pyplot, and with it a backend.
+    import matplotlib.pyplot as plt
+
+    figure = plt.figure(figsize=size, layout="constrained")
+    return figure.subplots(1, count, squeeze=False, subplot_kw=subplot)[0]
+
+
+def label(ax: Axes, title: str, x: str, y: str) -> None:
+    ax.set_title(title, fontsize="medium", loc="left")
+    ax.set(xlabel=x, ylabel=y)
+    ax.spines[["top", "right"]].set_visible(bool(ax.images))
+
+
+def zero_line(ax: Axes) -> None:
+    ax.axhline(0, color=GUIDE, linewidth=0.6, zorder=0)
+
+
+def legend(ax: Axes, **placement: Any) -> None:
+    ax.legend(frameon=False, fontsize="small", **placement)
+
+
+def centred_scale(values: Floats) -> Normalize:
+    limit = float(abs(values).max()) or 1.0
+    return Normalize(-limit, limit)
+
+
+def draw_map(ax: Axes, x: np.ndarray, y: np.ndarray, values: np.ndarray, **colours: Any) -> Any:
+    """`values[i, j]` at evenly spaced `(x[i], y[j])`. Returns the colour bar."""
+    halves = [np.ptp(axis) / (2 * len(axis) - 2) if len(axis) > 1 else 0.5 for axis in (x, y)]
+    extent = (x[0] - halves[0], x[-1] + halves[0], y[0] - halves[1], y[-1] + halves[1])
+    image = ax.imshow(values.T, origin="lower", extent=extent, aspect="auto", **colours)
+    return ax.figure.colorbar(image, ax=ax, pad=0.02)
+
+
+def as_text(name: str) -> str:
+    """A user's name, which matplotlib would read as a formula between two dollar signs."""
+    printable = "".join(c if c.isprintable() else " " for c in name)
+    return (printable if len(printable) <= 40 else printable[:39] + "…").replace("$", r"\$")
+
+
+@dataclass(frozen=True)
+class Unit:
+    """What one sample, or one cycle per sample, is on an axis."""
+
+    factor: float
+    name: str
+
+    @classmethod
+    def of_time(cls, rate: float | None, n_samples: float) -> Self:
+        """The unit in which `n_samples` is a handy number."""
+        if rate is None:
+            return cls(1, "samples")
+        seconds = n_samples / _checked(rate)
+        size, name = (1e-6, "µs") if seconds < 5e-4 else (1e-3, "ms") if seconds < 1 else (1, "s")
+        return cls(1 / rate / size, name)
+
+    @classmethod
+    def of_frequency(cls, rate: float | None) -> Self:
+        if rate is None:
+            return cls(1, "cycles per sample")
+        return cls(rate / 1000, "kHz") if _checked(rate) > 4000 else cls(rate, "Hz")
+
+    def mark(self, *axes: Any) -> None:
+        """Keeps ticks off fractions of a sample."""
+        for axis in axes:
+            whole = self.name == "samples"
+            axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=whole))
+
+
+def _checked(rate: float) -> float:
+    if number("rate", rate) <= 0:
+        raise ValueError(f"rate must be above 0, but is {rate}.")
+    return rate

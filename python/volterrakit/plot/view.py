@@ -1,0 +1,109 @@
+"""Parts of one output's kernels, at a cost that does not depend on how large they are whole."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volterrakit.arguments import Floats, integer
+from volterrakit.model.estimator import Model
+from volterrakit.model.fitted import Setting
+from volterrakit.model.kernels import About, expansion_point
+from volterrakit.plot.style import as_text
+
+# Kernels are evaluated in blocks of at most this many entries.
+BLOCK_ENTRIES = 200_000
+
+Array = NDArray[Any]
+
+
+def regressor_of(model: Any) -> Model:
+    """The model itself, or the one whose output is a threshold's log-odds."""
+    if isinstance(model, Model):
+        return model
+    if not hasattr(type(model), "decision_function") or not hasattr(model, "threshold"):
+        raise TypeError(f"model must be a fitted volterrakit model, not {type(model).__name__}.")
+    return model.model_
+
+
+def input_name(setting: Setting, index: int) -> str:
+    if setting.input_names:
+        return as_text(setting.input_names[index])
+    return "x" if setting.n_inputs == 1 else f"x{index}"
+
+
+@dataclass(frozen=True)
+class View:
+    """*Columns* are the basis's responses to one input, at some lags or frequencies."""
+
+    model: Model
+    output: int
+    level: Floats
+
+    @classmethod
+    def of(cls, model: Any, output: int, about: About = None) -> Self:
+        inner = regressor_of(model)
+        output = integer("output", output, 0, inner._setting.n_outputs - 1)
+        return cls(inner, output, expansion_point(inner._setting, about))
+
+    @property
+    def setting(self) -> Setting:
+        return self.model._setting
+
+    def own(self, values: Any) -> Any:
+        """This output's part of a result that has outputs first."""
+        return values if self.setting.flat_output else values[self.output]
+
+    def check_input(self, index: int) -> int:
+        return integer("an input", index, 0, self.setting.n_inputs - 1)
+
+    def title(self, subject: str) -> str:
+        """Adds the output, if there are several, and the operating point."""
+        levels = ", ".join(f"{level:.4g}" for level in self.level)
+        name = input_name(self.setting, 0) if len(self.level) == 1 else "inputs"
+        output = f" of output {self.output}" if self.setting.n_outputs > 1 else ""
+        return f"{subject}{output}\nabout {name} = {levels}"
+
+    def at_lags(self, index: int, n_lags: int) -> Floats:
+        return self._placed(index, self.setting.front.bases[index].impulse_responses(n_lags))
+
+    def at_frequencies(self, index: int, freqs: Floats) -> Array:
+        front = self.setting.front
+        delay = np.exp(-2j * np.pi * front.delays[index] * freqs)
+        return self._placed(index, front.bases[index].transfer(freqs) * delay)
+
+    def _placed(self, index: int, responses: Array) -> Array:
+        front = self.setting.front
+        before, after = sum(front.widths[:index]), sum(front.widths[index + 1 :])
+        return np.pad(responses / front.units.scale[index], [(before, after), (0, 0)])
+
+    def whole(self, q: int, columns: Array) -> Array:
+        """The kernel of order q with these columns on every axis."""
+        readout = self.model._state.outputs[self.output].readout
+        offset = self.setting.front.steady(self.level)
+        return self.setting.output_units.scale[self.output] * readout.kernel(q, columns, offset)
+
+    def diagonal(self, q: int, columns: Array) -> Array:
+        """`k(c, …, c)` for each column c."""
+        parts = _split(columns, columns.shape[1] if q == 1 else 2 * block_side(q))
+        return np.concatenate([self.whole(q, p)[(np.arange(p.shape[1]),) * q] for p in parts])
+
+    def plane(self, q: int, first: Array, second: Array, held: Array) -> Array:
+        """`k(a, b, held, …, held)` for each column a of `first` and b of `second`."""
+
+        def block(a: Array, b: Array) -> Array:
+            kernel = self.whole(q, np.column_stack([a, b, held]))
+            return kernel[(-1,) * (q - 2)][: a.shape[1], a.shape[1] : -1]
+
+        side = block_side(q)
+        return np.block([[block(a, b) for b in _split(second, side)] for a in _split(first, side)])
+
+
+def block_side(q: int) -> int:
+    """The columns on each side of a block of a plane, which is evaluated on both and one more."""
+    return max(1, int(BLOCK_ENTRIES ** (1 / q) - 1) // 2)
+
+
+def _split(columns: Array, size: int) -> list[Array]:
+    return np.array_split(columns, -(-columns.shape[1] // size), axis=1)
