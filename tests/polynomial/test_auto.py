@@ -43,7 +43,7 @@ def validator(kind, v, y, has_constant):
     if kind == "dual":
         return Dual(family, v, y[:, None], evidence.slices, has_constant, work)
     if kind == "primal":
-        return Primal(family, evidence.statistics([1, 2, 3]), has_constant, work)
+        return Primal(family, evidence.statistics([1, 2, 3]), None, has_constant, work)
     base = Prior(PRIOR.decay, PRIOR.smoothness, {1: 1.0, 2: 3.0, 3: 0.5})
     terms = Eigenterms.of(family, base, 100, work)
     if kind == "projected":

@@ -8,6 +8,7 @@ import numpy as np
 
 from volterrakit import _core
 from volterrakit.arguments import Floats
+from volterrakit.bases.front import Front
 from volterrakit.polynomial import packed
 from volterrakit.polynomial.layout import Layout, Order
 from volterrakit.polynomial.packed import Array
@@ -29,6 +30,12 @@ class Polynomial:
         coefs = np.ascontiguousarray(self.coefs)
         orders = [(o.degree, o.variables.tolist(), coefs[o.span]) for o in self.layout.orders]
         return _core.Readout.polynomial(self.layout.width, coefs[0], orders)
+
+    def evaluate(self, v: Floats) -> Floats:
+        """The value at each row of basis outputs."""
+        values, filters = np.empty((len(v), 1)), Front.unchanged(self.layout.width).filters
+        _core.Predictor(filters, [(self.compile(), 0.0, 1.0)]).predict(v, values, 1)
+        return values[:, 0]
 
     def kernel(
         self, q: int, responses: Array, offset: Floats, covariance: Floats | None = None

@@ -52,7 +52,9 @@ class Evidence:
             if self.rows is not None and self.family.layout.keep(degrees).n_terms > n_fitted:
                 self._validators[degrees] = Dual(self.family, *self.rows, self.slices, *shared)
             else:
-                self._validators[degrees] = Primal(self.family, self.statistics(degrees), *shared)
+                rows = self.rows and [(self.rows[0][s], self.rows[1][s]) for s in self.slices]
+                folds = self.statistics(degrees)
+                self._validators[degrees] = Primal(self.family, folds, rows, *shared)
         return self._validators[degrees]
 
     @property

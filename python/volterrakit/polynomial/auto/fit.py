@@ -53,7 +53,7 @@ def fit_from_statistics(
     work: Work,
     training: Training | None,
 ) -> list[PolynomialOutput]:
-    """For up to `MAX_EXACT` terms. With `training`, a short record is searched in the dual."""
+    """For up to `MAX_EXACT` terms. The rows of a short record are used too, if at hand."""
     total = total_of(folds)
     check_enough_rows(total.n_rows)
     energies = (
@@ -61,7 +61,7 @@ def fit_from_statistics(
         if has_constant
         else total.squares
     )
-    short = training is not None and total.n_rows < min(1.25 * layout.n_terms, MAX_EXACT)
+    short = training is not None and total.n_rows <= MAX_EXACT
     in_memory = training.sample(total.n_rows) if training and short else None
     family = Family(front, layout, second_moments(front, layout, total))
     evidence = Evidence(family, has_constant, work, total.n_rows, energies, folds, in_memory)

@@ -33,6 +33,7 @@ class Trial:
     objective: float
     # Gives the gradient of the objective in `prior.logs`.
     gradient: Callable[[], Floats]
+    residuals: Callable[[], list[Floats]] | None = None
 
 
 _objective = attrgetter("objective")
@@ -59,9 +60,7 @@ class Search:
         winners, last_clear = {degrees[0]}, degrees[0]
         for degree in degrees[1:]:
             latest = self._tune(self._start(latest.prior, degree))
-            # The new order gets no credit for the further tuning of the others.
-            best = min(best, self._keep(latest, best.prior.scales), key=_objective)
-            if self._beats(latest, best, CLEAR_WIN):
+            if self._pays(latest, best, CLEAR_WIN):
                 best, last_clear = latest, degree
                 winners.add(degree)
                 continue
@@ -70,21 +69,39 @@ class Search:
                 scales = {**latest.prior.scales, **best.prior.scales}
                 starts = [latest.prior, replace(best.prior, scales=scales)]
                 latest = self._tune(self._best([self._bounded(p, caps) for p in starts]), caps)
-            if self._beats(latest, best, LIKELY_WIN):
+            if self._pays(latest, best, LIKELY_WIN):
                 best = latest
                 winners.add(degree)
         # An order that lost its own round came along with a higher one. It stays if it helps.
         for degree in sorted(set(best.prior.scales) - winners):
             smaller = self._keep(best, set(best.prior.scales) - {degree})
-            best = best if self._beats(best, smaller, LIKELY_WIN) else smaller
+            best = smaller if self._gain(best.errors, smaller.errors) < CHANCE_GAIN else best
         return best.prior
 
-    def _beats(self, trial: Trial, other: Trial, threshold: float) -> bool:
-        """Whether the total error is lower than by chance, and lower fold by fold in a t test."""
-        if not trial.errors.sum() < other.errors.sum() * np.exp(-CHANCE_GAIN / self.n_rows):
+    def _pays(self, challenger: Trial, incumbent: Trial, threshold: float) -> bool:
+        """Whether the challenger's extra orders lower the error, and by more than luck would."""
+        if self._gain(challenger.errors, incumbent.errors) < CHANCE_GAIN:
             return False
-        gains = np.log(other.errors / trial.errors)
-        return bool(gains.mean() > threshold * gains.std(ddof=1) / np.sqrt(len(gains)))
+        gains = np.log(incumbent.errors / challenger.errors)
+        if gains.mean() <= threshold * gains.std(ddof=1) / np.sqrt(len(gains)):
+            return False
+        # The extra orders get no credit for the further tuning of the others.
+        without = self._keep(challenger, incumbent.prior.scales)
+        if self._gain(challenger.errors, without.errors) < CHANCE_GAIN:
+            return False
+        if challenger.residuals is None or without.residuals is None:
+            return True
+        # A short record holds only a few swings of a slow drift, which a wrong order can match by
+        # luck in every fold. It cannot also match the changes from one sample to the next.
+        own, others = challenger.residuals(), without.residuals()
+        drift = sum(r[1:] @ r[:-1] for r in others) / (sum(r @ r for r in others) or 1)
+        changes = (np.concatenate([r[1:] - drift * r[:-1] for r in each]) for each in (own, others))
+        return self._gain(*map(np.square, changes)) > CHANCE_GAIN
+
+    def _gain(self, errors: Floats, others: Floats) -> float:
+        """The deviance by which the squared `errors` are below the `others`."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return float(np.nan_to_num(self.n_rows * np.log(others.sum() / errors.sum())))
 
     def _keep(self, trial: Trial, degrees: Collection[int]) -> Trial:
         scales = {q: scale for q, scale in trial.prior.scales.items() if q in degrees}
@@ -137,7 +154,9 @@ class Search:
             slope = validation.gradient() / errors.sum() * above_floor
             return slope * (1 + 0.02 * excess.sum()) + np.r_[0, 0, 0.02 * excess]
 
-        return Trial(prior, errors, log_error + 0.01 * excess @ excess, gradient)
+        return Trial(
+            prior, errors, log_error + 0.01 * excess @ excess, gradient, validation.residuals
+        )
 
     def _tune(self, start: Trial, caps: dict[int, float] | None = None) -> Trial:
         """A few L-BFGS-B steps in the logarithms, scaled so that the first has length 1."""

@@ -12,6 +12,7 @@ from volterrakit.arguments import Floats
 from volterrakit.polynomial import linalg, packed
 from volterrakit.polynomial.auto.prior import Family, Prior
 from volterrakit.polynomial.layout import Order
+from volterrakit.polynomial.readout import Polynomial
 from volterrakit.polynomial.statistics import Statistics, total_of
 from volterrakit.polynomial.system import System, held_out_errors, without
 from volterrakit.work import Work
@@ -22,6 +23,8 @@ class Validation(NamedTuple):
     errors: Floats
     # Gives the gradient of their total in `prior.logs`.
     gradient: Callable[[], Floats]
+    # Gives the residuals of each held-out fold, if the rows are in memory.
+    residuals: Callable[[], list[Floats]] | None = None
 
 
 class Unstable(ArithmeticError):
@@ -49,9 +52,15 @@ class Primal:
     """For more rows than terms: `θ = Σ(Σ + C)⁻¹θ₀` costs one factorisation for each fold."""
 
     def __init__(
-        self, family: Family, folds: list[Statistics], has_constant: bool, work: Work
+        self,
+        family: Family,
+        folds: list[Statistics],
+        rows: list[tuple[Floats, Floats]] | None,
+        has_constant: bool,
+        work: Work,
     ) -> None:
-        self.family, self.work = family, work
+        """`rows` are each fold's basis outputs and outputs, if they are in memory."""
+        self.family, self.rows, self.work = family, rows, work
         total = total_of(folds)
         self.cost = total.size**3 / 6
 
@@ -77,20 +86,27 @@ class Primal:
         spans = [slice(end - order.n_terms, end) for order, end in zip(orders, ends, strict=True)]
         blocks = [_covariance(factors[order.degree], order, self.work) for order in orders]
 
-        def on_fold(fold: _PrimalFold) -> tuple[float, Floats, Floats]:
+        def on_fold(fold: _PrimalFold) -> tuple[float, Floats, Floats, Floats]:
             both = fold.inverse.copy()
             for span, block in zip(spans, blocks, strict=True):
                 both[span, span] += block
             factor = factorise(both, self.work)
             weights = linalg.solve(factor, fold.plain[output])
             coefs = np.concatenate([b @ weights[s] for s, b in zip(spans, blocks, strict=True)])
-            constant = fold.output_means[output] - fold.means @ coefs
-            error, slopes = held_out_errors(fold.held, np.r_[constant, coefs], output)
+            coefs = np.r_[fold.output_means[output] - fold.means @ coefs, coefs]
+            error, slopes = held_out_errors(fold.held, coefs, output)
             adjoint = linalg.solve(factor, fold.inverse @ (slopes[1:] - slopes[0] * fold.means))
-            return float(error), 2 * adjoint, weights
+            return float(error), 2 * adjoint, weights, coefs
 
         results = self.work.map(self.cost, on_fold, self.folds)
-        errors, adjoints, weights = map(np.array, zip(*results, strict=True))
+        errors, adjoints, weights, coefs = map(np.array, zip(*results, strict=True))
+
+        def residuals() -> list[Floats]:
+            layout, pairs = (
+                self.family.layout.keep(prior.scales),
+                zip(coefs, self.rows or [], strict=True),
+            )
+            return [y[:, output] - Polynomial(layout, own).evaluate(v) for own, (v, y) in pairs]
 
         def gradient() -> Floats:
             # The error changes by `adjoint @ dΣ @ weights`.
@@ -102,7 +118,7 @@ class Primal:
             }
             return self.family.chain(prior, slopes)
 
-        return Validation(errors, gradient)
+        return Validation(errors, gradient, residuals if self.rows else None)
 
 
 def _covariance(factor: Floats, order: Order, work: Work) -> Floats:
@@ -203,7 +219,8 @@ class Dual:
                 )
             return self.family.chain(prior, slopes)
 
-        return Validation(errors, gradient)
+        held_out = [-adjoint[held] / 2 for adjoint, held in zip(adjoints, self.folds, strict=True)]
+        return Validation(errors, gradient, lambda: held_out)
 
 
 class Rescaled:
