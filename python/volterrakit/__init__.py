@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from volterrakit import penalties as penalties
     from volterrakit import plot as plot
+    from volterrakit import probe as probe
     from volterrakit import symmetry as symmetry
     from volterrakit.bases import FilterBank as FilterBank
     from volterrakit.bases import Kautz as Kautz
@@ -15,14 +16,16 @@ if TYPE_CHECKING:
     from volterrakit.io.recordings import Recording as Recording
     from volterrakit.io.recordings import read_recording as read_recording
     from volterrakit.model.scores import nmse as nmse
+    from volterrakit.networks.modes import principal_modes as principal_modes
     from volterrakit.networks.perceptron import ThreeLayerPerceptron as ThreeLayerPerceptron
     from volterrakit.networks.separable import SeparableVolterraNetwork as SeparableVolterraNetwork
+    from volterrakit.networks.threshold import ThresholdClassifier as ThresholdClassifier
     from volterrakit.polynomial.features import VolterraFeatures as VolterraFeatures
     from volterrakit.polynomial.kernel_penalty import KernelPenalty as KernelPenalty
     from volterrakit.polynomial.regressor import VolterraRegressor as VolterraRegressor
 
 # Names are imported when first used, so that the command line starts without scikit-learn.
-_SUBMODULES = ["penalties", "plot", "symmetry"]
+_SUBMODULES = ["penalties", "plot", "probe", "symmetry"]
 _HOMES = {
     "FilterBank": "bases",
     "Kautz": "bases",
@@ -32,10 +35,12 @@ _HOMES = {
     "Recording": "io.recordings",
     "Taps": "bases",
     "ThreeLayerPerceptron": "networks.perceptron",
+    "ThresholdClassifier": "networks.threshold",
     "VolterraFeatures": "polynomial.features",
     "VolterraRegressor": "polynomial.regressor",
     "load": "io.model_file",
     "nmse": "model.scores",
+    "principal_modes": "networks.modes",
     "read_recording": "io.recordings",
 }
 __all__ = [*_HOMES, *_SUBMODULES]

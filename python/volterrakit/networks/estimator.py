@@ -17,10 +17,11 @@ from volterrakit.model.fitted import Fitted, Output
 from volterrakit.model.summary import Row
 from volterrakit.model.training import Options, Training
 from volterrakit.networks.directions import Directions
-from volterrakit.networks.objective import AllRows, Kind, Objective, Point, SampleRows
+from volterrakit.networks.objective import AllRows, Kind, Objective, Point
 from volterrakit.networks.readouts import Perceptron, Separable
 from volterrakit.networks.search import MAX_PARAMETERS, Run, Search
 from volterrakit.networks.solvers import backpropagation, levenberg_marquardt
+from volterrakit.networks.spikes import as_spikes, balanced_sample
 from volterrakit.polynomial.layout import Layout
 from volterrakit.polynomial.poles import choose_poles
 from volterrakit.polynomial.statistics import as_shares
@@ -96,17 +97,19 @@ class Network(Model):
         return self._train_on(self._prepare(samples, options, work, design), design)
 
     def _train_log_odds(
-        self, samples: Samples, options: Options, work: Work, classes: Units
-    ) -> Fitted:
-        """As `_train`, with the logistic loss. `classes` maps the output to 0 and 1."""
+        self, samples: Samples, options: Options, work: Work
+    ) -> tuple[Fitted, Training]:
+        """As `_train`, with the logistic loss on a two-valued output."""
         design = self._design(logistic=True)
-        training = replace(self._prepare(samples, options, work, design), output_units=classes)
+        training = self._prepare(samples, options, work, design)
         fitted = self._train_on(training, design)
-        return Fitted(replace(fitted.setting, output_units=Units.unchanged(1)), fitted.outputs)
+        setting = replace(fitted.setting, output_units=Units.unchanged(1))
+        return Fitted(setting, fitted.outputs), training
 
     def _prepare(self, samples: Samples, options: Options, work: Work, design: Design) -> Training:
         _check_size(options.bases, design)
         training = Training.prepare(samples, options, work)
+        training = as_spikes(training) if design.kind.logistic else training
         units = self._output_units(training, design)
         # Poles are chosen for a polynomial, which is quick to cross-validate.
         order = 3 if design.kind.sigmoid else min(design.degree or 3, 3)
@@ -128,7 +131,10 @@ class Network(Model):
         directions = Directions.of(v, front.bases, with_bias=kind.sigmoid is not None)
         outputs = []
         for index in range(y.shape[1]):
-            objective = Objective(kind, directions, SampleRows(v, y[:, index], training.work))
+            seen, target, shift = (
+                balanced_sample(training, SEARCH_ROWS) if kind.logistic else (v, y[:, index], 0.0)
+            )
+            objective = Objective.of(kind, directions, seen, target, training.work)
             with training.work.stage("training") as advance:
                 rng = np.random.default_rng(seed)
                 search = Search(objective, solver, max_iter, n_starts, rng, advance)
@@ -136,9 +142,11 @@ class Network(Model):
                     run = search.find(design.n_units, design.degree)
                 else:
                     run = strategy(search, front, index)
+                search, run = search.temper(run)
                 if len(v) < training.n_rows:
-                    whole = replace(objective, rows=AllRows(training, index))
-                    run = run.at(run.point.resized(n_directions=len(directions.rows)))
+                    whole = replace(search.objective, rows=AllRows(training, index))
+                    point = run.point.moved(np.array([-shift]))
+                    run = run.at(point.resized(n_directions=len(directions.rows)))
                     run = replace(search, objective=whole).descend(run, FINAL_SHARE)
             _check_result(run, max_iter)
             unsorted = self._output(run.point, objective, v, front).readout

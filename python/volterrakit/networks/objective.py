@@ -7,6 +7,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import entr
 
 from volterrakit import _core
 from volterrakit.arguments import Floats
@@ -168,6 +169,16 @@ class Objective:
     kind: Kind
     directions: Directions
     rows: Rows
+    # The mean loss of the best constant.
+    baseline: float
+    # From 0 to 1; it narrows the prior. See `Search.temper`.
+    caution: float = 0.0
+
+    @classmethod
+    def of(cls, kind: Kind, directions: Directions, v: Floats, y: Floats, work: Work) -> Self:
+        """The objective on a sample in memory."""
+        baseline = 2 * (entr(y.mean()) + entr(1 - y.mean())) if kind.logistic else y.var()
+        return cls(kind, directions, SampleRows(v, y, work), float(baseline) or 1.0)
 
     def affine(self, point: Point) -> Floats:
         """Each unit's bias and weights on v."""
@@ -193,16 +204,20 @@ class Objective:
         return matrix[-1, -1], matrix[-1, :-1], matrix[:-1, :-1]
 
     def ridge(self, point: Point, loss: float) -> Floats:
-        """The factor on each parameter's square. It shrinks with the noise that `loss` implies."""
-        noise = 1.0 if self.kind.logistic else loss / self.rows.n_rows + NOISE_FLOOR
-        ridge = np.zeros(len(point.flat))
+        """The factor on each parameter's square: the noise's variance over the prior's.
+
+        For the squared error the noise is what `loss` leaves, so an exact fit is not biased.
+        """
+        noise = min(loss / self.rows.n_rows, self.baseline) + NOISE_FLOOR
+        ridge, coefs, caution = np.zeros(len(point.flat)), slice(1, point.n_linear), self.caution
         if self.kind.sigmoid is None:
-            by_degree = (1e-4 if self.kind.logistic else 10) * 3.0 ** np.arange(
-                point.coefs.shape[1]
-            )
-            ridge[1 : point.n_linear] = np.tile(noise * by_degree, len(point))
+            scale = 1e-4 + 10 * caution**2 if self.kind.logistic else 10 * noise
+            ridge[coefs] = np.tile(scale * 3.0 ** np.arange(point.coefs.shape[1]), len(point))
         else:
-            ridge[1:] = noise
+            # Output weights must be free to grow: that is how sigmoids follow a polynomial.
+            scale = 0.01 + 0.3 * caution if self.kind.logistic else noise
+            ridge[coefs] = scale * (0.01 + 3 * caution)
+            ridge[coefs.stop :] = scale * (1 + 100 * caution)
         return ridge
 
     def constrained(self, point: Point) -> Point:

@@ -82,6 +82,19 @@ class Search:
             run = self.descend(run, 1 / 4)
         return self.descend(run)
 
+    def temper(self, run: Run) -> tuple["Search", Run]:
+        """Narrows the prior by the share of the output that is left unexplained, and refits.
+
+        On a noisy record, sigmoids and log-odds single out a few samples under the wide prior. But
+        a search under the narrow one could not leave zero on a system with no linear part.
+        """
+        kind = self.objective.kind
+        if kind.sigmoid is None and not kind.logistic:
+            return self, run
+        caution = min(run.loss / self.objective.baseline, 1)
+        search = replace(self, objective=replace(self.objective, caution=caution))
+        return search, search.descend(run, 1 / 2) if caution > 1e-3 else run
+
     def _extend(self, base: Run | None, n_new: int, degree: int | None, n_starts: int) -> Run:
         """Adds units to `base`, from several random starts.
 
@@ -149,6 +162,6 @@ def _best(runs: Iterable[Run], count: int) -> list[Run]:
 
 
 def _has_levelled(losses: list[float]) -> bool:
-    """Whether the last tenth of the steps gained under 1% of the loss, or 1e-5 in inner units."""
+    """Whether the last tenth of the steps gained under 1% of the loss, or 1e-4 in inner units."""
     gain = losses[-1 - max(1, len(losses) // 10)] - losses[-1]
-    return gain < max(0.01 * losses[-1], 1e-5)
+    return gain < max(0.01 * losses[-1], 1e-4)

@@ -261,7 +261,7 @@ class VolterraRegressor(Model):
         orders = ", ".join(map(str, kept))
         orders += f" (dropped: {', '.join(map(str, dropped))})" if dropped else ""
         rows = [("effective", f"{output.dof:,.1f}"), ("penalty", output.penalty)]
-        return [*(rows if output.nmse is not None else []), ("orders", orders)]
+        return [*(rows if self._setting.n_rows else []), ("orders", orders)]
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._pieces is not None or self._fitted is not None
