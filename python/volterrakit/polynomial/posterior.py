@@ -1,15 +1,16 @@
 """The covariance of a fit's coefficients, and from it the standard errors of its kernels."""
 
 from dataclasses import dataclass
+from math import comb
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from volterrakit.arguments import Floats
 from volterrakit.polynomial import linalg, packed
-from volterrakit.polynomial.layout import Layout
-from volterrakit.polynomial.readout import Polynomial
+from volterrakit.polynomial.layout import Layout, Order
 from volterrakit.work import Work
 
 # Polynomials are expanded in batches of about this many values.
@@ -80,13 +81,35 @@ def summed_squares(
 ) -> Floats:
     """Each row of `values` is a polynomial's coefficients at `places`; the others are zero."""
     total = np.zeros(packed.count(responses.shape[1], q))
-    step = max(1, BATCH_VALUES // (len(layout.sizes) * (1 + layout.n_terms + len(total))))
-    for start in range(0, len(values), step):
-        coefs = np.zeros((len(values[start : start + step]), 1 + layout.n_terms))
-        coefs[:, places] = values[start : start + step]
-        entries = Polynomial(layout, coefs).entries(q, responses, offset)
+    orders = [o for o in layout.orders if o.degree == q or (o.degree > q and offset.any())]
+    maps = [_lowering(order, places, q, offset) for order in orders]
+    widest = max([len(places), len(total), *(each.shape[1] for each in maps)])
+    step = max(1, BATCH_VALUES // (max(q, 1) * widest))
+    for batch in np.split(values, range(step, len(values), step)):
+        entries = np.zeros((len(batch), len(total)))
+        if q == 0:
+            entries += batch[:, places == 0].sum(axis=1, keepdims=True)
+        for order, lowering in zip(orders, maps, strict=True):
+            if lowering.nnz:
+                entries += packed.substitute(batch @ lowering, responses[order.variables], q)
         total += np.einsum("be,be->e", entries, entries)
     return total
+
+
+def _lowering(order: Order, places: NDArray[np.intp], q: int, offset: Floats) -> sparse.csr_array:
+    """Maps coefficients at `places` to what one order adds to the entries of order q over v.
+
+    It is `Polynomial.entries` as a sparse matrix, since a large model keeps few of its terms.
+    """
+    rows = np.flatnonzero((places >= order.span.start) & (places < order.span.stop))
+    terms, mean = places[rows] - order.span.start, offset[order.variables]
+    gains = comb(order.degree, q) / order.multiplicities[terms]
+    lowering = sparse.csr_array((gains, (rows, terms)), (len(places), order.n_terms))
+    for d in range(order.degree, q, -1):
+        table = packed.insertions(len(mean), d)
+        columns = np.tile(mean, len(table)), table.ravel(), len(mean) * np.arange(len(table) + 1)
+        lowering = lowering @ sparse.csc_array(columns, (lowering.shape[1], len(table)))
+    return lowering
 
 
 def noise_variance(residual: float, n_rows: int, dof: float) -> float:

@@ -151,7 +151,8 @@ class Eigenterms:
             gains[each.span] = np.sqrt(each.multiplicities)
             gains[each.span][packed.locate(len(own.mix), own.tuples)] = 0
         places, rng = np.flatnonzero(gains), np.random.default_rng(0)
-        draws = (rng.choice([-1, 1], (1, len(places))) * gains[places] for _ in range(N_DRAWS))
+        batches = np.array_split(range(N_DRAWS), min(N_DRAWS, 1 + N_DRAWS * len(places) // 2**22))
+        draws = (rng.choice([-1, 1], (len(b), len(places))) * gains[places] for b in batches)
         squares = (summed_squares(layout, places, draw, q, *at) for draw in draws)
         return sum(squares) / N_DRAWS if len(places) else 0.0
 
