@@ -16,13 +16,13 @@ def summarise(values: Floats) -> Floats:
     return np.quantile(values, LEVELS, axis=0).T
 
 
-def fitted_series(sigmoid: str, quantiles: Floats, degree: int, at: Floats) -> Floats:
-    """The polynomial nearest the sigmoid over one distribution, expanded about each of `at`."""
+def fitted_series(sigmoid: str, quantiles: Floats, degree: int, at: float) -> Floats:
+    """The polynomial nearest the sigmoid over one distribution, expanded about `at`."""
     middle, half = (quantiles[-1] + quantiles[0]) / 2, np.ptp(quantiles) / 2 or 1.0
     roots = np.sqrt(MASSES)
     columns = chebyshev.chebvander((quantiles - middle) / half, degree) * roots[:, None]
     coefs = np.linalg.lstsq(columns, roots * series.SIGMOIDS[sigmoid](quantiles))[0]
-    powers = np.zeros((*np.shape(at), degree + 1))
+    powers = np.zeros(degree + 1)
     trimmed = chebyshev.cheb2poly(coefs)
-    powers[..., : len(trimmed)] = trimmed
+    powers[: len(trimmed)] = trimmed
     return series.shifted(powers, (at - middle) / half, 1 / half)

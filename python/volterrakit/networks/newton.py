@@ -107,7 +107,10 @@ class Folds:
         self.thetas = np.tile(start[:, None], N_FOLDS)
 
     def validate(self, penalty: Floats) -> tuple[Floats, Floats]:
-        """Each fold's held-out deviance, and the gradient of their sum in the diagonal of Λ."""
+        """Each fold's held-out deviance, and the gradient of their sum in the diagonal of Λ.
+
+        Both are only as accurate as a search needs: each fit stops within 0.02 of its least cost.
+        """
         columns, y, fitted, thetas = self.columns, self.y, 1 - self.held, self.thetas
 
         def costs(thetas: Floats, log_odds: Floats) -> Floats:

@@ -131,6 +131,8 @@ class ThreeLayerPerceptron(Network):
             "fit" replaces each sigmoid by the polynomial nearest to it over its training values,
             so that the kernels up to `degree` predict as the network does. "taylor" is eq. 16:
             exact for small inputs, but its series diverges over the range of most trained units.
+            With a sigmoid output, "fit" fits one polynomial to the whole network, taking the
+            units' training values to be Gaussian.
         degree : int
             Of the fitted polynomials.
         """
@@ -209,7 +211,7 @@ class ThreeLayerPerceptron(Network):
         # Both inner sigmoids are odd, so every output weight can be made positive.
         affine = objective.affine(point) * np.where(point.coefs < 0, -1, 1)
         sums, gains = affine[:, 0] + v @ affine[:, 1:].T, abs(point.coefs[:, 0])
-        total = point.constant + series.SIGMOIDS[hidden.sigmoid](sums) @ gains
+        deviations = sums - sums.mean(axis=0)
         readout = Perceptron(
             affine[:, 1:],
             affine[:, 0],
@@ -218,7 +220,8 @@ class ThreeLayerPerceptron(Network):
             gains,
             float(point.constant),
             kind.output_sigmoid,
-            distribution.summarise(total),
+            sums.mean(axis=0),
+            deviations.T @ deviations / len(sums),
         )
         return PerceptronOutput(
             readout,

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial.polynomial import polyval
-from scipy.special import ndtri
 
 from volterrakit import _core
 from volterrakit.arguments import Floats
-from volterrakit.bases.basis import MAX_ENTRIES
 from volterrakit.networks import distribution, series
+from volterrakit.networks.composite import Composite
 from volterrakit.polynomial import packed
 from volterrakit.polynomial.packed import Array
 
@@ -88,8 +87,9 @@ class Perceptron(Layer):
     gains: Floats
     constant: float
     output_sigmoid: str | None
-    # Of f over the training sample.
-    total_quantiles: Floats
+    # Of the units' sums over the training sample.
+    means: Floats
+    covariance: Floats
 
     @property
     def n_parameters(self) -> int:
@@ -117,8 +117,9 @@ class Perceptron(Layer):
             return self.fitted_kernel(q, responses, offset, FIT_DEGREE)
         # An average over Gaussian input exists at every order, so it needs no fitted polynomial.
         if self.output_sigmoid is not None:
-            spread = _gaussian_points(self.weights @ covariance @ self.weights.T)
-            return self._mean_taylor_kernel(q, responses, self.sums(offset) + spread)
+            at = self.weights @ responses, self.sums(offset)
+            spread = self.weights @ covariance @ self.weights.T
+            return self._composite(self.output_sigmoid).wiener_kernel(q, *at, spread)
         # The trapezoidal rule is exact to rounding once its steps are well within a sigmoid's rise.
         deviations = np.sqrt(self._variances(covariance))
         z = np.linspace(-9, 9, int(min(201 + 200 * deviations.max(), 200_001)))
@@ -133,82 +134,26 @@ class Perceptron(Layer):
         """Eq. 16."""
         sums = self.sums(offset)
         if self.output_sigmoid is not None:
-            return self._mean_taylor_kernel(q, responses, sums[None])
+            composite = self._composite(self.output_sigmoid)
+            return composite.taylor_kernel(q, self.weights @ responses, sums[None])
         factors = self.gains * series.taylor(self.sigmoid, sums, q)[:, q]
         return self._linear_kernel(factors, responses, q)
 
     def fitted_kernel(self, q: int, responses: Array, offset: Floats, degree: int) -> Array:
-        """The kernel once each sigmoid is replaced by a polynomial."""
+        """The kernel of the polynomial that is nearest over the training values."""
         if q > degree:
             raise ValueError(
                 f"Polynomials of degree {degree} fitted to the units give no kernel of order {q}. "
                 f"Use kernel({q}, degree={q}) or higher."
             )
-        inner = self.expansions(offset, degree)[:, : q + 1]
         if self.output_sigmoid is None:
-            return self._linear_kernel(inner[:, q], responses, q)
-        total = self.constant + inner[:, 0].sum()
-        outer = distribution.fitted_series(self.output_sigmoid, self.total_quantiles, degree, total)
-        return self._over_units(_compose(outer[: q + 1], inner), responses, q)
+            return self._linear_kernel(self.expansions(offset, degree)[:, q], responses, q)
+        at = self.weights @ responses, self.sums(offset), self.means, self.covariance
+        return self._composite(self.output_sigmoid).fitted_kernel(q, *at, degree)
 
     def _linear_kernel(self, factors: Floats, responses: Array, q: int) -> Array:
         kernel = self._sum_of_powers(factors, responses, q)
         return kernel + self.constant if q == 0 else kernel
 
-    def _mean_taylor_kernel(self, q: int, responses: Array, sums: Floats) -> Array:
-        """With an output sigmoid: the Taylor kernel, averaged over the rows of `sums`."""
-        assert self.output_sigmoid is not None
-        step = max(1, 2**20 // packed.count(len(self.gains), q))
-        coefs = np.zeros(1)
-        for part in np.split(sums, range(step, len(sums), step)):
-            inner = self.gains[:, None] * series.taylor(self.sigmoid, part, q)
-            outer = series.taylor(self.output_sigmoid, self.constant + inner[..., 0].sum(-1), q)
-            coefs = coefs + _compose(outer, inner).sum(axis=0)
-        return self._over_units(coefs / len(sums), responses, q)
-
-    def _over_units(self, coefs: Floats, responses: Array, q: int) -> Array:
-        """The kernel of a homogeneous polynomial in the units' sums."""
-        entries = coefs / _core.multiplicities(len(self.gains), q)
-        entries = packed.substitute(entries, self.weights @ responses, q)
-        return packed.to_dense(entries, responses.shape[1], q)
-
-
-def _compose(outer: Floats, inner: Floats) -> Floats:
-    """The packed coefficients of degree q in t of `Σ_k outer[k] (Σ_j Σ_p inner[j, p] t_j^p)^k`.
-
-    Here p runs from 1, and k and p up to q. By the multinomial theorem, the term with powers n_j
-    is `Σ_k outer[k] k! [z^k] Π_j B_j(n_j)`, where `B_j(n) = [t^n] exp(z Σ_p inner[j, p] t^p)`.
-    """
-    *leading, n_units, size = inner.shape
-    q = size - 1
-    if packed.count(n_units, q) * max(size, n_units) > MAX_ENTRIES // 10:
-        raise ValueError(
-            f"With an output sigmoid, the kernel of order {q} mixes {n_units} units in "
-            f"{packed.count(n_units, q):,} ways, which is too many. Use a lower order."
-        )
-    # From n B(n) = z Σ_p p inner[p] B(n - p). Axes: unit, n, power of z.
-    bell = np.zeros((*leading, n_units, size, size))
-    bell[..., 0, 0] = 1
-    for n in range(1, size):
-        for p in range(1, n + 1):
-            bell[..., n, 1:] += p / n * inner[..., p, None] * bell[..., n - p, :-1]
-    terms = packed.tuples(n_units, q)
-    product = np.zeros((*leading, len(terms), size))
-    product[..., 0] = 1
-    for unit in range(n_units):
-        factor, before = bell[..., unit, (terms == unit).sum(axis=1), :], product
-        product = np.zeros_like(before)
-        for k in range(size):
-            product[..., k:] += factor[..., k, None] * before[..., : size - k]
-    factorials = np.cumprod(np.r_[1.0, 1:size])
-    return np.einsum("...tk,...k->...t", product, outer * factorials)
-
-
-def _gaussian_points(covariance: Floats) -> Floats:
-    """Evenly spread points of a centred Gaussian, the same on every call."""
-    from scipy.stats import qmc
-
-    values, vectors = np.linalg.eigh(covariance)
-    uniform = qmc.Sobol(len(covariance), seed=0).random_base2(13)
-    points = ndtri(uniform.clip(1e-12)) @ (vectors * np.sqrt(values.clip(0)))[:, ::-1].T
-    return np.concatenate([points, -points])
+    def _composite(self, outer: str) -> Composite:
+        return Composite(self.sigmoid, outer, self.gains, self.constant)
