@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from sklearn.exceptions import NotFittedError
+
+import volterrakit as vk
+from reference.networks import lagged
+from support import assert_close
+
+FILTERS = vk.Laguerre(3, 0.4).impulse_responses(30)[1:]
+
+
+def system(x):
+    u = lagged(x, 30) @ FILTERS.T
+    return u[:, 0] + 0.4 * u[:, 1] ** 2
+
+
+def test_modes_are_the_singular_vectors_of_the_kernels(rng):
+    x = rng.normal(40, 3, 2000)
+    model = vk.VolterraRegressor(3, basis=vk.Laguerre(4, 0.3), penalty=None)
+    model.fit(x, 5 * np.tanh(system(x / 3 - 13)))
+    kernels = [model.kernel(1, about="mean"), x.std() * model.kernel(2, about="mean")]
+    vectors, values, _ = np.linalg.svd(np.column_stack(kernels))
+    modes = vk.principal_modes(model, 4)
+    assert_close(modes.values, values[:4])
+    assert_close(abs(modes.functions @ vectors[:, :4]), np.eye(4), 1e-8)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        vk.VolterraRegressor(basis=vk.Laguerre(8, 0.4), penalty=None),
+        vk.VolterraRegressor(basis=vk.Laguerre(8, 0.4)),
+        vk.SeparableVolterraNetwork(2, 2, basis=vk.Laguerre(8, 0.4)),
+    ],
+)
+def test_the_modes_that_matter_span_the_system_and_serve_as_a_basis(rng, model):
+    x = rng.normal(size=3000)
+    y = system(x) + 0.7 * rng.normal(size=3000)
+    modes = vk.principal_modes(model.fit(x, y))
+    assert_close(abs(modes.functions[:, :20] @ FILTERS[:, :20].T), np.eye(2), 0.1)
+    refit = vk.VolterraRegressor(basis=modes.basis, penalty=None).fit(x, y)
+    assert refit.n_parameters_ == 6
+    assert refit.score(x, system(x)) > 0.98
+
+
+def test_each_input_has_its_modes_and_outputs_share_them(rng):
+    x = rng.normal(0, [1, 100], (1000, 2))
+    a, b = lagged(x[:, 0], 3), lagged(x[:, 1], 3)
+    y = np.column_stack([(a @ [0.6, 0.8, 0]) * b[:, 1], 1e-6 * a[:, 2]])
+    first, second = vk.principal_modes(vk.VolterraRegressor(n_lags=3, penalty=None).fit(x, y))
+    assert_close(first.functions, [[0, 0, 1], [0.6, 0.8, 0]], 1e-8)
+    assert_close(second.functions, [[0, 1, 0]], 1e-8)
+
+
+def test_a_classifier_gives_the_modes_of_its_log_odds(rng):
+    x = rng.normal(size=1000)
+    y = lagged(x, 2) @ [0.6, 0.8] + 0.3 * rng.normal(size=1000) > 0.5
+    classifier = vk.ThresholdClassifier(vk.ThreeLayerPerceptron(1, n_lags=2)).fit(x, y)
+    assert_close(vk.principal_modes(classifier).functions, [[0.6, 0.8]], 0.06)
+
+
+def test_bad_arguments_are_refused():
+    with pytest.raises(NotFittedError):
+        vk.principal_modes(vk.VolterraRegressor())
+    with pytest.raises(TypeError, match="fitted volterrakit model"):
+        vk.principal_modes(np.eye(3))
+    with pytest.raises(ValueError, match="n_modes must be at most 2"):
+        vk.principal_modes(vk.VolterraRegressor.from_kernels([0, [1, 2]]), 3)
