@@ -43,5 +43,5 @@ def test_misuse_is_refused(message):
 
 
 def test_the_peak_loop_counts_whole_vectors(instruction_set):
-    lanes = {"scalar": 1, "neon": 2, "avx2": 4, "avx512": 8}[instruction_set]
+    lanes = {"scalar": 1, "neon": 2, "avx2": 4, "avx512": 8, "emulated512": 8}[instruction_set]
     assert _core.saturate(10) == 10 * 12 * lanes

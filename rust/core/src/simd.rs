@@ -2,23 +2,21 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use pulp::{Arch, Simd};
+use pulp::Simd;
 
 /// Evaluates `$body` with `$simd` bound to the chosen instruction set. Whatever the body calls
 /// must be `#[inline(always)]`, or it is compiled without those instructions.
 macro_rules! dispatch {
     (|$simd:ident| $body:expr) => {
-        match $crate::simd::arch() {
+        match $crate::simd::chosen() {
             #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V4($simd) => dispatch!(@run $simd, $body),
+            $crate::simd::Set::Avx512($simd) => dispatch!(@run $simd, $body),
             #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V3($simd) => dispatch!(@run $simd, $body),
+            $crate::simd::Set::Avx2($simd) => dispatch!(@run $simd, $body),
             #[cfg(target_arch = "aarch64")]
-            pulp::Arch::Neon($simd) => dispatch!(@run $simd, $body),
-            _ => {
-                let $simd = pulp::Scalar;
-                $body
-            }
+            $crate::simd::Set::Neon($simd) => dispatch!(@run $simd, $body),
+            $crate::simd::Set::Scalar($simd) => dispatch!(@run $simd, $body),
+            $crate::simd::Set::Emulated($simd) => dispatch!(@run $simd, $body),
         }
     };
     (@run $simd:ident, $body:expr) => {
@@ -26,25 +24,39 @@ macro_rules! dispatch {
     };
 }
 
-/// The instruction sets of this architecture, best first, each with its token if it can run.
-type Candidate = (&'static str, fn() -> Option<Arch>);
+/// An instruction set, with the token which proves that the processor has it.
+pub enum Set {
+    #[cfg(target_arch = "x86_64")]
+    Avx512(pulp::x86::V4),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(pulp::x86::V3),
+    #[cfg(target_arch = "aarch64")]
+    Neon(pulp::aarch64::Neon),
+    Scalar(pulp::Scalar),
+    /// Eight lanes in plain code, so that any machine can test the layouts that AVX-512 uses.
+    Emulated(pulp::Scalar512b),
+}
+
+type Candidate = (&'static str, fn() -> Option<Set>);
+/// Best first.
 const CANDIDATES: &[Candidate] = &[
     #[cfg(target_arch = "x86_64")]
-    ("avx512", || pulp::x86::V4::try_new().map(Arch::V4)),
+    ("avx512", || pulp::x86::V4::try_new().map(Set::Avx512)),
     #[cfg(target_arch = "x86_64")]
-    ("avx2", || pulp::x86::V3::try_new().map(Arch::V3)),
+    ("avx2", || pulp::x86::V3::try_new().map(Set::Avx2)),
     #[cfg(target_arch = "aarch64")]
-    ("neon", || pulp::aarch64::Neon::try_new().map(Arch::Neon)),
-    ("scalar", || Some(Arch::Scalar)),
+    ("neon", || pulp::aarch64::Neon::try_new().map(Set::Neon)),
+    ("scalar", || Some(Set::Scalar(pulp::Scalar))),
+    ("emulated512", || Some(Set::Emulated(pulp::Scalar512b))),
 ];
 
 static BEST_ALLOWED: AtomicUsize = AtomicUsize::new(0);
 
 /// The instruction set that kernels use.
 #[inline]
-pub fn arch() -> Arch {
+pub fn chosen() -> Set {
     let allowed = &CANDIDATES[BEST_ALLOWED.load(Ordering::Relaxed)..];
-    allowed.iter().find_map(|(_, token)| token()).unwrap_or(Arch::Scalar)
+    allowed.iter().find_map(|(_, token)| token()).unwrap_or(Set::Scalar(pulp::Scalar))
 }
 
 /// The names of the instruction sets that this processor can run, best first.
