@@ -5,13 +5,25 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from volterrakit.arguments import number
+from volterrakit.io.atomic import check_writable
 from volterrakit.io.contents import UnreadableError
 from volterrakit.io.model_file_archive import Fields, read_archive, write_archive
+from volterrakit.io.model_file_networks import (
+    read_perceptron,
+    read_separable,
+    write_perceptron,
+    write_separable,
+)
 from volterrakit.io.model_file_polynomial import read_polynomial, write_polynomial
 from volterrakit.io.model_file_settings import read_value, write_value
 from volterrakit.model.fitted import Fitted
+from volterrakit.networks.perceptron import ThreeLayerPerceptron
+from volterrakit.networks.separable import SeparableVolterraNetwork
+from volterrakit.networks.threshold import ThresholdClassifier
 from volterrakit.polynomial.regressor import VolterraRegressor
-from volterrakit.work import blas_threads
 
 
 class Kind(NamedTuple):
@@ -22,12 +34,15 @@ class Kind(NamedTuple):
 
 KINDS = {
     "polynomial": Kind(VolterraRegressor, write_polynomial, read_polynomial),
+    "separable": Kind(SeparableVolterraNetwork, write_separable, read_separable),
+    "perceptron": Kind(ThreeLayerPerceptron, write_perceptron, read_perceptron),
 }
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    with blas_threads(model._work().threads):
-        write_archive(path, _write_model(model))
+    check_writable(path)
+    is_threshold = isinstance(model, ThresholdClassifier)
+    write_archive(path, _write_threshold(model) if is_threshold else _write_model(model))
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -43,13 +58,42 @@ def load(path: str | os.PathLike[str]) -> Any:
     path = Path(path).expanduser()
     path.open("rb").close()
     try:
-        return _read_model(read_archive(path))
+        fields = read_archive(path)
+        return _read_threshold(fields) if fields["kind"] == "threshold" else _read_model(fields)
     except UnreadableError as error:
         raise ValueError(f"Cannot load {path}: {error}.") from None
     except Exception as error:
         # Damage shows in many ways, from zipfile's checksum to a field of the wrong type.
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise ValueError(f"Cannot load {path}: it is damaged ({cause}).") from error
+
+
+def _write_threshold(classifier: ThresholdClassifier) -> Fields:
+    model = _write_model(classifier._trained)
+    return {
+        "kind": "threshold",
+        "settings": {
+            "model": _write_settings(classifier.model),
+            "threshold": write_value(classifier.threshold),
+        },
+        "classes": classifier.classes_.tolist(),
+        "class_type": classifier.classes_.dtype.name,
+        "boundary": classifier.boundary_,
+        "log_odds": model,
+    }
+
+
+def _read_threshold(fields: Fields) -> ThresholdClassifier:
+    settings, dtype = fields["settings"], np.dtype(fields["class_type"])
+    classifier = ThresholdClassifier(_read_settings(settings["model"]), settings["threshold"])
+    if dtype.kind not in "biuf" or np.shape(fields["classes"]) != (2,):
+        raise ValueError("classes must be two numbers")
+    classifier.classes_ = np.array(fields["classes"], dtype)
+    classifier.boundary_ = number("boundary", fields["boundary"])
+    classifier.model_ = _read_model(fields["log_odds"])
+    if not classifier.model_._setting.flat_output:
+        raise ValueError("a threshold has one output")
+    return classifier
 
 
 def _write_model(model: Any) -> Fields:

@@ -82,10 +82,15 @@ class SavedUncertainty:
             return values
         if not np.isfinite(values).all():
             return np.full(packed.count(responses.shape[1], q), np.inf)
-        n_lags = responses.shape[1] // len(self.front.bases)
-        inputs = zip(self.front.bases, _sizes(self.layout, q), table.anchors, strict=True)
-        weights = block_diag(*[_interpolation(*each, n_lags) for each in inputs])
-        return packed.substitute(values, weights, q).clip(0)
+        front, sizes = self.front, _sizes(self.layout, q)
+        columns = np.split(responses * front.scales[:, None], np.cumsum(front.widths)[:-1])
+        weights = [
+            _interpolation(basis, anchors, own[:size])
+            for basis, anchors, own, size in zip(
+                front.bases, table.anchors, columns, sizes, strict=True
+            )
+        ]
+        return packed.substitute(values, np.vstack(weights), q)
 
     def _level(self, offset: Floats) -> int:
         for index, level in enumerate(self.levels):
@@ -154,10 +159,13 @@ def _choose_anchors(basis: Basis, size: int) -> Lags:
     return np.sort(np.array(anchors, np.intp))
 
 
-def _interpolation(basis: Basis, size: int, anchors: Lags, n_lags: int) -> Floats:
-    """W, `(n_anchors, n_lags)`, with `r(a) r(a)ᵀ = Σ_s W[s, a] r(s) r(s)ᵀ`."""
+def _interpolation(basis: Basis, anchors: Lags, columns: Floats) -> Floats:
+    """W, `(n_anchors, n_columns)`, that brings `Σ_s W[s, c] r(s) r(s)ᵀ` nearest to each `c cᵀ`.
+
+    That is exact for a lag. For an orthonormal span of the lags it is exact in sum, which is all
+    that `principal_modes` uses.
+    """
     if isinstance(basis, Taps) or not len(anchors):
-        return np.eye(len(anchors), n_lags)
-    known, energies = _normalised(_functions_at(basis, anchors)[:size])
-    wanted = basis.impulse_responses(n_lags)[:size]
-    return np.linalg.solve((known.T @ known) ** 2, (known.T @ wanted) ** 2) / energies[:, None]
+        return columns[anchors] ** 2
+    known, energies = _normalised(_functions_at(basis, anchors)[: len(columns)])
+    return np.linalg.solve((known.T @ known) ** 2, (known.T @ columns) ** 2) / energies[:, None]

@@ -15,6 +15,7 @@ from volterrakit.polynomial.readout import Polynomial
 from volterrakit.polynomial.regressor import VolterraRegressor
 from volterrakit.polynomial.results import PenaltyCurve, PolynomialFit, PolynomialOutput
 from volterrakit.polynomial.solve import MAX_AUTO_TERMS
+from volterrakit.work import blas_threads
 
 
 def write_polynomial(model: VolterraRegressor) -> Fields:
@@ -35,7 +36,8 @@ def write_polynomial(model: VolterraRegressor) -> Fields:
             "standard_errors": None if errors is None else errors.write(),
         }
 
-    return {"order": len(fitted.layout.sizes), **write_signals(fitted, write_output)}
+    with blas_threads(1):
+        return {"order": len(fitted.layout.sizes), **write_signals(fitted, write_output)}
 
 
 def read_polynomial(fields: Fields) -> PolynomialFit:

@@ -8,7 +8,7 @@ from volterrakit.bases import FilterBank, Kautz, Laguerre, Taps
 from volterrakit.polynomial.kernel_penalty import KernelPenalty
 
 # Each type in the file, its class, and the argument that each of its fields stands for.
-OBJECTS: dict[str, tuple[type, dict[str, str]]] = {
+OBJECTS: dict[str, tuple[Any, dict[str, str]]] = {
     "taps": (Taps, {"sizes": "n_lags"}),
     "laguerre": (Laguerre, {"sizes": "n_functions", "pole": "pole"}),
     "kautz": (Kautz, {"sizes": "n_functions", "poles": "poles"}),
@@ -34,7 +34,7 @@ def write_value(value: Any) -> Any:
         return array if array.ndim > 1 else write_value(array.tolist())
     for name, (kind, arguments) in OBJECTS.items():
         if type(value) is kind:
-            given = value.get_params(deep=False)
+            given = kind.get_params(value, deep=False)
             return {"type": name} | {key: write_value(given[arg]) for key, arg in arguments.items()}
     raise TypeError(f"A model file has no place for a {type(value).__name__}. Use pickle.")
 

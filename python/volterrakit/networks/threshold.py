@@ -1,5 +1,6 @@
 """Spike outputs: a model of the log-odds, and a threshold on it."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -125,6 +126,12 @@ class ThresholdClassifier(ClassifierMixin, BaseEstimator):
         threshold = f"probability {self.threshold_:.4g}, log-odds {self.boundary_:.4g}"
         title = f"{type(self).__name__} on a {type(self.model_).__name__}"
         return tabulate(title, [*self.model_.summary().rows, ("threshold", threshold)])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As `Model.save`."""
+        from volterrakit.io.model_file import save
+
+        save(self, path)
 
     @property
     def threshold_(self) -> float:

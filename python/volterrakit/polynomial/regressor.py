@@ -193,7 +193,7 @@ class VolterraRegressor(Model):
             if not has_order(output):
                 return np.full((responses.shape[1],) * q, np.nan)
             variances = output.uncertainty.variances(q, responses, offset, work)
-            return packed.to_dense(np.sqrt(variances), responses.shape[1], q)
+            return packed.to_dense(np.sqrt(variances.clip(0)), responses.shape[1], q)
 
         return kernels.over_lags(fitted, q, n_lags, about, errors, centre=False)
 
