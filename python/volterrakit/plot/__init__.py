@@ -5,6 +5,8 @@ With `rate`, the sampling rate in Hz, lags and times are in seconds and frequenc
 and outputs are chosen by their position, from 0.
 """
 
+from volterrakit.plot.boundary import trigger_boundary
+from volterrakit.plot.filters import modes, units
 from volterrakit.plot.fit import penalty_curve, prediction
 from volterrakit.plot.lags import kernel, kernels
 from volterrakit.plot.residual_checks import residuals
@@ -14,7 +16,10 @@ __all__ = [
     "frequency_response",
     "kernel",
     "kernels",
+    "modes",
     "penalty_curve",
     "prediction",
     "residuals",
+    "trigger_boundary",
+    "units",
 ]

@@ -57,18 +57,21 @@ def prediction(
     else:
         _trace(axes, times, recorded, width, "recorded", "#b4b4b4", 2.6)
         _trace(axes, times, predicted, width, "predicted", style.MODEL, 1.0)
-        # Far from zero, the difference would squash both signals against the top of the axes.
-        low, high = np.fmin.reduce(recorded[0]), np.fmax.reduce(recorded[1])
-        base = 0 if low - (high - low) < 0 < high + (high - low) else low - (high - low) / 4
-        base = (
-            float(f"{base:.{3 + int(np.log10(1 + abs(low) / (high - low or 1)))}g}") if base else 0
-        )
+        base = _baseline(np.fmin.reduce(recorded[0]), np.fmax.reduce(recorded[1]))
         words = f"error {'+' if base > 0 else '−'} {abs(base):.10g}" if base else "error"
         _trace(axes, times, error + base, width, words, style.ERROR, 0.8)
     axes.margins(x=0)
     style.legend(axes, ncols=3, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
-    style.label(axes, "Prediction", f"time ({unit.name})", style.as_text(name))
+    style.label(axes, "", f"time ({unit.name})", style.as_text(name))
     return axes
+
+
+def _baseline(low: float, high: float) -> float:
+    """Where to draw the error: at zero, unless that would squash a signal that is far from it."""
+    span = high - low
+    if not span > 0 or low - span < 0 < high + span:
+        return 0.0
+    return round(float(low - span / 4), 1 - int(np.floor(np.log10(span))))
 
 
 def _ranges(signals: Floats, width: int) -> Floats:
@@ -94,7 +97,7 @@ def penalty_curve(model: Any, *, output: int = 0, ax: Axes | None = None) -> Axe
     curve, strength = view.own(model.penalty_curve_), view.own(model.strength_)
     order = np.argsort(curve.strengths)
     axes: Axes = style.one_axes(ax)
-    axes.loglog(curve.strengths[order], curve.scores[order], color=style.MODEL)
+    axes.semilogx(curve.strengths[order], curve.scores[order], color=style.MODEL)
     axes.axvline(strength, color=style.ERROR, linestyle="--", label=f"chosen: {strength:.3g}")
     style.legend(axes)
     style.label(axes, "Penalty curve", "strength λ", "estimated mean squared error")

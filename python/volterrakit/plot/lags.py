@@ -8,9 +8,11 @@ from matplotlib.axes import Axes
 
 from volterrakit.arguments import Floats, choice, integer
 from volterrakit.model.kernels import About
+from volterrakit.networks.readouts import Separable
 from volterrakit.plot import style
 from volterrakit.plot.style import Unit
 from volterrakit.plot.view import Array, View, block_side, input_name
+from volterrakit.polynomial.readout import Polynomial
 
 MAX_ORDER = 9
 # A map has at most this many lags on a side; a longer one shows every second, third, ...
@@ -26,6 +28,7 @@ def kernel(
     *,
     rate: float | None = None,
     n_lags: int | None = None,
+    highest: float | None = None,
     about: About = None,
     inputs: int | Sequence[int] = 0,
     output: int = 0,
@@ -41,6 +44,9 @@ def kernel(
     ----------
     n_lags : int, optional
         By default, all the lags of a finite basis, and otherwise those where the kernels show.
+    highest : float, optional
+        Low-passes each axis at this frequency, in Hz with `rate`. Where the input had no power,
+        a kernel is not determined, and what the fit put there can hide the rest.
     about : float, list of float or "mean", optional
         The operating point, as in `Model.kernel`.
     inputs : int or tuple of int
@@ -51,7 +57,10 @@ def kernel(
     kind : "map" or "surface"
         A surface needs axes with `projection="3d"`.
     """
-    view, q = View.of(model, output, about), integer("q", q, 1, MAX_ORDER)
+    view, q = (
+        View.of(model, output, about, style.in_cycles(highest, rate)),
+        integer("q", q, 1, MAX_ORDER),
+    )
     is_surface = choice("kind", kind, ["map", "surface"]) == "surface" and q > 1
     chosen = [view.check_input(index) for index in np.atleast_1d(inputs)]
     if not 1 <= len(chosen) <= min(q, 3):
@@ -80,8 +89,8 @@ def kernel(
         style.draw_map(ax, x, y, values, **colours)
     assert ax is not None
     names = (lag_label(view, index, unit) for index in (first, second))
-    style.label(ax, view.title(f"Order {q} kernel") + note, *names)
-    unit.mark(ax.xaxis, ax.yaxis)
+    style.label(ax, _title(view, q) + note, *names)
+    unit.mark(ax.xaxis, ax.yaxis, most=4 if is_surface else 7)
     return ax
 
 
@@ -91,6 +100,7 @@ def kernels(
     *,
     rate: float | None = None,
     n_lags: int | None = None,
+    highest: float | None = None,
     about: About = None,
     input: int = 0,
     output: int = 0,
@@ -100,16 +110,26 @@ def kernels(
     orders = orders_of(View.of(model, output))[:3] if orders is None else orders
     row = style.row_of_axes(axes, len(orders))
     for q, ax in zip(orders, row, strict=True):
-        kernel(model, q, rate=rate, n_lags=n_lags, about=about, inputs=input, output=output, ax=ax)
+        kernel(
+            model,
+            q,
+            rate=rate,
+            n_lags=n_lags,
+            highest=highest,
+            about=about,
+            inputs=input,
+            output=output,
+            ax=ax,
+        )
     return row
 
 
 def orders_of(view: View) -> list[int]:
     """The orders that a model has terms of. A sigmoid has all, of which the first are given."""
-    readout: Any = view.model._state.outputs[view.output].readout
-    if hasattr(readout, "layout"):
+    readout = view.model._state.outputs[view.output].readout
+    if isinstance(readout, Polynomial):
         return readout.layout.degrees
-    return list(range(1, readout.polynomials.shape[1] if hasattr(readout, "polynomials") else 4))
+    return list(range(1, readout.polynomials.shape[1] if isinstance(readout, Separable) else 4))
 
 
 def lag_label(view: View, index: int, unit: Unit) -> str:
@@ -134,6 +154,10 @@ def visible_lags(view: View, index: int, q: int) -> int:
     return int(min(basis.reach, 1.2 * last + step + 4))
 
 
+def _title(view: View, q: int) -> str:
+    return view.title(f"{'Low-passed order' if view.cutoff else 'Order'} {q} kernel")
+
+
 def _step(q: int, n_lags: int) -> int:
     return 1 if q == 1 else -(-n_lags // min(MAX_SIDE, MAX_BLOCKS * block_side(q)))
 
@@ -143,15 +167,17 @@ def _held(
 ) -> tuple[Floats, str]:
     """The column for the axes past the second, and the words for it."""
     delay = view.setting.front.delays[index]
+    if q == 2:
+        return view.at_lags(index, 1)[:, 0], ""
     if at is None:
         step = _step(q, n_lags)
         diagonal = view.diagonal(q, view.at_lags(index, n_lags)[:, ::step])
         at = delay + step * int(abs(diagonal).argmax())
     column = view.at_lags(index, integer("at", at, delay) - delay + 1)[:, -1]
-    which = "third lag" if q == 3 else "other lags"
+    which = "lag 3" if q == 3 else f"lags 3 to {q}"
     which += f" of {input_name(view.setting, index)}" if view.setting.n_inputs > 1 else ""
     value = f"{at}" if unit.name == "samples" else f"{at * unit.factor:.3g} {unit.name}"
-    return column, f", {which} at {value}" if q > 2 else ""
+    return column, f", {which} at {value}"
 
 
 def _curve(view: View, index: int, n_lags: int, unit: Unit, ax: Axes) -> Axes:
@@ -164,19 +190,19 @@ def _curve(view: View, index: int, n_lags: int, unit: Unit, ax: Axes) -> Axes:
         ax.fill_between(lags, values - band, values + band, label="95% band", **colour)  # type: ignore[arg-type]
         style.legend(ax)
     style.zero_line(ax)
-    style.label(ax, view.title("Order 1 kernel"), lag_label(view, index, unit), "")
+    style.label(ax, _title(view, 1), lag_label(view, index, unit), "")
     unit.mark(ax.xaxis)
     return ax
 
 
 def _standard_errors(view: View, n_lags: int) -> Floats | None:
     model: Any = view.model
-    if not hasattr(model, "kernel_std"):
+    if view.cutoff or not hasattr(model, "kernel_std"):
         return None
     try:
         return view.own(model.kernel_std(1, n_lags, view.level))
     except ValueError:
-        # The order was dropped, or the model was given, trained on spikes, or loaded without them.
+        # The order was dropped, the kernels were given, or a saved model lacks this level.
         return None
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import expit
 
 from volterrakit.arguments import Floats, integer
 from volterrakit.model.prediction import as_input
@@ -58,7 +59,7 @@ class Record:
         y_hat = as_columns(self.view.model.predict(x))[lead:, self.view.output]
         if self.is_binary:
             y = np.where(np.isnan(y), np.nan, y == self.model.classes_[1])
-            y_hat = (1 + np.tanh(y_hat / 2)) / 2
+            y_hat = expit(y_hat)
         return x[lead:], y, y_hat
 
     def blocks(self, size: int) -> Iterator[tuple[Floats, Floats, Floats]]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from volterrakit.arguments import choice, integer, number
+from volterrakit.arguments import choice, integer
 from volterrakit.model.kernels import About
 from volterrakit.plot import style
 from volterrakit.plot.lags import MAX_ORDER
@@ -51,8 +51,7 @@ def frequency_response(
     chosen = [view.check_input(index) for index in np.atleast_1d(inputs)]
     if not 1 <= len(chosen) <= 1 + (q == 2):
         raise ValueError(f"inputs must be one input, or at order 2 a pair, but is {inputs}.")
-    top = None if highest is None else number("highest", highest, 1e-300, (rate or 1) / 2)
-    top = top and top / (rate or 1)
+    top = style.in_cycles(highest, rate)
     axes: Axes = style.one_axes(ax)
     if q == 2:
         _map(view, chosen[0], chosen[-1], top, is_gain, unit, axes)

@@ -93,11 +93,17 @@ class Unit:
             return cls(1, "cycles per sample")
         return cls(rate / 1000, "kHz") if _checked(rate) > 4000 else cls(rate, "Hz")
 
-    def mark(self, *axes: Any) -> None:
+    def mark(self, *axes: Any, most: int = 7) -> None:
         """Keeps ticks off fractions of a sample."""
+        whole = self.name == "samples"
         for axis in axes:
-            whole = self.name == "samples"
-            axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=whole))
+            axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10], integer=whole))
+
+
+def in_cycles(highest: float | None, rate: float | None) -> float | None:
+    """A frequency in the user's unit, in cycles per sample."""
+    rate = 1 if rate is None else _checked(rate)
+    return None if highest is None else number("highest", highest, 1e-9 * rate, rate / 2) / rate
 
 
 def _checked(rate: float) -> float:

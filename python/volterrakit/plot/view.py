@@ -5,26 +5,29 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.signal import fftconvolve, firwin
 
 from volterrakit.arguments import Floats, integer
 from volterrakit.model.estimator import Model
 from volterrakit.model.fitted import Setting
 from volterrakit.model.kernels import About, expansion_point
+from volterrakit.networks.threshold import ThresholdClassifier
 from volterrakit.plot.style import as_text
 
 # Kernels are evaluated in blocks of at most this many entries.
 BLOCK_ENTRIES = 200_000
+MAX_SMOOTHING = 10_000
 
 Array = NDArray[Any]
 
 
 def regressor_of(model: Any) -> Model:
     """The model itself, or the one whose output is a threshold's log-odds."""
-    if isinstance(model, Model):
-        return model
-    if not hasattr(type(model), "decision_function") or not hasattr(model, "threshold"):
+    if isinstance(model, ThresholdClassifier):
+        return model._trained
+    if not isinstance(model, Model):
         raise TypeError(f"model must be a fitted volterrakit model, not {type(model).__name__}.")
-    return model.model_
+    return model
 
 
 def input_name(setting: Setting, index: int) -> str:
@@ -40,12 +43,14 @@ class View:
     model: Model
     output: int
     level: Floats
+    # In cycles per sample. Columns over lags are low-passed at it.
+    cutoff: float | None = None
 
     @classmethod
-    def of(cls, model: Any, output: int, about: About = None) -> Self:
+    def of(cls, model: Any, output: int, about: About = None, cutoff: float | None = None) -> Self:
         inner = regressor_of(model)
         output = integer("output", output, 0, inner._setting.n_outputs - 1)
-        return cls(inner, output, expansion_point(inner._setting, about))
+        return cls(inner, output, expansion_point(inner._setting, about), cutoff)
 
     @property
     def setting(self) -> Setting:
@@ -58,15 +63,33 @@ class View:
     def check_input(self, index: int) -> int:
         return integer("an input", index, 0, self.setting.n_inputs - 1)
 
-    def title(self, subject: str) -> str:
-        """Adds the output, if there are several, and the operating point."""
-        levels = ", ".join(f"{level:.4g}" for level in self.level)
+    @property
+    def about(self) -> str:
+        """The operating point, in words."""
         name = input_name(self.setting, 0) if len(self.level) == 1 else "inputs"
+        return f"about {name} = " + ", ".join(f"{level:.4g}" for level in self.level)
+
+    def title(self, subject: str) -> str:
         output = f" of output {self.output}" if self.setting.n_outputs > 1 else ""
-        return f"{subject}{output}\nabout {name} = {levels}"
+        return f"{subject}{output}\n{self.about}"
 
     def at_lags(self, index: int, n_lags: int) -> Floats:
-        return self._placed(index, self.setting.front.bases[index].impulse_responses(n_lags))
+        responses = self.setting.front.bases[index].impulse_responses(n_lags + self._spread)
+        return self._placed(index, self.smoothed(responses)[:, :n_lags])
+
+    def smoothed(self, functions: Floats) -> Floats:
+        """Each row through a centred, symmetric low-pass, which moves no feature along the lags."""
+        if not (half := self._spread):
+            return functions
+        lowpass = firwin(2 * half + 1, self.cutoff, fs=1)
+        return fftconvolve(functions, lowpass[None], axes=1)[:, half:-half]
+
+    @property
+    def _spread(self) -> int:
+        """The lags on each side that the low-pass mixes in."""
+        if self.cutoff is None or self.cutoff >= 0.5:
+            return 0
+        return int(min(4 / self.cutoff, MAX_SMOOTHING))
 
     def at_frequencies(self, index: int, freqs: Floats) -> Array:
         front = self.setting.front

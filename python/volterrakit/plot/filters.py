@@ -1,0 +1,95 @@
+"""The few filters that a model is made of: its principal modes, or a network's units."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from volterrakit.arguments import Floats
+from volterrakit.networks.estimator import Network
+from volterrakit.networks.modes import principal_modes
+from volterrakit.plot import style
+from volterrakit.plot.lags import VISIBLE, lag_label
+from volterrakit.plot.style import Unit
+from volterrakit.plot.view import View
+
+# More curves than this cannot be told apart. Those left out are the least important.
+MAX_MODES = 5
+MAX_UNITS = 8
+
+
+def modes(
+    model: Any,
+    n_modes: int | None = None,
+    *,
+    rate: float | None = None,
+    highest: float | None = None,
+    input: int = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """The principal modes, each with its singular value as a share of the first one's.
+
+    By default it draws those that matter, up to five. `highest` low-passes them, as in `kernel`.
+    """
+    view = View.of(model, 0, "mean", style.in_cycles(highest, rate))
+    index, found = view.check_input(input), principal_modes(model, n_modes)
+    own = found[index] if isinstance(found, list) else found
+    shares = own.values[: n_modes or MAX_MODES] / (own.values[0] or 1)
+    names = [f"mode {i}: {share:.0%}" for i, share in enumerate(shares, 1)]
+    axes: Axes = style.one_axes(ax)
+    _draw_filters(view, index, own.functions[: len(names)], names, rate, axes)
+    # All outputs share their modes, so the title names none.
+    axes.set_title(f"Principal modes\n{view.about}", fontsize="medium", loc="left")
+    return axes
+
+
+def units(
+    network: Any,
+    *,
+    rate: float | None = None,
+    highest: float | None = None,
+    input: int = 0,
+    output: int = 0,
+    axes: Sequence[Axes] | None = None,
+) -> Any:
+    """The filter and the curve of each of a network's first eight units, on an array of two axes.
+
+    Each curve spans the values that its unit took in training, and is drawn about its mean. The
+    legend gives the importances. `highest` low-passes the filters, as in `kernel`.
+    """
+    view = View.of(network, output, cutoff=style.in_cycles(highest, rate))
+    model, index, front = view.model, view.check_input(input), view.setting.front
+    if not isinstance(model, Network):
+        raise TypeError(f"Only a network has units. For a {type(model).__name__}, draw its modes.")
+    u, added = view.own(model.unit_curves())
+    weights = np.split(view.own(model.weights_), np.cumsum(front.widths), axis=1)[index]
+    shares = view.own(model.importances_)[:MAX_UNITS]
+    names = [f"unit {i}: {share:.0%}" for i, share in enumerate(shares, 1)]
+    filters = weights[:MAX_UNITS] @ front.bases[index].impulse_responses()
+
+    row = style.row_of_axes(axes, 2)
+    _draw_filters(view, index, filters, names, rate, row[0])
+    row[0].set_title("Each unit's filter", fontsize="medium", loc="left")
+    for unit in range(len(names)):
+        row[1].plot(u[unit], added[unit], color=f"C{unit}")
+    style.zero_line(row[1])
+    style.label(row[1], "Each unit's curve", "filter output", "contribution")
+    return row
+
+
+def _draw_filters(
+    view: View, index: int, filters: Floats, names: list[str], rate: float | None, ax: Axes
+) -> None:
+    front, filters = view.setting.front, view.smoothed(filters)
+    if not front.bases[index].is_finite:
+        sizes = abs(filters).max(axis=0)
+        filters = filters[:, : int(1.2 * np.flatnonzero(sizes >= VISIBLE * sizes.max())[-1]) + 4]
+    lags = front.delays[index] + np.arange(filters.shape[1])
+    unit, marker = Unit.of_time(rate, lags[-1]), "." if len(lags) <= 30 else ""
+    for i, (values, name) in enumerate(zip(filters, names, strict=True)):
+        ax.plot(lags * unit.factor, values, color=f"C{i}", marker=marker, label=name)
+    style.zero_line(ax)
+    style.legend(ax, ncols=1 + (len(names) > 5))
+    style.label(ax, "", lag_label(view, index, unit), "low-passed" if view.cutoff else "")
+    unit.mark(ax.xaxis)
