@@ -9,12 +9,14 @@ from scipy.linalg import solve_toeplitz
 from scipy.signal import correlate, lfilter
 
 from volterrakit.arguments import Floats
-from volterrakit.bases import Laguerre
+from volterrakit.bases import Basis, Laguerre, Taps
 from volterrakit.cli.channels import Channels
+from volterrakit.cli.choices import Choices
 from volterrakit.polynomial.regressor import VolterraRegressor
 
 N_SAMPLES = 2**18
 N_TRIAL_SAMPLES = 20_000
+TRIAL_WARMUP = 100
 LEAST_SAMPLES = 200
 WHITENING_LAGS = 16
 # Noise passes this many standard deviations at one lag in 25 million.
@@ -24,7 +26,7 @@ MARGINS = (0, 1, 2, 4, 8, 32)
 TIE, GAIN = 0.01, 0.1
 
 
-def choose_delays(x: Channels, y: Channels, must_pay: bool) -> list[int]:
+def choose_delays(x: Channels, y: Channels, choices: Choices) -> list[int]:
     """One delay for each input, from a stretch in the middle of the record."""
     start = max(0, len(x) - N_SAMPLES) // 2
     output = y[start : start + N_SAMPLES]
@@ -37,12 +39,13 @@ def choose_delays(x: Channels, y: Channels, must_pay: bool) -> list[int]:
         return none
     longest = int(onsets.max())
     candidates = dict.fromkeys([*(tuple((onsets - m).clip(0).tolist()) for m in MARGINS), (*none,)])
+    basis = _trial_basis(choices.lags, len(none))
     try:
-        errors = [_trial_error(inputs, output, list(each), longest) for each in candidates]
+        errors = [_trial_error(inputs, output, basis, each, longest) for each in candidates]
     except ValueError:
         # Gaps or silence leave this stretch too few rows to tell delays apart.
         return none
-    if must_pay and min(errors) > (1 - GAIN) * errors[-1]:
+    if choices.delay_must_pay and min(errors) > (1 - GAIN) * errors[-1]:
         return none
     pairs = zip(candidates, errors, strict=True)
     return next(list(delays) for delays, error in pairs if error <= (1 + TIE) * min(errors))
@@ -78,13 +81,23 @@ def _correlation_scores(x: Floats, y: Floats) -> Floats:
     return sizes[n - 1 : n - 1 + n // 4] / max(noise, 1e-12 * sizes.max())
 
 
-def _trial_error(x: Floats, y: Floats, delays: list[int], longest: int) -> float:
+def _trial_basis(lags: int | None, n_inputs: int) -> Basis:
+    """Laguerre functions forgive a delay that is too short. A few plain lags do not."""
+    second = max(2, 6 // n_inputs)
+    if lags and lags <= TRIAL_WARMUP:
+        return Taps([lags, min(lags, second)])
+    return Laguerre([10, second])
+
+
+def _trial_error(
+    x: Floats, y: Floats, basis: Basis, delays: tuple[int, ...], longest: int
+) -> float:
     """The held-out error of a small model, on the same rows whatever the delays."""
     start = max(0, len(y) - longest - N_TRIAL_SAMPLES) // 2
     rows = np.arange(longest + start, len(y))[:N_TRIAL_SAMPLES]
     x, y = np.column_stack([x[rows - delay, i] for i, delay in enumerate(delays)]), y[rows]
     split = len(y) * 3 // 4
-    bases = [Laguerre([10, max(2, 6 // len(delays))])] * len(delays)
-    model = VolterraRegressor(basis=bases, warmup=min(100, split // 4), missing="skip")
+    bases, warmup = [basis] * len(delays), min(TRIAL_WARMUP, split // 4)
+    model = VolterraRegressor(basis=bases, warmup=warmup, missing="skip")
     model.fit(x[:split], y[:split])
     return max(1 - model.score(x[split:], y[split:], x[:split]), 1e-9)

@@ -19,7 +19,6 @@ SQUARE_GAIN = 0.5
 
 
 def run() -> None:
-    rng = np.random.default_rng(0)
     typer.echo(
         f"A second-order system with {N_LAGS} lags, like Marmarelis and Zhao's, driven by uniform\n"
         "white noise. Each kernel's error is given relative to its true norm.\n"
@@ -31,6 +30,8 @@ def run() -> None:
         (N_LONG, True, f"{N_LAGS} lags", VolterraRegressor(order=2, n_lags=N_LAGS)),
     ]
     for n_samples, is_noisy, basis, model in trials:
+        # The two short trials share their input, as in the paper.
+        rng = np.random.default_rng(0)
         x = rng.uniform(-np.sqrt(3), np.sqrt(3), n_samples)
         u = lfilter(FILTER, 1, x)
         y = u + SQUARE_GAIN * u**2

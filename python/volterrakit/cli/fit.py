@@ -35,7 +35,9 @@ def run(
 
     x_train, y_train = x.window(0, split), y.window(0, split)
     if choices.delay is None:
-        delays = choose_delays(x_train, y_train, choices.delay_must_pay)
+        delays = choose_delays(x_train, y_train, choices)
+    elif choices.delay >= split:
+        raise ValueError(f"--delay counts samples, and there are only {split:,} to fit.")
     else:
         delays = [choices.delay] * len(inputs)
 

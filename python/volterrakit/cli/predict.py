@@ -12,6 +12,7 @@ import numpy as np
 
 from volterrakit.cli.channels import Channels, check_destinations
 from volterrakit.io.atomic import replacing
+from volterrakit.io.cells import is_value
 from volterrakit.io.model_file import load
 from volterrakit.io.recordings import read_recording
 from volterrakit.model.fitted import Setting
@@ -67,4 +68,4 @@ def _table(model: Any, x: Channels, n_outputs: int) -> Iterator[str]:
 def _as_text(name: str) -> str:
     """A heading that no spreadsheet runs as a formula, and no reader takes for a sample."""
     words = "".join(c if c.isprintable() and c not in ";|" else " " for c in name).strip()
-    return words if words[:1].isalpha() else f"input {words}"
+    return words if words[:1].isalpha() and not is_value(words) else f"input {words}"

@@ -13,14 +13,17 @@ from string import Template
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib.figure import Figure
+from scipy.signal import welch
 
 import volterrakit as vk
 from volterrakit import plot
 from volterrakit.cli.outcome import Outcome
 from volterrakit.io.atomic import replacing
+from volterrakit.networks.estimator import Network
 from volterrakit.plot.lags import orders_of
-from volterrakit.plot.style import PANEL
+from volterrakit.plot.style import PANEL, Unit
 from volterrakit.plot.view import View
 
 WIDTH = 3 * PANEL[0]
@@ -28,6 +31,8 @@ WIDTH = 3 * PANEL[0]
 MAX_SAMPLES = 1_000_000
 MAX_INPUTS = 4
 N_CLOSE_UP = 400
+# The share of an input's power that lies past its bandwidth.
+FAINT = 1e-3
 # The browser sets the text, so names in any script show. The salt makes the page repeatable.
 SVG_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "volterrakit", "font.size": 11}
 
@@ -35,7 +40,8 @@ SVG_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "volterrakit", "font.size":
 def write_report(outcome: Outcome, path: Path) -> None:
     with matplotlib.style.context(["default", SVG_STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figures = "\n".join(_sections(outcome))
+        sections = [_prediction, _kernels, _frequency_responses, _filters, _residual_checks]
+        figures = "\n".join(part for section in sections for part in section(outcome))
     model = outcome.chosen.model
     heading, *errors = outcome.error_rows()
     settings = [(name, repr(value)) for name, value in model.get_params(deep=False).items()]
@@ -54,56 +60,111 @@ def write_report(outcome: Outcome, path: Path) -> None:
         file.write(page.encode(errors="replace"))
 
 
-def _sections(outcome: Outcome) -> Iterator[str]:
-    model, rate = outcome.chosen.model, outcome.rate
-    inputs = range(min(len(outcome.x.columns), MAX_INPUTS))
-    orders = orders_of(View.of(model, 0))[:3]
-    start = outcome.split if outcome.holds_out else model.warmup_
-    stop = min(len(outcome.x), start + MAX_SAMPLES)
-    shown: dict[str, Any] = {"x": outcome.x, "y": outcome.y, "start": start, "stop": stop}
+def _prediction(outcome: Outcome) -> Iterator[str]:
+    shown = _shown(outcome)
     which = "held-out" if outcome.holds_out else "training"
-    which = f"the {which}" if stop == len(outcome.x) else f"the first {MAX_SAMPLES:,} {which}"
-
-    yield _heading("Prediction", f"On {which} samples, from the input alone.")
-    predicted = partial(plot.prediction, model, **shown, rate=rate, name=outcome.y.columns[0])
-    yield _row("The prediction against the recording", [predicted], fill=True)
-    if stop - start > 2 * N_CLOSE_UP:
-        close_up = partial(predicted, stop=start + N_CLOSE_UP)
+    which = which if shown["stop"] == len(outcome.x) else f"first {MAX_SAMPLES:,} {which}"
+    yield _heading("Prediction", f"On the {which} samples, from the input alone.")
+    whole = partial(plot.prediction, outcome.chosen.model, **shown, name=outcome.y.columns[0])
+    yield _row("The prediction against the recording", [whole], fill=True)
+    if shown["stop"] - shown["start"] > 2 * N_CLOSE_UP:
+        close_up = partial(whole, stop=shown["start"] + N_CLOSE_UP)
         yield _row(f"The first {N_CLOSE_UP} of those samples", [close_up], fill=True)
 
+
+def _kernels(outcome: Outcome) -> Iterator[str]:
     yield _heading(
         "Kernels",
         "Order 1 is the response to a small pulse. Order 2 is what two pulses add by acting "
         "together. Order 3 is shown as one slice. Red is positive and blue negative.",
     )
-    kernel = partial(plot.kernel, model, rate=rate)
-    for index in inputs:
-        yield _row("The kernels", [partial(kernel, q, inputs=index) for q in orders])
-    pairs = list(combinations(inputs, 2)) if 2 in orders else []
+    kernel, orders = partial(plot.kernel, outcome.chosen.model, rate=outcome.rate), _orders(outcome)
+    for index in _inputs(outcome):
+        panels = [partial(kernel, q, inputs=index) for q in orders]
+        yield _row("The kernels", panels)
+        if highest := _bandwidth(outcome, index):
+            unit = Unit.of_frequency(outcome.rate)
+            limit = f"{highest / (outcome.rate or 1) * unit.factor:.3g} {unit.name}"
+            yield (
+                f"<p>The input has almost no power above {limit}, so the recording does not "
+                "determine faster wiggles. Here are the same kernels without them.</p>"
+            )
+            yield _row("The kernels, low-passed", [partial(p, highest=highest) for p in panels])
+    pairs = list(combinations(_inputs(outcome), 2)) if 2 in orders else []
     for first in range(0, len(pairs), 3):
         panels = [partial(kernel, 2, inputs=pair) for pair in pairs[first : first + 3]]
         yield _row("The kernels between inputs", panels)
 
+
+def _frequency_responses(outcome: Outcome) -> Iterator[str]:
     yield _heading(
         "Frequency responses",
-        "They mean something only at frequencies that the input held. In the map, two tones make "
-        "their sum above the axis, and their difference below it.",
+        "Over the frequencies that the input held. In the map, two tones make their sum above the "
+        "axis, and their difference below it.",
     )
-    for index in inputs:
-        response = partial(plot.frequency_response, model, rate=rate, inputs=index)
-        panels = [response, partial(response, part="phase")] * (1 in orders)
-        panels += [partial(response, q) for q in orders if q > 1]
+    response = partial(plot.frequency_response, outcome.chosen.model, rate=outcome.rate)
+    orders = _orders(outcome)
+    for index in _inputs(outcome):
+        own = partial(response, inputs=index, highest=_bandwidth(outcome, index))
+        panels = [own, partial(own, part="phase")] * (1 in orders)
+        panels += [partial(own, q) for q in orders if q > 1]
         yield _row("The frequency responses", panels[:3])
 
+
+def _filters(outcome: Outcome) -> Iterator[str]:
+    model = outcome.chosen.model
+    is_network = isinstance(model, Network)
+    if not is_network and 2 not in _orders(outcome):
+        return
+    text = "The principal modes are the few filters that the first two kernels are made of."
+    text += " Each unit of the network is a filter followed by a curve." * is_network
+    yield _heading("Filters", text)
+
+    def draw(index: int, axes: Any) -> None:
+        rate, highest = outcome.rate, _bandwidth(outcome, index)
+        plot.modes(model, rate=rate, highest=highest, input=index, ax=axes[0])
+        if is_network:
+            plot.units(model, rate=rate, highest=highest, input=index, axes=axes[1:])
+
+    for index in _inputs(outcome):
+        yield _figure("The model's filters", 3 if is_network else 1, partial(draw, index))
+
+
+def _residual_checks(outcome: Outcome) -> Iterator[str]:
     yield _heading(
         "Residual checks",
         "A curved local mean calls for a higher order. Correlation with the past input outside the "
         "95% bands calls for more memory or more functions. Errors that follow their own past mean "
-        "that the band around the order 1 kernel is too narrow.",
+        "that a band around the order 1 kernel is too narrow.",
     )
-    for index in inputs:
-        checks = partial(plot.residuals, model, **shown, rate=rate, input=index)
+    for index in _inputs(outcome):
+        checks = partial(plot.residuals, outcome.chosen.model, **_shown(outcome), input=index)
         yield _figure("Residual checks", 3, checks)
+
+
+def _inputs(outcome: Outcome) -> range:
+    return range(min(len(outcome.x.columns), MAX_INPUTS))
+
+
+def _orders(outcome: Outcome) -> list[int]:
+    return orders_of(View.of(outcome.chosen.model, 0))[:3]
+
+
+def _shown(outcome: Outcome) -> dict[str, Any]:
+    """The arguments of a plot of the held-out samples, or failing those of the training ones."""
+    start = outcome.split if outcome.holds_out else outcome.chosen.model.warmup_
+    stop = min(len(outcome.x), start + MAX_SAMPLES)
+    return {"x": outcome.x, "y": outcome.y, "rate": outcome.rate, "start": start, "stop": stop}
+
+
+def _bandwidth(outcome: Outcome, index: int) -> float | None:
+    """The frequency past which an input has almost no power, in Hz if the rate is known."""
+    start = max(0, outcome.split - MAX_SAMPLES) // 2
+    x = np.asarray(outcome.x.signals[index][start : min(outcome.split, start + MAX_SAMPLES)], float)
+    x = np.nan_to_num(x - np.nanmean(x))
+    freqs, power = welch(x, nperseg=min(len(x), 1024), detrend=False)
+    last = freqs[max(1, np.searchsorted(np.cumsum(power), (1 - FAINT) * power.sum()))]
+    return last * (outcome.rate or 1) if last < 0.4 else None
 
 
 def _heading(title: str, text: str) -> str:

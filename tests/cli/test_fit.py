@@ -1,0 +1,188 @@
+import os
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.io import wavfile
+from scipy.signal import lfilter
+from support import assert_close
+
+import volterrakit as vk
+
+FIT = "fit rig.csv --input u --output y"
+SMALL = "--order 2 --lags 8 --penalty none"
+
+
+@pytest.mark.parametrize("command", [[], ["fit"]])
+def test_help_imports_nothing_heavy(command):
+    line = [sys.executable, "-X", "importtime", "-m", "volterrakit", *command, "--help"]
+    result = subprocess.run(line, capture_output=True, text=True, check=True)
+    imported = {row.split("|")[-1].strip() for row in result.stderr.splitlines()}
+    assert "Usage: volterrakit" in result.stdout
+    assert "typer" in imported
+    assert not imported & {"numpy", "scipy", "sklearn", "matplotlib", "pandas"}
+
+
+def test_two_names_give_a_sound_model(run, table):
+    figures = run("fit rig.csv --input U --output 3 --json").figures
+    assert (figures["inputs"], figures["output"], figures["delay"]) == (["u"], "y", 0)
+    assert figures["holdout_nmse"] < 0.002
+    assert figures["linear_holdout_nmse"] > 0.2
+
+
+def test_the_figures_are_those_of_the_library(run, table):
+    figures = run(f"{FIT} {SMALL} --delay 1 --holdout 0.3 --save model --json").figures
+    x, y = table.u.to_numpy(), table.y.to_numpy()
+    for order, key in [(1, "linear_holdout_nmse"), (2, "holdout_nmse")]:
+        model = vk.VolterraRegressor(order, n_lags=8, delay=1, penalty=None).fit(x[:700], y[:700])
+        assert figures[key] == pytest.approx(vk.nmse(y[700:], model.predict(x)[700:]))
+    assert figures["train_nmse"] == pytest.approx(1 - model.score(x[:700], y[:700]))
+    assert (figures["n_samples"], figures["n_parameters"]) == (1000, 45)
+    assert_close(vk.load("model").predict(x), model.predict(x))
+
+
+def test_the_text_says_what_the_nonlinearity_bought(run, table, rng):
+    assert "times smaller" in run(f"{FIT} {SMALL}").out
+    assert "Nothing was held out" in run(f"{FIT} {SMALL} --holdout 0").out
+    assert "Neither model" in run(f"fit rig.csv --input w --output y {SMALL}").out
+    table.assign(y=table.u + 0.1 * rng.normal(size=1000)).to_csv("rig.csv", index=False)
+    assert "about as well" in run(f"{FIT} --lags 3").out
+
+
+def test_several_inputs_may_be_listed_or_repeated(run, table):
+    spellings = ["--input u w", "--input u --input w", "--input=u w"]
+    results = [run(f"fit rig.csv {each} --output z --laguerre 6,2 --json") for each in spellings]
+    assert results[0] == results[1] == results[2]
+    assert results[0].figures["inputs"] == ["u", "w"]
+    assert results[0].figures["holdout_nmse"] < 0.1
+
+
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize(
+    ("name", "kind"), [("svn", "SeparableVolterraNetwork"), ("tlp", "ThreeLayerPerceptron")]
+)
+def test_networks_are_fitted_saved_and_reported(run, table, name, kind):
+    line = f"{FIT} --model {name} --laguerre 2 --pole 0.5 --save model --report page.html --json"
+    assert run(line).figures["holdout_nmse"] < 0.01
+    assert run("show model").out.startswith(kind)
+    assert "Each unit of the network" in Path("page.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(("power", "colour"), [(1, 0), (2, 0), (1, 0.9)])
+def test_a_long_dead_time_is_found(run, rng, power, colour):
+    x = lfilter([1], [1, -colour], rng.normal(size=3000))
+    y = lfilter([0] * 137 + [1, 0.5], 1, x) ** power
+    np.savez("late.npz", x=x, y=y + 0.01 * y.std() * rng.normal(size=3000))
+    figures = run(
+        "fit late.npz --input x --output y --order 2 --lags 4 --delay auto --json",
+    ).figures
+    assert 135 <= figures["delay"] <= 137
+    assert figures["holdout_nmse"] < 0.001
+
+
+def test_each_input_gets_its_own_delay_by_default(run, rng):
+    a, b = rng.normal(size=(2, 2000))
+    np.savez("late.npz", a=a, b=b, y=np.roll(a, 60) + np.roll(b, 200))
+    assert run("fit late.npz --input a b --output y --order 1 --json").figures["delay"] == [60, 200]
+
+
+def test_the_output_may_be_in_another_file(run, rng):
+    x = rng.uniform(-0.5, 0.5, 2000).astype(np.float32)
+    for name, rate, samples in [("in", 8000, x), ("out", 8000, x**2), ("fast", 9000, x)]:
+        wavfile.write(f"{name}.wav", rate, samples)
+    wavfile.write("short.wav", 8000, x[1:])
+    line = f"fit in.wav --input 1 --output 1 {SMALL} --json --output-file"
+    figures = run(f"{line} out.wav").figures
+    assert figures["rate"] == 8000
+    assert figures["holdout_nmse"] < 1e-10
+    assert "8,000 Hz, but the output at 9,000 Hz" in run(f"{line} fast.wav").err
+    assert "2,000 samples, but 'channel1' has 1,999" in run(f"{line} short.wav").err
+
+
+def test_gaps_are_refused_unless_skipped(run, table):
+    table.loc[[49, 900], "u"] = table.loc[300, "y"] = np.nan
+    table.to_csv("rig.csv", index=False)
+    assert "'u' has no value at sample 50. Fill it in, or pass --skip-missing" in run(FIT).err
+    figures = run(f"{FIT} {SMALL} --skip-missing --report page.html --json").figures
+    assert figures["n_rows"] == 800 - 7 - (1 + 7) - 1
+    assert figures["holdout_nmse"] < 0.002
+
+
+def test_a_long_file_stays_on_disk(run, rng):
+    samples = np.lib.format.open_memmap("long.npy", "w+", np.int8, (16_000_000, 2))
+    samples[:, 0] = np.resize(rng.integers(-9, 9, 100_003, np.int8), len(samples))
+    samples[:, 1] = samples[:, 0] ** 2
+    samples.flush()
+    tracemalloc.start()
+    try:
+        result = run("fit long.npy --input 1 --output 2 --order 2 --lags 1 --penalty none --json")
+        assert tracemalloc.get_traced_memory()[1] < 8 * len(samples) / 2
+    finally:
+        tracemalloc.stop()
+    assert result.figures["holdout_nmse"] < 1e-12
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_warning_is_one_plain_line(run, table):
+    table.assign(w=2 * table.u).to_csv("rig.csv", index=False)
+    result = run("fit rig.csv --input u w --output y --order 1 --lags 2 --penalty none --json")
+    assert result.figures["n_samples"] == 1000
+    assert result.err
+    assert all(line.startswith("Warning: ") for line in result.err.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit absent.csv --input u --output y", "absent.csv: No such file"),
+        ("fit rig.csv --input volts --output y", "The channels are 1: 'u', 2: 'w'"),
+        ("fit rig.csv --input u 1 --output y", "'u' is chosen twice"),
+        ("fit rig.csv --input u y --output y", "both an input and the output"),
+        ("fit flat.npz --input flat --output y", "'flat' does not vary"),
+        ("fit flat.npz --input infinite --output y --skip-missing", "infinite at sample 1"),
+        (f"{FIT} --lags 5 --laguerre 5", "not both"),
+        (f"{FIT} --lags 5 --pole 0.5", "cannot go with --lags"),
+        (f"{FIT} --pole nan", "between -1 and 1"),
+        (f"{FIT} --laguerre 8,4 --order 3", "sizes for 2 orders"),
+        (f"{FIT} --laguerre 8;4", "a number such as 8"),
+        (f"{FIT} --laguerre 8,4 --model svn", "one number"),
+        (f"{FIT} --penalty none --model svn", "takes no --penalty"),
+        (f"{FIT} --order 2 --model tlp", "takes no --order"),
+        (f"{FIT} --order 99", "order must be at most"),
+        (f"{FIT} --delay -3", "whole number"),
+        (f"{FIT} --delay 5000", "only 800 to fit"),
+        (f"{FIT} --lags 900 --order 1", "No rows are left"),
+        (f"{FIT} --holdout 20", "below 1"),
+        (f"{FIT} --holdout 0.0001", "too few"),
+        (f"{FIT} --rate 0", "above 0"),
+        (f"{FIT} --lags 90 --penalty none", "--penalty auto"),
+        (f"{FIT} --save absent/model", "there is no folder"),
+        (f"{FIT} --report .", "is a folder"),
+        (f"{FIT} --save ./rig.csv", "is read by this command"),
+        (f"{FIT} --report linked.csv", "is read by this command"),
+        (f"{FIT} --output-file flat.npz --save flat.npz", "is read by this command"),
+        (f"{FIT} --save both --report both", "--save names too"),
+        ("show rig.csv", "not a volterrakit model"),
+    ],
+)
+def test_bad_input_exits_with_one_message_and_writes_nothing(run, table, line, message):
+    np.savez("flat.npz", flat=np.ones(1000), infinite=np.full(1000, np.inf), y=table.y)
+    os.link("rig.csv", "linked.csv")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    status, out, err = run(line)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_the_demo_recovers_its_kernels(run):
+    status, out, _ = run("demo")
+    rows = [line.split()[-2:] for line in out.splitlines() if line.endswith("%")]
+    clean, noisy, long = (max(float(cell[:-1]) for cell in row) for row in rows)
+    assert status == 0
+    assert clean < 0.1
+    assert long < 3 < noisy < 50
+    assert "1,000,000 samples took" in out
