@@ -37,7 +37,8 @@ def write_perceptron(network: Network) -> Fields:
             "output_activation": output.output_activation,
             "gains": output.readout.gains,
             "constant": output.readout.constant,
-            "total_quantiles": output.readout.total_quantiles,
+            "means": output.readout.means,
+            "covariance": output.readout.covariance,
         }
 
     return write_signals(network._state, write_output)
@@ -52,13 +53,15 @@ def read_perceptron(fields: Fields) -> Fitted:
         outer = choice("output_activation", own["output_activation"], ["linear", *ACTIVATIONS])
         if own["quantiles"] is None:
             raise ValueError("a perceptron needs its quantiles")
+        n_units = len(layer[0])
         readout = Perceptron(
             *layer,
             sigmoid=ACTIVATIONS[hidden].sigmoid,
-            gains=array_field(own, "gains", len(layer[0])),
+            gains=array_field(own, "gains", n_units),
             constant=number("constant", own["constant"]),
             output_sigmoid=None if outer == "linear" else ACTIVATIONS[outer].sigmoid,
-            total_quantiles=array_field(own, "total_quantiles", len(LEVELS)),
+            means=array_field(own, "means", n_units),
+            covariance=array_field(own, "covariance", n_units, n_units),
         )
         return PerceptronOutput(readout, **record, activation=hidden, output_activation=outer)
 
