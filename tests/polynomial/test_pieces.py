@@ -109,6 +109,7 @@ def test_refusals(rng):
     with pytest.raises(ValueError, match="keeps no sums"):
         vk.VolterraRegressor.from_kernels(smooth_kernels(3)).partial_fit(x, y)
     model = vk.VolterraRegressor(basis=vk.Laguerre(3, 0.5)).partial_fit(x[:3], y[:3])
+    assert not hasattr(model, "coef_")
     with pytest.raises(ValueError, match="No rows are left"):
         model.predict(x)
     with pytest.raises(ValueError, match="settings have changed"):

@@ -27,6 +27,14 @@ def test_the_reach_fits_a_quarter_of_a_short_record(rng):
     assert vk.VolterraRegressor().fit(x, np.cumsum(x)).basis_.reach <= 50
 
 
+def test_a_long_delay_leaves_room_for_a_pole(rng):
+    x = rng.normal(size=3000)
+    y = lfilter(np.eye(1, 1001, 1000)[0], [1, -0.8], x)
+    model = vk.VolterraRegressor(1, basis=vk.Laguerre(1), delay=1000).fit(x, y)
+    model.basis_.set_params(pole=0.1)
+    assert model.basis_.pole == pytest.approx(0.8, abs=0.01)
+
+
 def test_features_need_y_to_choose_a_pole(rng):
     x = rng.normal(size=1000)
     features = vk.VolterraFeatures(1, basis=vk.Laguerre(1))

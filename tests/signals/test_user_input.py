@@ -63,6 +63,8 @@ def test_any_real_array_gives_the_same_model(form):
         (pd.DataFrame(holed(X, 9)).astype("Int64"), Y, "NaN at index 9"),
         (X, Y[:299], "300 samples, but y has 299"),
         (X.T, Y, "transpose"),
+        (X.T, X.T, "more channels than samples.*transpose"),
+        (X[:9], np.ones((9, 10_001)), "10,001 outputs"),
         (Y[None], Y[None], r"\(1, 300\)"),
         (X + 1j, Y, "Complex"),
         (X, pd.Series(Y + 1j), "Complex"),

@@ -50,6 +50,11 @@ class Front:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.bases, self.delays, self.units, self.rest)
 
+    def public_bases(self) -> Basis | list[Basis]:
+        """Copies that a user may change: the one input's basis, or a list with each input's."""
+        copies = clone(list(self.bases))
+        return copies[0] if len(copies) == 1 else copies
+
     def with_basis(self, index: int, basis: Basis) -> Self:
         return replace(self, bases=(*self.bases[:index], basis, *self.bases[index + 1 :]))
 

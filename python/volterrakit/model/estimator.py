@@ -166,8 +166,7 @@ class Model(RegressorMixin, BaseEstimator, ABC):
     @property
     def basis_(self) -> Basis | list[Basis]:
         """The basis with its poles chosen; with several inputs, a list of one for each."""
-        bases = self._setting.front.bases
-        return bases[0] if len(bases) == 1 else list(bases)
+        return self._setting.front.public_bases()
 
     @property
     def operating_point_(self) -> Floats:

@@ -20,6 +20,8 @@ from volterrakit.work import Work
 
 T = TypeVar("T")
 
+MAX_OUTPUTS = 10_000
+
 
 @dataclass(frozen=True, eq=False)
 class Options:
@@ -42,14 +44,21 @@ class Options:
             choice("missing", model.missing, ["raise", "skip"]) == "skip",
         )
 
-    def warmup_for(self, bases: Sequence[Basis], cap: float = np.inf) -> int:
+    def warmup_for(self, bases: Sequence[Basis], cap: int = 2**60) -> int:
         """The warm-up for these bases. `cap` bounds that of recursive ones."""
         if self.warmup is not None or self.from_rest:
             return self.warmup or 0
         return max(
-            delay + basis.reach - 1 if basis.is_finite else int(min(delay + basis.reach, cap))
+            delay + basis.reach - 1
+            if basis.is_finite
+            else delay + min(basis.reach, room(cap, delay))
             for basis, delay in zip(bases, self.delays, strict=True)
         )
+
+
+def room(cap: int, delay: int) -> int:
+    """The reach that fits a capped warm-up. A long delay still leaves half of the cap."""
+    return max(cap - delay, cap // 2)
 
 
 def open_samples(x: Any, y: Any) -> Samples:
@@ -60,7 +69,15 @@ def open_samples(x: Any, y: Any) -> Samples:
             f"x has shape (1, {inputs.n_channels}), which is 1 sample of {inputs.n_channels} "
             "inputs. Time runs along axis 0: pass a column, such as x.ravel()."
         )
-    return Samples(inputs, as_signal("y", y))
+    outputs = as_signal("y", y)
+    if inputs.lengths[0] < inputs.n_channels == outputs.n_channels:
+        raise ValueError(f"x and y have more channels than samples.{inputs.transpose_hint()}")
+    if outputs.n_channels > MAX_OUTPUTS:
+        raise ValueError(
+            f"y has {outputs.n_channels:,} outputs, over the limit of {MAX_OUTPUTS:,}. "
+            f"Fit them in groups.{outputs.transpose_hint()}"
+        )
+    return Samples(inputs, outputs)
 
 
 @dataclass(frozen=True, eq=False)

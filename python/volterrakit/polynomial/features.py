@@ -133,8 +133,7 @@ class VolterraFeatures(TransformerMixin, BaseEstimator):
     @property
     def basis_(self) -> Basis | list[Basis]:
         """The basis with its poles chosen; with several inputs, a list of one for each."""
-        bases = self._state.front.bases
-        return bases[0] if len(bases) == 1 else list(bases)
+        return self._state.front.public_bases()
 
     @property
     def n_features_in_(self) -> int:

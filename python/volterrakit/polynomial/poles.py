@@ -14,7 +14,7 @@ from scipy.optimize import minimize, minimize_scalar
 from volterrakit.bases import Kautz
 from volterrakit.bases.front import Front
 from volterrakit.bases.recursive import Recursive
-from volterrakit.model.training import Training, usable_rows
+from volterrakit.model.training import Training, room, usable_rows
 from volterrakit.polynomial.layout import Layout
 from volterrakit.polynomial.routes import Route
 from volterrakit.polynomial.statistics import N_FOLDS, MomentJob, Statistics, total_of
@@ -43,8 +43,8 @@ def choose_poles(training: Training, layout: Layout) -> Training:
         return training
     slowest = {}
     for index, basis in automatic.items():
-        room = min(training.warmup_cap - front.delays[index], MAX_REACH)
-        slowest[index] = _slowest_speed(basis, room)
+        most = min(room(training.warmup_cap, front.delays[index]), MAX_REACH)
+        slowest[index] = _slowest_speed(basis, most)
         front = front.with_basis(index, basis.with_pole(_pole(slowest[index], basis)))
 
     # The slowest candidates set the rows, so that all candidates are scored on the same ones.
@@ -87,9 +87,9 @@ def _pole(speed: float, basis: Recursive) -> complex:
     return _size(speed) * (np.exp(1j * ANGLES[0]) if isinstance(basis, Kautz) else 1)
 
 
-def _slowest_speed(basis: Recursive, room: int) -> int:
-    """The largest whole speed whose reach fits the room."""
-    fitting = takewhile(lambda k: basis.with_pole(_pole(k, basis)).reach <= room, count(1))
+def _slowest_speed(basis: Recursive, most: int) -> int:
+    """The largest whole speed whose reach is at most `most`."""
+    fitting = takewhile(lambda k: basis.with_pole(_pole(k, basis)).reach <= most, count(1))
     return max(fitting, default=0)
 
 

@@ -1,10 +1,11 @@
 """The Volterra model that is linear in its coefficients."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.exceptions import NotFittedError
 
 from volterrakit.arguments import Floats, integer
 from volterrakit.bases import Basis
@@ -96,8 +97,7 @@ class VolterraRegressor(Model):
             The lag of each kernel's index 0.
         """
         fitted = fit_of_kernels(kernels, delay)
-        bases = fitted.setting.front.bases
-        basis = bases[0] if len(bases) == 1 else list(bases)
+        basis = fitted.setting.front.public_bases()
         model = cls(len(kernels) - 1, basis=basis, penalty=None, delay=delay, initial="zero")
         model._fitted = fitted
         return model
@@ -242,9 +242,13 @@ class VolterraRegressor(Model):
 
     @property
     def _state(self) -> PolynomialFit:
-        fitted = self._pieces.fitted if self._pieces else super()._state
-        assert isinstance(fitted, PolynomialFit)
-        return fitted
+        if self._pieces is None:
+            return cast(PolynomialFit, super()._state)
+        try:
+            return self._pieces.fitted
+        except ValueError as error:
+            # A notebook reads every attribute to show a model, and passes over this error.
+            raise NotFittedError(f"The blocks so far cannot be fitted. {error}") from error
 
     def _raw_coefs(self) -> Floats:
         fitted = self._state
