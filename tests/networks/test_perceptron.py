@@ -126,5 +126,5 @@ def test_bad_settings_are_refused(rng):
         Perceptron(activation="relu").fit(x, y)
     with pytest.raises(ValueError, match="slope must be at least"):
         Perceptron(slope=0).fit(x, y)
-    with pytest.raises(ValueError, match="gives only 0 to 1. Rescale y"):
+    with pytest.raises(ValueError, match="gives only 0 to 1"):
         Perceptron(output_activation="sigmoid").fit(x, x)

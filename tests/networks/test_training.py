@@ -7,6 +7,7 @@ from dataclasses import replace
 import dask.array as da
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 from sklearn.exceptions import ConvergenceWarning
 
 import volterrakit as vk
@@ -172,3 +173,9 @@ def test_progress_is_shown_when_asked(make, record, capsys):
 def test_bad_settings_are_refused(make, record, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make(**options).fit(*record)
+
+
+def test_errors_that_drift_do_not_add_units(make, rng):
+    x, drift = (lfilter([0.1], [1, -1.8, 0.82], rng.normal(size=1000)) for _ in range(2))
+    network = make(n_units="auto", n_lags=None, basis=vk.Laguerre(6, 0.85))
+    assert len(network.fit(x, np.tanh(x / 2) + 0.2 * drift).weights_) <= 2

@@ -114,7 +114,7 @@ def _compose(outer: Floats, inner: Floats) -> Floats:
 
 
 def _root(covariance: Floats) -> Floats:
-    """R with `R @ R.T = covariance`: its columns are the principal axes that vary, longest first."""
+    """R with `R @ R.T = covariance`: its columns are the axes that vary, the longest first."""
     values, vectors = np.linalg.eigh(covariance)
     return (vectors * np.sqrt(values.clip(0)))[:, values >= 1e-12 * values[-1]][:, ::-1]
 

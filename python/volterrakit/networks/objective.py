@@ -1,6 +1,6 @@
 """What training minimises: a loss summed over rows, plus a ridge on the parameters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, Self
@@ -15,7 +15,8 @@ from volterrakit.bases.front import Front, Units
 from volterrakit.model.training import Training
 from volterrakit.networks import series
 from volterrakit.networks.directions import Directions
-from volterrakit.signals.runs import as_runs
+from volterrakit.polynomial.statistics import N_FOLDS
+from volterrakit.signals.runs import as_runs, count, split, subtract
 from volterrakit.signals.samples import Piece
 from volterrakit.work import Work
 
@@ -85,15 +86,21 @@ class Rows(Protocol):
 
 
 class SampleRows:
-    """Rows whose basis outputs are in memory."""
+    """Rows whose basis outputs are in memory, in the order of time."""
 
-    def __init__(self, v: Floats, y: Floats, work: Work) -> None:
-        self.n_rows, self._work = len(v), work
-        piece = Piece(np.asfortranarray(v), y[:, None].copy(), as_runs([0, len(v)]), 0, 1)
-        self._block = Front.unchanged(v.shape[1]).block(piece, Units.unchanged(1))
+    def __init__(self, piece: Piece, work: Work) -> None:
+        self.n_rows, self._piece, self._work = count(piece.runs), piece, work
+        self._block = Front.unchanged(piece.x.shape[1]).block(piece, Units.unchanged(1))
 
     def sum(self, job: BlockJob, cost: float) -> Floats:
         return self._work.run(cost * self.n_rows, job, self._block, self._work.threads)
+
+    def folds(self) -> Iterator[tuple["SampleRows", "SampleRows"]]:
+        """For each contiguous fold, the other rows and its own."""
+        piece, work = self._piece, self._work
+        for held in split(piece.runs, min(N_FOLDS, self.n_rows)):
+            others = replace(piece, runs=subtract(piece.runs, held))
+            yield SampleRows(others, work), SampleRows(replace(piece, runs=held), work)
 
 
 @dataclass(frozen=True)
@@ -169,6 +176,7 @@ class Objective:
     kind: Kind
     directions: Directions
     rows: Rows
+    work: Work
     # The mean loss of the best constant.
     baseline: float
     # From 0 to 1; it narrows the prior. See `Search.temper`.
@@ -178,7 +186,8 @@ class Objective:
     def of(cls, kind: Kind, directions: Directions, v: Floats, y: Floats, work: Work) -> Self:
         """The objective on a sample in memory."""
         baseline = 2 * (entr(y.mean()) + entr(1 - y.mean())) if kind.logistic else y.var()
-        return cls(kind, directions, SampleRows(v, y, work), float(baseline) or 1.0)
+        piece = Piece(np.asfortranarray(v), y[:, None].copy(), as_runs([0, len(v)]), 0, 1)
+        return cls(kind, directions, SampleRows(piece, work), work, float(baseline) or 1.0)
 
     def affine(self, point: Point) -> Floats:
         """Each unit's bias and weights on v."""

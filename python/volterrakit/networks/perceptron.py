@@ -53,7 +53,8 @@ class ThreeLayerPerceptron(Network):
     Parameters
     ----------
     n_units : int or "auto"
-        "auto" adds units, up to 16, while the Bayesian information criterion falls.
+        "auto" adds units, up to 16, while both the Bayesian information criterion and the
+        cross-validated error fall.
     activation : "logistic", "tanh" or "arctan"
         S.
     slope : float

@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 
-from volterrakit.networks.objective import Objective, Point
+from volterrakit.networks.objective import Objective, Point, SampleRows
 from volterrakit.networks.solvers import Step
 
 Solver = Callable[[Objective, Point, bool], Iterator[Step]]
@@ -63,9 +63,15 @@ class Search:
     def find(self, n_units: int | None, degree: int | None) -> Run:
         """The best network of this size. None leaves the number of units, or the degree, open."""
         best = self._extend(None, n_units or 1, degree, self.n_starts)
+        held_out = None
         while n_units is None and self._has_room(best.point, degree):
             grown = self._extend(best, 1, degree, (self.n_starts + 1) // 2)
             if not self._score(grown) < self._score(best):
+                break
+            # The criterion trusts the errors to be white. On real recordings they seldom are, and
+            # it would add units without end.
+            before, held_out = held_out or self._validate(best), self._validate(grown)
+            if not held_out < before:
                 break
             best = grown
         return best
@@ -144,6 +150,17 @@ class Search:
                 break
             run = self.descend(chosen)
         return run
+
+    def _validate(self, run: Run) -> float:
+        """The summed loss on each contiguous fold, after a brief refit on the others."""
+        assert isinstance(self.objective.rows, SampleRows)
+        total = 0.0
+        for others, held in self.objective.rows.folds():
+            refit = replace(self, objective=replace(self.objective, rows=others)).descend(
+                run, 1 / 10
+            )
+            total += replace(self.objective, rows=held).gradient(refit.point)[0]
+        return total
 
     def _has_room(self, point: Point, degree: int | None) -> bool:
         each = self.objective.directions.stages[-1] + (degree or AUTO_DEGREES[-1])

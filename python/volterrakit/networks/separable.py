@@ -36,7 +36,8 @@ class SeparableVolterraNetwork(Network):
     Parameters
     ----------
     n_units : int or "auto"
-        "auto" adds units, up to 16, while the Bayesian information criterion falls.
+        "auto" adds units, up to 16, while both the Bayesian information criterion and the
+        cross-validated error fall.
     degree : int or "auto"
         Of every unit's polynomial, and so the model's order. "auto" chooses from 1 to 9.
     n_init, max_iter, solver, random_state

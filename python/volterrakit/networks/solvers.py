@@ -7,6 +7,7 @@ import numpy as np
 
 from volterrakit.arguments import Floats
 from volterrakit.networks.objective import NOISE_FLOOR, Objective, Point
+from volterrakit.work import Work
 
 # Levenberg–Marquardt stops after two steps in a row that each gain less than this share.
 TOLERANCE = 1e-4
@@ -34,7 +35,7 @@ def settle(objective: Objective, point: Point, ridge: Floats) -> Step:
     own = ridge[: point.n_linear]
     # Units that coincide make the matrix singular, and an exact fit has no ridge to prevent that.
     system = matrix + np.diag(own + 1e-13 * matrix.diagonal())
-    change = _solve(system, -gradient - own * point.flat[: point.n_linear])
+    change = _solve(system, -gradient - own * point.flat[: point.n_linear], objective.work)
     point, reached = point.moved(change), loss + float(change @ (2 * gradient + matrix @ change))
     if not reached > 1e-6 * loss:
         # Too much has cancelled for the formula to hold.
@@ -67,7 +68,7 @@ def levenberg_marquardt(objective: Objective, point: Point, linear: bool = False
         undamped, growth = diagonal.copy(), 2.0
         while True:
             diagonal[:] = undamped + damping * scales
-            change = _solve(matrix, -gradient)
+            change = _solve(matrix, -gradient, objective.work)
             current = settle(objective, point.moved(change), ridge)
             if current.cost < cost:
                 break
@@ -101,10 +102,10 @@ def _keep_norms(point: Point, matrix: Floats) -> None:
         matrix[own, own] += stiffness * point.weights[unit] * point.weights[unit, :, None]
 
 
-def _solve(matrix: Floats, vector: Floats) -> Floats:
+def _solve(matrix: Floats, vector: Floats, work: Work) -> Floats:
     """NaN for a singular matrix, which makes the step that uses it fail."""
     try:
-        return np.asarray(np.linalg.solve(matrix, vector))
+        return work.run(len(matrix) ** 3 / 3, np.linalg.solve, matrix, vector)
     except np.linalg.LinAlgError:
         return np.full_like(vector, np.nan)
 

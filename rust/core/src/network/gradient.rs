@@ -97,7 +97,8 @@ fn correlate<S: Simd, const N: usize>(
     sums: &mut [S::f64s],
 ) {
     let len = tile.padded() / S::F64_LANES;
-    let (mut units, mut rows): ([&[S::f64s]; N], [&[S::f64s]; ROWS]) = ([&[]; N], [&[]; ROWS]);
+    let mut units: [&[S::f64s]; N] = [&[]; N];
+    let mut rows: [&[S::f64s]; ROWS] = [&[]; ROWS];
     for i in 0..N {
         units[i] = &S::as_simd_f64s(&slopes[i * STRIDE..]).0[..len];
     }
