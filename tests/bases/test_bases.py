@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
+from core.cases import POLES
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.base import clone
 
 import volterrakit as vk
-from core.cases import POLES
 from reference.filters import convolve, kautz_responses
 from support import assert_close, generators, instruction_sets
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from scipy.io import wavfile
 from scipy.signal import lfilter
-from support import assert_close
 
 import volterrakit as vk
+from support import assert_close
 
 FIT = "fit rig.csv --input u --output y"
 SMALL = "--order 2 --lags 8 --penalty none"

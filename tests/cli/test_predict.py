@@ -2,9 +2,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_close
 
 import volterrakit as vk
+from support import assert_close
 from volterrakit.cli import channels
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from core.cases import cases
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from core.cases import cases
 from reference.filters import taps
 from reference.volterra import gram, regressors
 from support import assert_close, generators, instruction_sets

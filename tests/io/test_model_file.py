@@ -12,9 +12,9 @@ import pytest
 from scipy.signal import lfilter
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from support import assert_close
 
 import volterrakit as vk
+from support import assert_close
 from volterrakit import SeparableVolterraNetwork as Separable
 from volterrakit import ThreeLayerPerceptron as Perceptron
 from volterrakit import VolterraRegressor as Volterra

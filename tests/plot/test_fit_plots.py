@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from support import assert_close
 
 import volterrakit as vk
+from support import assert_close
 from volterrakit import plot
 
 

@@ -3,9 +3,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.signal import lfilter
-from support import assert_close
 
 import volterrakit as vk
+from support import assert_close
 from volterrakit import plot
 
 
