@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.io import wavfile
-from scipy.signal import lfilter
+from scipy.signal import chirp, lfilter
 
 import volterrakit as vk
 from support import assert_close
@@ -83,6 +83,17 @@ def test_a_long_dead_time_is_found(run, rng, power, colour):
     assert figures["holdout_nmse"] < 0.001
 
 
+def test_a_sweep_gives_its_delay_and_a_word_on_the_holdout(run):
+    x = chirp(np.arange(8000), 0.001, 8000, 0.3, "logarithmic")
+    np.savez("sweep.npz", x=x, y=lfilter([0] * 250 + [0.3], [1, -0.7], x))
+    line = "fit sweep.npz --input x --output y --order 1"
+    figures = run(f"{line} --holdout 0 --json").figures
+    assert 240 <= figures["delay"] <= 250
+    assert figures["train_nmse"] < 1e-3
+    np.savez("sweep.npz", x=x, y=np.where(np.arange(8000) < 6400, x, -x))
+    assert "as in a sweep" in run(f"{line} --lags 2").out
+
+
 def test_each_input_gets_its_own_delay_by_default(run, rng):
     a, b = rng.normal(size=(2, 2000))
     np.savez("late.npz", a=a, b=b, y=np.roll(a, 60) + np.roll(b, 200))
@@ -108,6 +119,8 @@ def test_gaps_are_refused_unless_skipped(run, table):
     assert "'u' has no value at sample 50. Fill it in, or pass --skip-missing" in run(FIT).err
     figures = run(f"{FIT} {SMALL} --skip-missing --report page.html --json").figures
     assert figures["n_rows"] == 800 - 7 - (1 + 7) - 1
+    table.assign(u=table.u.where(table.index < 800)).to_csv("rig.csv", index=False)
+    assert "no held-out sample" in run(f"{FIT} {SMALL} --skip-missing").err
     assert figures["holdout_nmse"] < 0.002
 
 

@@ -15,15 +15,16 @@ from volterrakit.cli.choices import Choices
 from volterrakit.polynomial.regressor import VolterraRegressor
 
 N_SAMPLES = 2**18
-N_TRIAL_SAMPLES = 20_000
 TRIAL_WARMUP = 100
 LEAST_SAMPLES = 200
 WHITENING_LAGS = 16
 # Noise passes this many standard deviations at one lag in 25 million.
 SIGNIFICANT = 5.5
 MARGINS = (0, 1, 2, 4, 8, 32)
-# Errors within TIE of each other count as equal. A delay that has to pay must save GAIN.
-TIE, GAIN = 0.01, 0.1
+# Errors within this share of each other count as equal.
+TIE = 0.01
+# The share of the error that a delay has to save. On a short record, chance saves a good part.
+GAIN, SHORT_GAIN, SHORT = 0.1, 0.5, 5000
 
 
 def choose_delays(x: Channels, y: Channels, choices: Choices) -> list[int]:
@@ -45,7 +46,8 @@ def choose_delays(x: Channels, y: Channels, choices: Choices) -> list[int]:
     except ValueError:
         # Gaps or silence leave this stretch too few rows to tell delays apart.
         return none
-    if choices.delay_must_pay and min(errors) > (1 - GAIN) * errors[-1]:
+    gain = SHORT_GAIN if len(output) < SHORT else GAIN
+    if choices.delay_must_pay and min(errors) > (1 - gain) * errors[-1]:
         return none
     pairs = zip(candidates, errors, strict=True)
     return next(list(delays) for delays, error in pairs if error <= (1 + TIE) * min(errors))
@@ -92,12 +94,13 @@ def _trial_basis(lags: int | None, n_inputs: int) -> Basis:
 def _trial_error(
     x: Floats, y: Floats, basis: Basis, delays: tuple[int, ...], longest: int
 ) -> float:
-    """The held-out error of a small model, on the same rows whatever the delays."""
-    start = max(0, len(y) - longest - N_TRIAL_SAMPLES) // 2
-    rows = np.arange(longest + start, len(y))[:N_TRIAL_SAMPLES]
-    x, y = np.column_stack([x[rows - delay, i] for i, delay in enumerate(delays)]), y[rows]
-    split = len(y) * 3 // 4
-    bases, warmup = [basis] * len(delays), min(TRIAL_WARMUP, split // 4)
-    model = VolterraRegressor(basis=bases, warmup=warmup, missing="skip")
-    model.fit(x[:split], y[:split])
-    return max(1 - model.score(x[split:], y[split:], x[:split]), 1e-9)
+    """The training error of a small model, on the same rows whatever the delays.
+
+    All trials have the same size, so their errors compare fairly. A held-out stretch would not do
+    for a sweep, whose end has other frequencies than its start.
+    """
+    rows = np.arange(longest, len(y))
+    shifted = np.column_stack([x[rows - delay, i] for i, delay in enumerate(delays)])
+    bases, warmup = [basis] * len(delays), min(TRIAL_WARMUP, len(rows) // 4)
+    model = VolterraRegressor(basis=bases, warmup=warmup, missing="skip").fit(shifted, y[rows])
+    return max(1 - model.score(shifted, y[rows]), 1e-9)

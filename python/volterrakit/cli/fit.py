@@ -43,8 +43,7 @@ def run(
 
     def scored(model: Any) -> Scored:
         model.fit(x_train, y_train)
-        held_out = x.window(split, None), y.window(split, None), x_train
-        holdout_nmse = 1 - model.score(*held_out) if split < len(x) else None
+        holdout_nmse = _holdout_nmse(model, x, y, split) if split < len(x) else None
         return Scored(model, model._state.outputs[0].nmse, holdout_nmse)
 
     chosen, linear = map(scored, build_models(choices, split, delays, skip_missing))
@@ -84,6 +83,14 @@ def _check_pair(x: Channels, y: Channels, holdout: float, skip_missing: bool) ->
     if holdout:
         y.window(split, None).check_varies("in the held-out samples. Change --holdout")
     return split
+
+
+def _holdout_nmse(model: Any, x: Channels, y: Channels, split: int) -> float:
+    try:
+        return 1 - model.score(x.window(split, None), y.window(split, None), x.window(0, split))
+    except ValueError as error:
+        # The values were checked, so only a lack of rows is left to refuse.
+        raise ValueError("Gaps leave no held-out sample to score. Change --holdout.") from error
 
 
 def _as_text(outcome: Outcome) -> str:

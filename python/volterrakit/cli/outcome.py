@@ -11,6 +11,8 @@ from volterrakit.model.summary import Row
 CLEAR_RATIO = 1.1
 # Below this an error is rounding, and above that a model explains too little to say more.
 EXACT, POOR = 1e-12, 0.9
+# A held-out error this many times the training error is not chance.
+OVERFIT = 3
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,11 @@ class Outcome:
         own, linear = self.chosen.holdout_nmse, self.linear.holdout_nmse
         if own is None or linear is None:
             return "Nothing was held out, so these errors flatter both models."
+        if own > max(POOR, OVERFIT * self.chosen.train_nmse):
+            return (
+                "The model fits its training samples but not the held-out ones. It may be too "
+                "large, or their input may reach other levels or frequencies, as in a sweep."
+            )
         if min(own, linear) > POOR:
             return (
                 "Neither model predicts the held-out output. Check the channels, and try "
@@ -97,4 +104,4 @@ class Outcome:
 
 
 def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{100 * share:.3g}%" if share < 1 else f"{share:,.0%}"
+    return "-" if share is None else f"{100 * share:.3g}%" if share < 1 else f"{share:.0%}"

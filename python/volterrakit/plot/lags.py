@@ -174,7 +174,7 @@ def _held(
         diagonal = view.diagonal(q, view.at_lags(index, n_lags)[:, ::step])
         at = delay + step * int(abs(diagonal).argmax())
     column = view.at_lags(index, integer("at", at, delay) - delay + 1)[:, -1]
-    which = "lag 3" if q == 3 else f"lags 3 to {q}"
+    which = "3rd lag" if q == 3 else "other lags"
     which += f" of {input_name(view.setting, index)}" if view.setting.n_inputs > 1 else ""
     value = f"{at}" if unit.name == "samples" else f"{at * unit.factor:.3g} {unit.name}"
     return column, f", {which} at {value}"

@@ -49,7 +49,7 @@ def zero_line(ax: Axes) -> None:
 
 
 def legend(ax: Axes, **placement: Any) -> None:
-    ax.legend(frameon=False, fontsize="small", **placement)
+    ax.legend(edgecolor="none", framealpha=0.75, fontsize="small", **placement)
 
 
 def centred_scale(values: Floats) -> Normalize:
@@ -84,7 +84,7 @@ class Unit:
         if rate is None:
             return cls(1, "samples")
         seconds = n_samples / _checked(rate)
-        size, name = (1e-6, "µs") if seconds < 5e-4 else (1e-3, "ms") if seconds < 1 else (1, "s")
+        size, name = (1e-6, "µs") if seconds < 2e-4 else (1e-3, "ms") if seconds < 1 else (1, "s")
         return cls(1 / rate / size, name)
 
     @classmethod
