@@ -1,0 +1,105 @@
+"""Writes docs/api.md from the docstrings: `python docs/generate_api.py`."""
+
+import inspect
+import re
+import textwrap
+from pathlib import Path
+
+import volterrakit as vk
+from volterrakit.bases import Basis
+from volterrakit.model.estimator import Model
+from volterrakit.model.stream import Stream
+from volterrakit.networks.estimator import Network
+from volterrakit.networks.modes import Modes
+from volterrakit.networks.threshold import SpikeStream
+
+PAGE = Path(__file__).with_name("api.md")
+# Names are exports of the package. Classes are met only as bases or as results.
+GROUPS = {
+    "Polynomial models": [Model, "VolterraRegressor", "KernelPenalty", "VolterraFeatures"],
+    "Networks": [Network, "SeparableVolterraNetwork", "ThreeLayerPerceptron"],
+    "Spikes and modes": ["ThresholdClassifier", "principal_modes", Modes],
+    "Bases": [Basis, "Taps", "Laguerre", "Kautz", "FilterBank"],
+    "Streams and scores": [Stream, SpikeStream, "nmse"],
+    "Files": ["read_recording", "Recording", "load"],
+    "Plots": ["plot"],
+    "Tools": ["penalties", "symmetry", "probe"],
+}
+SECTION = re.compile(r"^(\w+)\n-{3,}\n", re.MULTILINE)
+
+
+def render():
+    listed = {entry for entries in GROUPS.values() for entry in entries}
+    if missing := set(vk.__all__) - listed:
+        raise SystemExit(f"Add {sorted(missing)} to GROUPS.")
+    parts = [
+        "# API reference",
+        "Generated from the docstrings by `python docs/generate_api.py`. `vk` is `volterrakit`.\n"
+        "Every model has the members of `Model`, and every basis those of `Basis`.",
+        "\n".join(f"- [{title}](#{title.lower().replace(' ', '-')})" for title in GROUPS),
+    ]
+    for title, entries in GROUPS.items():
+        parts.append(f"## {title}")
+        for entry in entries:
+            is_export = isinstance(entry, str)
+            name = f"vk.{entry}" if is_export else entry.__name__
+            parts += describe(name, getattr(vk, entry) if is_export else entry, is_export)
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def describe(name, value, is_export):
+    yield f"### `{name}`"
+    if is_export and callable(value):
+        yield "```text\n" + wrapped(name + signature(value)) + "\n```"
+    yield as_markdown(value.__doc__)
+    for member, own in members(value):
+        arguments = "" if isinstance(own, property) else signature(own)
+        yield f"#### `{name.removeprefix('vk.')}.{member}{arguments}`"
+        yield as_markdown(own.__doc__)
+
+
+def members(owner):
+    """The documented functions and properties that a class or a module defines itself."""
+    home = owner.__name__ if inspect.ismodule(owner) else owner.__module__
+    for name, value in vars(owner).items():
+        value = getattr(owner, name) if isinstance(value, classmethod) else value
+        function = value.fget if isinstance(value, property) else value
+        is_own = inspect.isroutine(function) and getattr(function, "__module__", "").startswith(
+            home
+        )
+        if is_own and function.__doc__ and not name.startswith("_"):
+            yield name, value
+
+
+def signature(function):
+    """Without annotations, which the text gives in words."""
+    parameters = inspect.signature(function).parameters.values()
+    plain = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
+    return str(inspect.Signature(plain))
+
+
+def wrapped(text):
+    return textwrap.fill(text, 100, subsequent_indent="    ")
+
+
+def as_markdown(docstring):
+    """From the NumPy style."""
+    introduction, *sections = SECTION.split(inspect.cleandoc(docstring))
+    parts = [introduction.strip()]
+    for title, body in zip(sections[::2], sections[1::2], strict=True):
+        if title == "Examples":
+            parts.append("```pycon\n" + body.strip().replace("  # doctest: +SKIP", "") + "\n```")
+            continue
+        items = []
+        for item in re.split(r"\n(?=\S)", body.strip()):
+            head, _, text = item.partition("\n")
+            names, _, kind = head.partition(" : ")
+            names = f"`{names}`" if kind or title != "Returns" else names
+            words = ". ".join(filter(None, [kind.rstrip("."), " ".join(text.split())]))
+            items.append(f"- {names}: {words}" if words else f"- {names}")
+        parts.append(f"{title}:\n\n" + "\n".join(items))
+    return "\n\n".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), "utf-8")
