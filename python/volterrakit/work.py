@@ -18,6 +18,8 @@ T = TypeVar("T")
 QUIET_SECONDS = 2.0
 # About a tenth of a second on two cores, in multiply-adds.
 BRIEF_WORK = 3e9
+# BLAS gains from more threads only on calls larger than this.
+THREADED_WORK = 1e8
 
 
 class Work:
@@ -65,7 +67,7 @@ class Work:
         A long call gets all the BLAS threads, and runs on a thread of its own: Python sees signals
         only between calls. After Ctrl-C that thread finishes its one call unheeded.
         """
-        if cost < BRIEF_WORK / 10 or hasattr(_local, "is_one_of_many"):
+        if cost < THREADED_WORK or hasattr(_local, "is_one_of_many"):
             return function(*arguments)
         with blas_threads(self.threads):
             if cost < 2 * BRIEF_WORK:

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reference.filters import taps
-from reference.volterra import gram, regressors
+from reference.volterra import gram, regressors, spread
 from support import assert_close, generators, instruction_sets
 from volterrakit import _core
 from volterrakit.polynomial.layout import Layout
@@ -27,6 +27,21 @@ def predictor(case, coefs):
 
 def expected_predictions(case, coefs):
     return np.where(np.isnan(case.x).any(axis=1)[:, None], np.nan, 1 + 3 * case.rows @ coefs.T)
+
+
+@given(
+    generators,
+    st.integers(1, 7000) | st.just(150_000),
+    st.integers(1, 3),
+    st.sampled_from([0, 1e6]),
+)
+def test_spread(rng, n, n_channels, offset):
+    values = offset + rng.normal(size=(n, n_channels))
+    for got, want in zip(_core.spread(values, 2), spread(values), strict=True):
+        assert_close(got, want, 1e-9)
+    for bad in (np.nan, np.inf):
+        values[rng.integers(n), 0] = bad
+        assert not np.isfinite(_core.spread(values, 2)[0, 0])
 
 
 @given(cases())

@@ -1,5 +1,8 @@
 """Misuse of the private module raises; it never panics."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -40,6 +43,12 @@ MISUSES = {
 def test_misuse_is_refused(message):
     with pytest.raises(ValueError, match=message):
         MISUSES[message]()
+
+
+def test_every_vector_instruction_is_inlined():
+    """One that is left as a function makes its kernel twenty times slower, on any machine that has
+    that instruction set. Such a function shows in the module's symbols."""
+    assert re.findall(rb"_mm(?:256|512)_\w+", Path(_core.__file__).read_bytes()) == []
 
 
 def test_the_peak_loop_counts_whole_vectors(instruction_set):

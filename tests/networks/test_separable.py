@@ -158,3 +158,13 @@ def test_bad_parameters_are_refused():
         Network.from_parameters([[np.nan]], [[0, 1]])
     with pytest.raises(ValueError, match="was not trained"):
         Network.from_parameters([[1]], [[0, 1]]).unit_curves()
+
+
+@pytest.mark.parametrize("index", [1, 150])
+@pytest.mark.parametrize("name", ["x", "y"])
+def test_the_gradient_refuses_a_bad_sample_in_the_warm_up_or_after_it(rng, name, index):
+    signals = dict(zip("xy", rng.normal(size=(2, 300)), strict=True))
+    signals[name][index] = np.nan
+    network = Network.from_parameters(np.ones((1, 5)), [[0, 1]])
+    with pytest.raises(ValueError, match=f"{name} holds NaN at index {index}"):
+        network.loss_and_gradient(**signals)

@@ -24,6 +24,15 @@ def regressors(outputs, sizes):
     return np.hstack(columns)
 
 
+def spread(values):
+    return (
+        values.mean(axis=0),
+        len(values) * values.var(axis=0),
+        values.min(axis=0),
+        values.max(axis=0),
+    )
+
+
 def gram(rows, y):
     both = np.hstack([rows, y])
     return both.T @ both

@@ -1,5 +1,6 @@
 """The front of every model: each input's units, delay and basis."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -7,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
-from sklearn.base import clone
 
 from volterrakit import _core
 from volterrakit.arguments import Floats, integer, is_list
@@ -52,7 +52,7 @@ class Front:
 
     def public_bases(self) -> Basis | list[Basis]:
         """Copies that a user may change: the one input's basis, or a list with each input's."""
-        copies = clone(list(self.bases))
+        copies = [deepcopy(basis) for basis in self.bases]
         return copies[0] if len(copies) == 1 else copies
 
     def with_basis(self, index: int, basis: Basis) -> Self:
@@ -139,7 +139,7 @@ def choose_bases(n_lags: Any, basis: Any, n_inputs: int) -> tuple[Basis, ...]:
             f"The sizes {basis.sizes} are ambiguous with {n_inputs} inputs. Give one basis for "
             "each input, as in basis=[Taps(20), Taps(10)]; each may list its sizes by order."
         )
-    copies = tuple(clone(each) for each in bases)
+    copies = tuple(deepcopy(each) for each in bases)
     return copies if listed else copies * n_inputs
 
 

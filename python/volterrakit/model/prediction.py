@@ -69,7 +69,7 @@ def predict(fitted: Fitted, samples: Samples, out: Any, skip_missing: bool, work
         results = _check_out(out, shapes, signal)
         if len(samples.known):
             # Bad input is refused before anything is written.
-            survey(samples, skip_missing, work, measure=False)
+            survey(samples, skip_missing, work)
         _write_records(_CheckedPrediction(*check, setting.flat_output), samples, results, work)
     elif samples.is_lazy:
         results = _lazy_records(_CheckedPrediction(*check, setting.flat_output), samples, channels)

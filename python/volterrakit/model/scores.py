@@ -32,7 +32,7 @@ def nmse(y: Any, y_hat: Any, missing: str = "raise") -> float:
     if samples.n_inputs != samples.n_outputs:
         raise ValueError(f"y has {samples.n_outputs} channel(s), but y_hat has {samples.n_inputs}.")
     skip_missing = choice("missing", missing, ["raise", "skip"]) == "skip"
-    runs = usable_rows(samples, survey(samples, skip_missing, work, measure=False), 0)
+    runs = usable_rows(samples, survey(samples, skip_missing, work), 0)
     (errors,) = samples.gather(_compare, [runs], work, "scoring")
     if not errors.y.std.all():
         raise ValueError("y is constant, so there is no variance to compare the error with.")
@@ -46,7 +46,7 @@ def r_squared(fitted: Fitted, samples: Samples, skip_missing: bool, work: Work) 
         raise ValueError(
             f"y has {samples.n_outputs} output(s), but the model has {setting.n_outputs}."
         )
-    runs = usable_rows(samples, survey(samples, skip_missing, work, measure=False), setting.warmup)
+    runs = usable_rows(samples, survey(samples, skip_missing, work), setting.warmup)
     depth, cost = setting.front.filters.depth, fitted.predictor.cost
     job = partial(_predict_and_compare, fitted)
     (errors,) = samples.gather(job, [runs], work, "scoring", depth=depth, cost=cost)

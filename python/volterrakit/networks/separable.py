@@ -22,8 +22,10 @@ from volterrakit.networks.search import Run, Search
 from volterrakit.signals import runs as rows
 from volterrakit.signals.arrays import as_signal
 from volterrakit.signals.samples import Samples
+from volterrakit.signals.runs import Runs
+from volterrakit.signals.samples import Samples
 from volterrakit.signals.survey import survey
-from volterrakit.work import blas_threads
+from volterrakit.work import Work, blas_threads
 
 
 class SeparableVolterraNetwork(Network):
@@ -155,8 +157,19 @@ class SeparableVolterraNetwork(Network):
             such pair for each output.
         """
         setting, samples, work = self._setting, self._paired(x, y), self._work()
-        found = survey(samples, self._skips_missing, work, measure=False)
-        runs = usable_rows(samples, found, setting.warmup)
+        runs = rows.as_runs(samples.known + np.array([setting.warmup, 0]))
+        if len(runs) and not self._skips_missing:
+            # A bad value in these rows spoils the loss, so they need no pass of their own.
+            if len(warmups := rows.subtract(samples.known, runs)):
+                survey(samples, False, work, warmups)
+            results = self._differentiate(samples, runs, work)
+            if all(np.isfinite(loss) for loss, _ in results):
+                return self._per_output(results)
+        runs = usable_rows(samples, survey(samples, self._skips_missing, work), setting.warmup)
+        return self._per_output(self._differentiate(samples, runs, work))
+
+    def _differentiate(self, samples: Samples, runs: Runs, work: Work) -> list[Any]:
+        setting = self._setting
         front = replace(setting.front, units=Units.unchanged(setting.n_inputs))
         results = []
         for index, output in enumerate(self._outputs):
@@ -173,7 +186,7 @@ class SeparableVolterraNetwork(Network):
             )
             d_polynomials = np.insert(by_powers.reshape(n_units, -1), 0, by_constant[0], axis=1)
             results.append((float(loss[0]), (by_affine.reshape(n_units, -1)[:, 1:], d_polynomials)))
-        return self._per_output(results)
+        return results
 
     @property
     def polynomials_(self) -> Any:

@@ -112,7 +112,7 @@ class ThresholdClassifier(ClassifierMixin, BaseEstimator):
         samples = Samples(as_input(x, model._setting, self), as_signal("y", y), history)
         _check_one_output(samples)
         work, classes = model._work(), self.classes_.astype(np.float64)
-        found = survey(samples, model._skips_missing, work, measure=False)
+        found = survey(samples, model._skips_missing, work)
         runs = usable_rows(samples, found, model.warmup_)
         check_values(samples, runs, classes, work)
         return Outcomes(model._state, samples, runs, classes[0], work).roc_auc()

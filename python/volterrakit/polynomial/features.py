@@ -102,7 +102,7 @@ class VolterraFeatures(TransformerMixin, BaseEstimator):
         samples, terms = Samples(signal, history=history), columns.layout.compile()
         if samples.is_lazy:
             raise TypeError("VolterraFeatures builds its matrix in memory. Pass x.compute().")
-        survey(samples, False, work, measure=False)
+        survey(samples, False, work)
         runs, size = rows.as_runs(samples.x.records), int(samples.x.records[-1, 1])
         matrix: Floats = np.empty((0, n_terms))
         for _, call in samples.calls(front.block, runs, front.filters.depth, size, work.threads):

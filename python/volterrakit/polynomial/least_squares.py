@@ -147,7 +147,8 @@ def _independent_terms(
     matrix: Floats, layout: Layout, work: Work
 ) -> tuple[NDArray[np.intp], Floats]:
     """Pivoted Cholesky in order of degree, so an effect stays in the lowest order possible."""
-    step = 2 * linalg.SMALL
+    # SciPy's pivoted Cholesky holds the GIL, so it is given only blocks.
+    step = 512
     columns, kept = np.zeros_like(matrix), np.zeros(0, dtype=np.intp)
     for order in layout.orders:
         for start in range(order.span.start - 1, order.span.stop - 1, step):

@@ -1,25 +1,30 @@
-"""Dense factorisations that Ctrl-C can interrupt.
+"""Dense factorisations that Ctrl-C can interrupt, and that can run side by side.
 
-Cubic work goes through NumPy, which releases the GIL. SciPy's wrappers hold it, so they get only
-quadratic work and small blocks.
+SciPy's Python wrappers hold the GIL, and NumPy's copy their matrix twice. So cubic work calls
+SciPy's LAPACK through the function pointers that it exports. A lower triangle in C order is an
+upper one to LAPACK.
 """
 
+import ctypes
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas, cython_lapack, lapack
 
 from volterrakit.arguments import Floats
 from volterrakit.work import Work
 
-SMALL = 256
 
-
-def cholesky(matrix: Floats, work: Work) -> Floats | None:
-    """The lower factor, or None if the matrix is not positive definite."""
-    try:
-        # The transposes let NumPy copy the symmetric matrix to LAPACK's order without striding.
-        return work.run(len(matrix) ** 3 / 6, np.linalg.cholesky, matrix.T)
-    except np.linalg.LinAlgError:
+def cholesky(matrix: Floats, work: Work, overwrite: bool = False) -> Floats | None:
+    """The lower factor, or None if the matrix is not positive definite. Reads the lower triangle."""
+    factor = np.array(matrix, np.float64, order="C", copy=None if overwrite else True)
+    if work.run(len(factor) ** 3 / 6, _in_place, "dpotrf", [b"U"], factor):
         return None
+    if (rest := len(factor) - 1) > 0:
+        zero, sizes = ctypes.pointer(ctypes.c_double()), map(_integer, [rest, rest])
+        _routine("dlaset")(b"L", *sizes, zero, zero, factor[0, 1:].ctypes, _integer(rest + 1))
+    return factor
 
 
 def condition(matrix: Floats, factor: Floats | None) -> float:
@@ -43,22 +48,20 @@ def solve(factor: Floats, vector: Floats) -> Floats:
 
 def invert_lower(factor: Floats, work: Work) -> Floats:
     """The inverse of a lower triangular matrix."""
-    inverse = np.zeros_like(factor)
-
-    def fill(start: int, end: int) -> None:
-        whole, middle = slice(start, end), (start + end) // 2
-        if end - start <= SMALL:
-            inverse[whole, whole] = lapack.dtrtri(factor[whole, whole].T)[0].T
-            return
-        top, bottom = slice(start, middle), slice(middle, end)
-        fill(start, middle)
-        fill(middle, end)
-        coupling = multiply(factor[bottom, top], inverse[top, top], work)
-        np.negative(multiply(inverse[bottom, bottom], coupling, work), out=inverse[bottom, top])
-
-    if len(factor):
-        fill(0, len(factor))
+    inverse = np.array(factor, np.float64, order="C")
+    work.run(len(factor) ** 3 / 6, _in_place, "dtrtri", [b"U", b"N"], inverse)
     return inverse
+
+
+def invert_factored(factor: Floats, work: Work) -> Floats:
+    """Turns a factor from `cholesky` into the lower triangle of its matrix's inverse, in place."""
+    work.run(len(factor) ** 3 / 3, _in_place, "dpotri", [b"U"], factor)
+    return factor
+
+
+def multiply_symmetric(lower: Floats, vector: Floats) -> Floats:
+    """The product with the symmetric matrix that has this lower triangle."""
+    return blas.dsymv(1.0, lower.T, vector)
 
 
 def multiply(a: Floats, b: Floats, work: Work) -> Floats:
@@ -80,3 +83,27 @@ def add_to_diagonal(matrix: Floats, values: Floats | float) -> Floats:
     """Changes `matrix` in place, and returns it."""
     np.einsum("ii->i", matrix)[:] += values
     return matrix
+
+
+def _in_place(name: str, options: list[bytes], matrix: Floats) -> int:
+    """Calls a routine whose arguments are `(*options, n, a, lda, info)`, and returns `info`."""
+    size, stride, info = map(_integer, [len(matrix), max(len(matrix), 1), 0])
+    _routine(name)(*options, size, matrix.ctypes, stride, info)
+    return info.contents.value
+
+
+def _integer(value: int) -> "ctypes._Pointer[ctypes.c_int64]":
+    """On a little-endian processor, this serves a LAPACK of either integer width."""
+    return ctypes.pointer(ctypes.c_int64(value))
+
+
+@cache
+def _routine(name: str) -> Callable[..., None]:
+    capsule, api, text = cython_lapack.__pyx_capi__[name], ctypes.pythonapi, ctypes.c_char_p
+    name_of = ctypes.PYFUNCTYPE(text, ctypes.py_object)(("PyCapsule_GetName", api))
+    address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, text)(
+        ("PyCapsule_GetPointer", api)
+    )
+    signature = name_of(capsule)
+    pointers = [ctypes.c_void_p] * signature.count(b"*")
+    return ctypes.CFUNCTYPE(None, *pointers)(address_of(capsule, signature))

@@ -125,7 +125,7 @@ def gather_statistics(training: Training, layout: Layout, row_sets: list[Runs]) 
     try:
         cost = training.work.run(PLANNING_COST * layout.n_terms**2, lambda: job.plan.cost)
         # A block is made long enough to outweigh filling in its Gram matrix.
-        least_rows = 20 * FILLING_COST * layout.n_terms**2 / cost
+        least_rows = 30 * FILLING_COST * layout.n_terms**2 / cost
         return training.gather(job, row_sets, "summing moments", cost, least_rows)
     finally:
         _large_plan.cache_clear()

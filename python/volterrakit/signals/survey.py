@@ -1,12 +1,12 @@
 """The first pass over the samples: it refuses bad values, finds gaps and measures each channel."""
 
 from dataclasses import dataclass
-from functools import partial, reduce
-from operator import add
+from functools import partial
 from typing import Self
 
 import numpy as np
 
+from volterrakit import _core
 from volterrakit.arguments import Floats
 from volterrakit.signals import runs as rows
 from volterrakit.signals.arrays import Signal
@@ -15,8 +15,8 @@ from volterrakit.signals.samples import Piece, Samples
 from volterrakit.signals.timeline import Locator
 from volterrakit.work import Work
 
-# Values are measured this many at a time, which keeps the temporaries in cache.
-CACHED_VALUES = 2**15
+# Arrays up to this size are checked whole.
+SHORT = 2**15
 
 
 @dataclass(frozen=True)
@@ -30,20 +30,9 @@ class Spread:
     high: Floats
 
     @classmethod
-    def of(cls, values: Floats) -> Self:
-        """Measures `(n, n_channels)` finite values."""
-        n, n_channels = values.shape
-        if values.size > CACHED_VALUES and n > 1:
-            parts = np.array_split(values, min(n, -(-values.size // CACHED_VALUES)))
-            return reduce(add, map(cls.of, parts))
-        if values.size == 0:
-            zeros = np.zeros(n_channels)
-            return cls(0, zeros, zeros, zeros + np.inf, zeros - np.inf)
-        channels = np.ascontiguousarray(values.T)
-        mean = channels.sum(axis=1) / n
-        deviations = channels - mean[:, None]
-        squares = np.einsum("cn,cn->c", deviations, deviations)
-        return cls(n, mean, squares, channels.min(axis=1), channels.max(axis=1))
+    def of(cls, values: Floats, threads: int = 1) -> Self:
+        """Measures `(n, n_channels)` values. A NaN or an infinity shows in the mean."""
+        return cls(len(values), *_core.spread(values, threads))
 
     def __add__(self, other: Self) -> Self:
         count = self.count + other.count
@@ -87,14 +76,16 @@ class Survey:
         return _without(warm, self.y_gaps)
 
 
-def survey(samples: Samples, skip_missing: bool, work: Work, measure: bool = True) -> Survey:
-    """Checks every value. Without `measure`, the spreads are left empty, which is faster."""
+def survey(samples: Samples, skip_missing: bool, work: Work, runs: Runs | None = None) -> Survey:
+    """Checks and measures every value, or those of `runs`."""
     if not len(samples.known):
         raise ValueError(f"{samples.x.signal.name} has 0 samples. Give at least 1 sample.")
     y_locator = None if samples.y is None else samples.y.locator
-    job = partial(_survey_piece, samples.x.locator, y_locator, skip_missing, measure)
+    job = partial(_survey_piece, samples.x.locator, y_locator, skip_missing)
     with np.errstate(over="ignore", invalid="ignore"):
-        (found,) = samples.gather(job, [samples.known], work, "checking", cost=50)
+        (found,) = samples.gather(
+            job, [samples.known if runs is None else runs], work, "checking", cost=50
+        )
     if found.error:
         raise found.error
     return found
@@ -102,11 +93,11 @@ def survey(samples: Samples, skip_missing: bool, work: Work, measure: bool = Tru
 
 def check_values(signal: Signal, skip_missing: bool, first_index: int = 0) -> None:
     """Refuses infinity, and NaN unless it is skipped. Short arrays take no detour."""
-    arrays = [r for r in signal.records if type(r) is np.ndarray and r.size <= CACHED_VALUES]
+    arrays = [r for r in signal.records if type(r) is np.ndarray and r.size <= SHORT]
     if len(arrays) == len(signal.records) and all(np.isfinite(array).all() for array in arrays):
         return
     if any(signal.lengths):
-        survey(Samples(signal, first_index=first_index), skip_missing, Work(), measure=False)
+        survey(Samples(signal, first_index=first_index), skip_missing, Work())
 
 
 def find_gaps(values: Floats, runs: Runs, start: int, locator: Locator, allowed: bool) -> Runs:
@@ -123,8 +114,14 @@ def find_gaps(values: Floats, runs: Runs, start: int, locator: Locator, allowed:
 
 
 def _survey_piece(
-    x_locator: Locator, y_locator: Locator | None, skip_missing: bool, measure: bool, piece: Piece
+    x_locator: Locator, y_locator: Locator | None, skip_missing: bool, piece: Piece
 ) -> Survey:
+    if len(piece.runs) == 1:
+        # The usual piece is one stretch of finite samples, and one pass shows that.
+        stretch = slice(*piece.runs[0].tolist())
+        x, y = (Spread.of(values[stretch], piece.threads) for values in (piece.x, piece.y))
+        if np.isfinite(x.mean).all() and np.isfinite(y.mean).all():
+            return Survey(x, y, [], [])
     x_rows = y_rows = x_gaps = y_gaps = piece.runs[:0]
     error = None
     try:
@@ -141,13 +138,9 @@ def _survey_piece(
     except ValueError as refusal:
         error = refusal
     kept = [(piece.x, x_rows), (piece.y, rows.subtract(y_rows, x_gaps))]
-    x, y = (Spread.of(_take(values, runs) if measure else values[:0]) for values, runs in kept)
+    x, y = (Spread.of(values[rows.indices(runs)]) for values, runs in kept)
     x_list, y_list = ([gaps + piece.start] if len(gaps) else [] for gaps in (x_gaps, y_gaps))
     return Survey(x, y, x_list, y_list, error)
-
-
-def _take(values: Floats, runs: Runs) -> Floats:
-    return values[runs[0, 0] : runs[0, 1]] if len(runs) == 1 else values[rows.indices(runs)]
 
 
 def _without(runs: Runs, gaps: list[Runs]) -> Runs:

@@ -30,6 +30,11 @@ pub fn run<T: Send>(
     Ok(py.detach(|| pool.install(work)))
 }
 
+/// Zeros from NumPy, which asks for huge pages, and raises MemoryError where Rust would abort.
+pub fn zeros(py: Python<'_>, shape: (usize, usize)) -> PyResult<Bound<'_, PyArray2<f64>>> {
+    Ok(py.import("numpy")?.call_method1("zeros", (shape,))?.cast_into()?)
+}
+
 /// A new matrix, whose row-major zeros `fill` writes over as [`run`] would run it.
 pub fn new_matrix<'py>(
     py: Python<'py>,
@@ -37,9 +42,7 @@ pub fn new_matrix<'py>(
     threads: usize,
     fill: impl FnOnce(&mut [f64]) + Send,
 ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-    // NumPy's own constructor raises MemoryError where the crate's would panic.
-    let matrix =
-        py.import("numpy")?.call_method1("zeros", (shape,))?.cast_into::<PyArray2<f64>>()?;
+    let matrix = zeros(py, shape)?;
     let mut borrowed = matrix.readwrite();
     let values = borrowed.as_slice_mut()?;
     run(py, threads, || fill(values))?;

@@ -7,6 +7,8 @@ mod network;
 mod predict;
 mod symmetry;
 
+use numpy::ndarray::Array2;
+use numpy::{IntoPyArray, PyArray2, PyReadonlyArray2};
 use pyo3::prelude::*;
 use volterrakit_core::simd;
 
@@ -34,6 +36,21 @@ fn available_cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// The mean, summed squared deviation, minimum and maximum of each column: `(4, n_columns)`.
+#[pyfunction]
+fn spread<'py>(
+    py: Python<'py>,
+    values: PyReadonlyArray2<f64>,
+    threads: usize,
+) -> PyResult<Bound<'py, PyArray2<f64>>> {
+    let values = checks::view(&values)?;
+    let measure = || volterrakit_core::spread::spread(values);
+    let is_brief = values.len() <= volterrakit_core::spread::BRIEF;
+    let columns = if is_brief { measure() } else { checks::run(py, threads, measure)? };
+    Ok(Array2::from_shape_fn((4, columns.len()), |(row, column)| columns[column][row])
+        .into_pyarray(py))
+}
+
 #[pymodule]
 mod _core {
     #[pymodule_export]
@@ -49,5 +66,5 @@ mod _core {
         insertions, multiplicities, pack, packed_power, positions, tuples, unpack,
     };
     #[pymodule_export]
-    use super::{available_cores, instruction_sets, saturate, use_instruction_set};
+    use super::{available_cores, instruction_sets, saturate, spread, use_instruction_set};
 }

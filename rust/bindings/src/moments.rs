@@ -1,13 +1,13 @@
 //! Terms, their regressor matrix and their normal equations.
 
-use numpy::{PyArray2, PyReadonlyArray2};
+use numpy::{PyArray2, PyArrayMethods, PyReadonlyArray2};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use volterrakit_core::moments::{self, Route};
 use volterrakit_core::regressors::regressors;
 use volterrakit_core::terms;
 
-use crate::checks::{new_matrix, require};
+use crate::checks::{new_matrix, require, run, zeros};
 use crate::filters::Block;
 
 /// Distinct products of `width` basis outputs. Each row of each group lists one term's variables.
@@ -27,7 +27,7 @@ impl Terms {
         Ok(Self(terms))
     }
 
-    /// The terms at the block's rows: `(n_rows, n_terms)`.
+    /// The terms at the block's rows: `(n_rows, n_terms)`, in Fortran order.
     fn regressors<'py>(
         &self,
         py: Python<'py>,
@@ -36,8 +36,11 @@ impl Terms {
     ) -> PyResult<Bound<'py, PyArray2<f64>>> {
         block.lend(py, |block| {
             require(block.filters.width() == self.0.width, "the terms are for other filters")?;
-            let shape = (block.n_rows(), self.0.count() - 1);
-            new_matrix(py, shape, threads, |out| regressors(block, &self.0, out))
+            let transposed = zeros(py, (self.0.count() - 1, block.n_rows()))?;
+            let mut borrowed = transposed.readwrite();
+            let out = borrowed.as_array_mut();
+            run(py, threads, || regressors(block, &self.0, out))?;
+            transposed.transpose()
         })
     }
 }
@@ -103,7 +106,9 @@ impl Moments {
             )?;
             require(block.y.ncols() == self.n_outputs, "the plan is for other outputs")?;
             let size = self.plan.size();
-            new_matrix(py, (size, size), threads, |gram| self.plan.gram(block, gram))
+            let mut workspace = zeros(py, (1, self.plan.workspace_len()))?.readwrite();
+            let workspace = workspace.as_slice_mut()?;
+            new_matrix(py, (size, size), threads, |gram| self.plan.gram(block, workspace, gram))
         })
     }
 }

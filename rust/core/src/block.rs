@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use ndarray::{ArrayView2, s};
+use ndarray::{ArrayView2, Axis};
 
-use crate::filters::{Filters, Units};
+use crate::filters::{Filters, Place, Units};
 use crate::tile::{LENGTH, STRIDE, Tile};
 
 pub type Run = Range<usize>;
@@ -59,13 +59,14 @@ impl Block<'_> {
         let filled = (1..=filters.width()).chain(n_rows..tile.n_rows());
         let (mut position, mut len) = (0, 0);
         for run in runs {
-            filters.skip(self.x.slice(s![position..run.start, ..]));
+            filters.skip(rows_of(self.x, position..run.start));
             position = run.start;
             while position < run.end {
                 let count = (LENGTH - len).min(run.end - position);
-                let rows = s![position..position + count, ..];
-                filters.advance(self.x.slice(rows), &mut tile.values[STRIDE + len..]);
-                for (output, y) in self.y.slice(rows).columns().into_iter().enumerate() {
+                let rows = position..position + count;
+                let place = if count == LENGTH { Place::Alone } else { Place::After(len) };
+                filters.advance(rows_of(self.x, rows.clone()), &mut tile, place);
+                for (output, y) in rows_of(self.y, rows).axis_iter(Axis(1)).enumerate() {
                     let row = &mut tile.values[(n_rows + output) * STRIDE + len..];
                     self.y_units[output].convert(y, row);
                 }
@@ -83,9 +84,15 @@ impl Block<'_> {
     }
 }
 
+/// As `slice`, which is too general to be quick on every tile.
+#[inline]
+pub fn rows_of(signal: ArrayView2<f64>, rows: Run) -> ArrayView2<f64> {
+    signal.split_at(Axis(0), rows.end).0.split_at(Axis(0), rows.start).1
+}
+
 /// See [`Block::task_rows`].
 pub fn task_rows(filters: &Filters, cost: usize) -> usize {
-    const WORK: usize = 4_000_000;
+    const WORK: usize = 12_000_000;
     let cost = cost + 12 * filters.width();
     let restart = 12 * filters.width() * filters.depth();
     (WORK.max(10 * restart) / cost).max(4 * LENGTH).next_multiple_of(LENGTH)

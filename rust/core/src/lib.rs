@@ -17,6 +17,7 @@ pub mod patches;
 pub mod polynomial;
 pub mod predict;
 pub mod regressors;
+pub mod spread;
 pub mod symmetry;
 pub mod terms;
 pub mod tile;

@@ -1,23 +1,28 @@
-//! The register tile of a matrix product: four weighted sums of rows, over three vectors of time.
+//! The register tile of a matrix product: six weighted sums of rows, over two vectors of time.
+//!
+//! Four by three would load less, but leaves AVX2 no spare register, and the compiler then spills.
 
 use pulp::Simd;
 
 /// The sums in one panel.
-pub const SUMS: usize = 4;
+pub const SUMS: usize = 6;
 /// The vectors of samples that one call covers.
-pub const VECTORS: usize = 3;
+pub const VECTORS: usize = 2;
 
-/// `sums[i][t] = Σ_k weights[k][i] · rows[k·stride + t]`
+/// `sums[i][t] = Σ_k weights[k][i] · values[starts[k] + t]`
 #[inline(always)]
 pub fn multiply<S: Simd>(
     simd: S,
     weights: &[[f64; SUMS]],
-    rows: &[f64],
-    stride: usize,
+    values: &[f64],
+    starts: &[usize],
 ) -> [[S::f64s; VECTORS]; SUMS] {
     let mut sums = [[simd.splat_f64s(0.0); VECTORS]; SUMS];
-    for (k, weight) in weights.iter().enumerate() {
-        let samples = load::<S>(rows, k * stride);
+    // One comparison in the loop then proves each load to be in bounds.
+    let last = values.len().checked_sub(VECTORS * S::F64_LANES).expect("room for one load");
+    for (weight, &start) in weights.iter().zip(starts) {
+        assert!(start <= last);
+        let samples = load::<S, VECTORS>(values, start);
         for i in 0..SUMS {
             let weight = simd.splat_f64s(weight[i]);
             for t in 0..VECTORS {
@@ -28,11 +33,13 @@ pub fn multiply<S: Simd>(
     sums
 }
 
-/// The three vectors that start at `values[at]`.
+/// The N vectors that start at `values[at]`.
 #[inline(always)]
-pub fn load<S: Simd>(values: &[f64], at: usize) -> [S::f64s; VECTORS] {
-    let vectors = S::as_simd_f64s(&values[at..at + VECTORS * S::F64_LANES]).0;
-    [vectors[0], vectors[1], vectors[2]]
+pub fn load<S: Simd, const N: usize>(values: &[f64], at: usize) -> [S::f64s; N] {
+    let vectors = S::as_simd_f64s(&values[at..at + N * S::F64_LANES]).0;
+    let mut loaded = [vectors[0]; N];
+    loaded.copy_from_slice(vectors);
+    loaded
 }
 
 /// Lays out an `n_sums` by `n_rows` matrix as panels of `n_rows` entries, padded with zeros.

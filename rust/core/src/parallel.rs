@@ -23,8 +23,9 @@ pub fn pool(threads: usize) -> Result<&'static ThreadPool, ThreadPoolBuildError>
 
 /// Adds the vectors that `work` makes of `tasks` to `total`, in the order of the tasks.
 pub fn add_in_order<T: Sync>(total: &mut [f64], tasks: &[T], work: impl Fn(&T) -> Vec<f64> + Sync) {
-    // Working in waves bounds the number of results that wait to be added.
-    for wave in tasks.chunks(16 * rayon::current_num_threads()) {
+    // Working in waves bounds the results that wait to be added, at about 8 MB.
+    let wave = ((1 << 20) / total.len().max(1)).max(4 * rayon::current_num_threads());
+    for wave in tasks.chunks(wave) {
         for part in wave.par_iter().map(&work).collect::<Vec<_>>() {
             total.iter_mut().zip(part).for_each(|(sum, value)| *sum += value);
         }

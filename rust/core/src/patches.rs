@@ -2,26 +2,30 @@
 
 use pulp::Simd;
 
-use crate::tile::Tile;
+use crate::tile::{Tile, UNROLL};
 
+/// Twelve sums, three right rows and one left row fill the sixteen registers of AVX2.
+const L: usize = 4;
+const R: usize = 3;
+pub const PATCH_SLOTS: usize = L * R;
 /// Right-hand rows are taken this many at a time, so that they stay in the second-level cache.
 const CACHED_ROWS: u32 = 192;
 
 /// Every left row against every right row.
 #[derive(Clone, Copy)]
-pub struct Patch<const L: usize, const R: usize> {
-    pub left: [u32; L],
-    pub right: [u32; R],
+pub struct Patch<const LEFT: usize, const RIGHT: usize> {
+    pub left: [u32; LEFT],
+    pub right: [u32; RIGHT],
 }
 
 /// Patches that hold all of a list of pairs, and few others.
-pub struct Cover<const L: usize, const R: usize> {
+pub struct TileCover {
     pub patches: Vec<Patch<L, R>>,
     /// Where each pair of the list lies: `(patch · L + left) · R + right`.
     pub slots: Vec<u32>,
 }
 
-impl<const L: usize, const R: usize> Cover<L, R> {
+impl TileCover {
     /// Left rows with like partners share patches. `pairs` are distinct.
     pub fn new(pairs: &[(u32, u32)]) -> Self {
         let pair = |index: &u32| pairs[*index as usize];
@@ -36,34 +40,49 @@ impl<const L: usize, const R: usize> Cover<L, R> {
             strip.sort_unstable_by_key(pair);
             let mut rows: Vec<_> = strip.chunk_by(|a, b| pair(a).0 == pair(b).0).collect();
             rows.sort_by(|a, b| a.iter().map(|i| pair(i).1).cmp(b.iter().map(|i| pair(i).1)));
-            for group in rows.chunks(L) {
-                cover.add_group(pairs, group);
+            let mut rest = &rows[..];
+            while !rest.is_empty() {
+                // Rows go in fours on the left of their patches, or in threes on the right.
+                let options = [(L, R), (R, L)].map(|(height, width)| {
+                    let group = &rest[..height.min(rest.len())];
+                    (group, partners(pairs, group), width)
+                });
+                let fill = |(group, partners, width): &(&[&[u32]], Vec<u32>, usize)| {
+                    let n_pairs: usize = group.iter().map(|row| row.len()).sum();
+                    n_pairs as f64 / partners.len().div_ceil(*width) as f64
+                };
+                let (group, partners, width) =
+                    &options[usize::from(fill(&options[1]) > fill(&options[0]))];
+                cover.add_group(pairs, group, partners, *width);
+                rest = &rest[group.len()..];
             }
         }
         cover
     }
 
-    /// Covers up to `L` left rows, each given as the indices of its pairs.
-    fn add_group(&mut self, pairs: &[(u32, u32)], group: &[&[u32]]) {
-        let pair = |index: &u32| pairs[*index as usize];
-        let mut partners: Vec<u32> = group.iter().copied().flatten().map(|i| pair(i).1).collect();
-        partners.sort();
-        partners.dedup();
+    /// Covers some left rows, each given as the indices of its pairs, `width` partners to a patch.
+    fn add_group(
+        &mut self,
+        pairs: &[(u32, u32)],
+        group: &[&[u32]],
+        partners: &[u32],
+        width: usize,
+    ) {
         for (row, indices) in group.iter().enumerate() {
             let mut column = 0;
-            for index in *indices {
-                while partners[column] != pair(index).1 {
+            for &index in *indices {
+                while partners[column] != pairs[index as usize].1 {
                     column += 1;
                 }
-                let patch = self.patches.len() + column / R;
-                self.slots[*index as usize] = ((patch * L + row) * R + column % R) as u32;
+                let (patch, across) = (self.patches.len() + column / width, column % width);
+                let (left, right) = if width == R { (row, across) } else { (across, row) };
+                self.slots[index as usize] = ((patch * L + left) * R + right) as u32;
             }
         }
-        // A patch that is not full repeats its last row.
-        let left = std::array::from_fn(|i| pair(&group[i.min(group.len() - 1)][0]).0);
-        self.patches.extend(partners.chunks(R).map(|chunk| Patch {
-            left,
-            right: std::array::from_fn(|j| chunk[j.min(chunk.len() - 1)]),
+        let own: Vec<u32> = group.iter().map(|row| pairs[row[0] as usize].0).collect();
+        self.patches.extend(partners.chunks(width).map(|others| match width {
+            R => Patch { left: filled(&own), right: filled(others) },
+            _ => Patch { left: filled(others), right: filled(&own) },
         }));
     }
 
@@ -78,9 +97,18 @@ impl<const L: usize, const R: usize> Cover<L, R> {
     }
 }
 
-/// Twelve sums, three right rows and one left row fill the sixteen registers of AVX2.
-pub type TileCover = Cover<4, 3>;
-pub const PATCH_SLOTS: usize = 12;
+/// The right rows, ascending, of some left rows.
+fn partners(pairs: &[(u32, u32)], group: &[&[u32]]) -> Vec<u32> {
+    let mut all: Vec<u32> = group.iter().copied().flatten().map(|&i| pairs[i as usize].1).collect();
+    all.sort();
+    all.dedup();
+    all
+}
+
+/// A patch that is not full repeats its last row.
+fn filled<const N: usize>(rows: &[u32]) -> [u32; N] {
+    std::array::from_fn(|i| rows[i.min(rows.len() - 1)])
+}
 
 /// Adds each patch's inner products over the tile to its slots in `sums`.
 pub fn add_products(patches: &[Patch<4, 3>], tile: &Tile, sums: &mut [f64]) {
@@ -89,19 +117,22 @@ pub fn add_products(patches: &[Patch<4, 3>], tile: &Tile, sums: &mut [f64]) {
 
 #[inline(always)]
 fn add_products_with<S: Simd>(simd: S, patches: &[Patch<4, 3>], tile: &Tile, sums: &mut [f64]) {
-    let len = tile.padded() / S::F64_LANES;
+    let len = tile.padded() / (UNROLL * S::F64_LANES);
     for (patch, sums) in patches.iter().zip(sums.chunks_exact_mut(PATCH_SLOTS)) {
-        let mut rows: [&[S::f64s]; 7] = [&[]; 7];
+        let mut rows: [&[[S::f64s; UNROLL]]; 7] = [&[]; 7];
         for i in 0..7 {
             let row = if i < 4 { patch.left[i] } else { patch.right[i - 4] };
-            rows[i] = &tile.vectors::<S>(row as usize)[..len];
+            rows[i] = &tile.groups::<S>(row as usize)[..len];
         }
         let mut products = [[simd.splat_f64s(0.0); 3]; 4];
-        for t in 0..len {
-            let right = [rows[4][t], rows[5][t], rows[6][t]];
-            for i in 0..4 {
-                for j in 0..3 {
-                    products[i][j] = simd.mul_add_e_f64s(rows[i][t], right[j], products[i][j]);
+        for group in 0..len {
+            for t in 0..UNROLL {
+                let right = [rows[4][group][t], rows[5][group][t], rows[6][group][t]];
+                for i in 0..4 {
+                    for j in 0..3 {
+                        products[i][j] =
+                            simd.mul_add_e_f64s(rows[i][group][t], right[j], products[i][j]);
+                    }
                 }
             }
         }
@@ -123,7 +154,8 @@ mod tests {
         let cover = TileCover::new(&pairs);
         for (pair, &slot) in pairs.iter().zip(&cover.slots) {
             let (patch, within) = (cover.patches[slot as usize / 12], slot as usize % 12);
-            assert_eq!(*pair, (patch.left[within / 3], patch.right[within % 3]));
+            let (a, b) = (patch.left[within / 3], patch.right[within % 3]);
+            assert_eq!(*pair, (a.max(b), a.min(b)));
         }
         assert!(cover.n_slots() < pairs.len() * 11 / 10);
     }

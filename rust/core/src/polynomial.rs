@@ -1,13 +1,13 @@
 //! Evaluating a polynomial in the basis outputs.
 //!
 //! Terms that differ only in their last variable form a line, `prefix · Σ_k c_k v_k`. The sums of
-//! four lines are one panel of a matrix product, so a term costs about one multiply-add.
+//! six lines are one panel of a matrix product, so a term costs about one multiply-add.
 
 use pulp::Simd;
 
 use crate::panel::{self, SUMS, VECTORS};
 use crate::symmetry::for_each_tuple;
-use crate::tile::{STRIDE, Tile};
+use crate::tile::Tile;
 
 /// One order: the packed coefficients of all products of `order` of the ascending `variables`.
 pub struct Order<'a> {
@@ -103,22 +103,25 @@ impl Polynomial {
                 let samples = &tile.values[t..];
                 let out = S::as_mut_simd_f64s(&mut out[t..t + step]).0;
                 for panel in panels {
-                    let (weights, rows) = (
-                        &self.weights[panel.weights.clone()],
-                        &samples[panel.first_row * STRIDE..],
-                    );
-                    let mut sums = panel::multiply(simd, weights, rows, STRIDE);
+                    let weights = &self.weights[panel.weights.clone()];
+                    let mut sums =
+                        panel::multiply(simd, weights, samples, &tile.starts[panel.first_row..]);
                     for factors in &self.prefixes[panel.prefixes.clone()] {
                         for i in 0..SUMS {
-                            let factor = panel::load::<S>(samples, factors[i] as usize * STRIDE);
+                            let factor = panel::load::<S, VECTORS>(
+                                samples,
+                                tile.starts[factors[i] as usize],
+                            );
                             for v in 0..VECTORS {
                                 sums[i][v] = simd.mul_f64s(sums[i][v], factor[v]);
                             }
                         }
                     }
                     for v in 0..VECTORS {
-                        let first = simd.add_f64s(sums[0][v], sums[1][v]);
-                        let second = simd.add_f64s(sums[2][v], sums[3][v]);
+                        let first =
+                            simd.add_f64s(simd.add_f64s(sums[0][v], sums[1][v]), sums[2][v]);
+                        let second =
+                            simd.add_f64s(simd.add_f64s(sums[3][v], sums[4][v]), sums[5][v]);
                         out[v] = simd.add_f64s(out[v], simd.add_f64s(first, second));
                     }
                 }

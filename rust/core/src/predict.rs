@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use ndarray::{ArrayView2, s};
+use ndarray::ArrayView2;
 use rayon::prelude::*;
 
-use crate::block::task_rows;
-use crate::filters::{Filters, Units, is_gap};
+use crate::block::{rows_of, task_rows};
+use crate::filters::{Filters, Place, Units, is_gap};
 use crate::network::Network;
 use crate::polynomial::Polynomial;
-use crate::tile::{LENGTH, STRIDE, Tile};
+use crate::tile::{LENGTH, Tile};
 
 /// The map from basis outputs to one output of the system, in inner units.
 pub enum Readout {
@@ -51,11 +51,11 @@ impl Stream {
     /// Continues with `x`, and writes `(n, n_outputs)` values in row-major order. A gap gives NaN,
     /// and the filters restart after it.
     pub fn process(&mut self, x: ArrayView2<f64>, out: &mut [f64]) {
-        let (n_outputs, width) = (self.outputs.len(), self.tile.n_rows() - 1);
+        let n_outputs = self.outputs.len();
         let mut values = [0.0; LENGTH];
         let mut start = 0;
         while start < x.nrows() {
-            let piece = x.slice(s![start..x.nrows().min(start + LENGTH), ..]);
+            let piece = rows_of(x, start..x.nrows().min(start + LENGTH));
             let out = &mut out[start * n_outputs..];
             let len = rows_before_gap(piece);
             if len == 0 {
@@ -65,12 +65,19 @@ impl Stream {
                 start += gap;
                 continue;
             }
-            self.filters.advance(piece.slice(s![..len, ..]), &mut self.tile.values[STRIDE..]);
-            self.tile.close(len, 1..=width);
+            self.filters.advance(rows_of(piece, 0..len), &mut self.tile, Place::Alone);
+            self.tile.close(len, std::iter::empty());
             for (output, (readout, units)) in self.outputs.iter().enumerate() {
                 readout.evaluate(&self.tile, &mut values);
-                for (out, value) in out.chunks_exact_mut(n_outputs).zip(&values[..len]) {
-                    out[output] = units.centre + units.scale * value;
+                let write =
+                    |(out, value): (&mut f64, &f64)| *out = units.centre + units.scale * value;
+                match n_outputs {
+                    1 => out.iter_mut().zip(&values[..len]).for_each(write),
+                    _ => out[output..]
+                        .iter_mut()
+                        .step_by(n_outputs)
+                        .zip(&values[..len])
+                        .for_each(write),
                 }
             }
             start += len;
@@ -80,7 +87,8 @@ impl Stream {
 
 fn rows_before_gap(x: ArrayView2<f64>) -> usize {
     // The fold has no early exit, so that the usual case is vectorised.
-    match x.fold(false, |any, value| any | value.is_nan()) {
+    let has_nan = |values: &[f64]| values.iter().fold(false, |any, value| any | value.is_nan());
+    match x.as_slice_memory_order().is_none_or(has_nan) {
         true => x.rows().into_iter().take_while(|row| !is_gap(*row)).count(),
         false => x.nrows(),
     }
@@ -98,7 +106,7 @@ pub fn predict(
     out.par_chunks_mut(size * outputs.len()).enumerate().for_each(|(task, out)| {
         let first = start + task * size;
         let mut stream = Stream::new(filters.clone(), outputs.clone());
-        stream.filters.skip(x.slice(s![..first, ..]));
-        stream.process(x.slice(s![first..first + out.len() / outputs.len(), ..]), out);
+        stream.filters.skip(rows_of(x, 0..first));
+        stream.process(rows_of(x, first..first + out.len() / outputs.len()), out);
     });
 }

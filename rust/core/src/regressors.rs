@@ -1,38 +1,25 @@
 //! The regressor matrix.
 
+use ndarray::{ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
 use crate::block::Block;
 use crate::terms::{Terms, Tree};
-use crate::tile::STRIDE;
 
-/// Writes the terms but the constant at each of the block's rows to `out`, in row-major order.
-pub fn regressors(block: &Block, terms: &Terms, out: &mut [f64]) {
+/// Writes each term but the constant, at the block's rows, as one contiguous row of `out`.
+pub fn regressors(block: &Block, terms: &Terms, mut out: ArrayViewMut2<f64>) {
     let tree = Tree::new(terms);
-    let columns = &tree.rows[1..];
-    if columns.is_empty() {
-        return;
-    }
-    let size = block.task_rows(16 * columns.len());
-    out.par_chunks_mut(size * columns.len()).zip(block.tasks(size)).for_each(|(out, runs)| {
+    let size = block.task_rows(16 * terms.count());
+    let parts: Vec<_> = out.axis_chunks_iter_mut(Axis(1), size).collect();
+    parts.into_par_iter().zip(block.tasks(size)).for_each(|(mut out, runs)| {
         let mut done = 0;
         block.walk(&runs, tree.n_rows(), |tile| {
             tree.multiply(tile);
-            let out = &mut out[done * columns.len()..][..tile.len * columns.len()];
-            transpose(&tile.values, columns, out);
+            for (term, &row) in out.rows_mut().into_iter().zip(&tree.rows[1..]) {
+                let term = term.into_slice().expect("contiguous rows");
+                term[done..done + tile.len].copy_from_slice(&tile.row(row as usize)[..tile.len]);
+            }
             done += tile.len;
         });
     });
-}
-
-fn transpose(values: &[f64], columns: &[u32], out: &mut [f64]) {
-    // Strips of columns keep the rows being read in the first-level cache.
-    const STRIP: usize = 64;
-    for (index, strip) in columns.chunks(STRIP).enumerate() {
-        for (t, line) in out.chunks_exact_mut(columns.len()).enumerate() {
-            for (out, &row) in line[index * STRIP..].iter_mut().zip(strip) {
-                *out = values[row as usize * STRIDE + t];
-            }
-        }
-    }
 }

@@ -20,8 +20,14 @@ macro_rules! dispatch {
         }
     };
     (@run $simd:ident, $body:expr) => {
-        pulp::Simd::vectorize($simd, #[inline(always)] || $body)
+        pulp::Simd::vectorize($simd, $crate::simd::once(#[inline(always)] || $body))
     };
+}
+
+/// Makes a closure `FnOnce` and no more. Any other is called through a shim that may not be inlined.
+#[inline(always)]
+pub fn once<T, F: FnOnce() -> T>(closure: F) -> F {
+    closure
 }
 
 /// An instruction set, with the token which proves that the processor has it.

@@ -120,13 +120,12 @@ impl Tree {
 
     #[inline(always)]
     fn multiply_with<S: Simd>(&self, simd: S, tile: &mut Tile) {
-        let len = tile.padded() / S::F64_LANES;
-        let stride = STRIDE / S::F64_LANES;
-        let vectors = S::as_mut_simd_f64s(&mut tile.values).0;
+        let (len, values) = (tile.padded(), &mut *tile.values);
         for (row, node) in self.nodes.iter().enumerate().skip(1 + self.width) {
-            let (known, product) = vectors.split_at_mut(row * stride);
-            let parent = &known[node.parent as usize * stride..][..len];
-            let variable = &known[(1 + node.variable as usize) * stride..][..len];
+            let (known, product) = values.split_at_mut(row * STRIDE);
+            let factor = |row: u32| S::as_simd_f64s(&known[tile.starts[row as usize]..][..len]).0;
+            let (parent, variable) = (factor(node.parent), factor(1 + node.variable));
+            let product = S::as_mut_simd_f64s(&mut product[..len]).0;
             for ((product, &parent), &variable) in product.iter_mut().zip(parent).zip(variable) {
                 *product = simd.mul_f64s(parent, variable);
             }

@@ -6,8 +6,10 @@ use pulp::Simd;
 
 /// The samples in a full tile.
 pub const LENGTH: usize = 192;
-/// Kernels read whole groups of three of the widest vectors, so rows are padded to this multiple.
-pub const GROUP: usize = 24;
+/// The vectors that a kernel takes in one step, to spread the cost of its loop and hide latency.
+pub const UNROLL: usize = 4;
+/// Rows are padded to a multiple of this, which is one step in the widest vectors.
+pub const GROUP: usize = 8 * UNROLL;
 /// The distance between rows: an odd number of cache lines, so that rows fall in different sets.
 pub const STRIDE: usize = LENGTH + 8;
 
@@ -48,17 +50,20 @@ impl DerefMut for Aligned {
 /// Outputs of the system, if any, are the last rows, and the rows between are the kernel's own.
 pub struct Tile {
     pub values: Aligned,
+    /// Where each row starts: at its index times `STRIDE`, unless it is a tap that overlaps others.
+    pub starts: Vec<usize>,
     /// The number of samples held.
     pub len: usize,
 }
 
 impl Tile {
     pub fn new(n_rows: usize) -> Self {
-        Self { values: Aligned::zeros(n_rows * STRIDE), len: 0 }
+        let starts = (0..n_rows).map(|row| row * STRIDE).collect();
+        Self { values: Aligned::zeros(n_rows * STRIDE), starts, len: 0 }
     }
 
     pub fn n_rows(&self) -> usize {
-        self.values.len() / STRIDE
+        self.starts.len()
     }
 
     /// The number of samples with their padding.
@@ -70,21 +75,22 @@ impl Tile {
     /// One row with its padding.
     #[inline(always)]
     pub fn row(&self, index: usize) -> &[f64] {
-        &self.values[index * STRIDE..][..self.padded()]
+        &self.values[self.starts[index]..][..self.padded()]
     }
 
-    /// One row with its padding, as vectors.
+    /// One row with its padding, as groups of vectors.
     #[inline(always)]
-    pub fn vectors<S: Simd>(&self, index: usize) -> &[S::f64s] {
-        S::as_simd_f64s(self.row(index)).0
+    pub fn groups<S: Simd>(&self, index: usize) -> &[[S::f64s; UNROLL]] {
+        S::as_simd_f64s(self.row(index)).0.as_chunks().0
     }
 
     /// Declares the first `len` samples valid: writes the constant, and zeroes the padding of
     /// the `filled` rows.
     pub fn close(&mut self, len: usize, filled: impl Iterator<Item = usize>) {
-        self.len = len;
+        if std::mem::replace(&mut self.len, len) < len {
+            self.values[..len].fill(1.0);
+        }
         let padded = self.padded();
-        self.values[..len].fill(1.0);
         if padded > len {
             for row in filled.chain([0]) {
                 self.values[row * STRIDE..][len..padded].fill(0.0);

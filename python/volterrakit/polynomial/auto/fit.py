@@ -120,7 +120,7 @@ def _posterior_root(system: System, work: Work) -> Floats:
     # On clean data the prior is so weak that the rounding errors of G can outweigh the identity.
     for rounding in 1e-16 * 100.0 ** np.arange(9):
         matrix = linalg.add_to_diagonal(system.gram.copy(), 1 + rounding * system.energies)
-        if (factor := linalg.cholesky(matrix, work)) is not None:
+        if (factor := linalg.cholesky(matrix, work, overwrite=True)) is not None:
             return linalg.invert_lower(factor, work)
     raise ValueError("The terms overflow float64. Use a lower order, or remove outliers from x.")
 

@@ -32,7 +32,8 @@ class Unstable(ArithmeticError):
 
 
 def factorise(matrix: Floats, work: Work) -> Floats:
-    factor = linalg.cholesky(matrix, work)
+    """The Cholesky factor, in place of `matrix`."""
+    factor = linalg.cholesky(matrix, work, overwrite=True)
     if factor is None:
         raise Unstable
     return factor
@@ -43,7 +44,7 @@ class _PrimalFold:
     held: Statistics
     means: Floats
     output_means: Floats
-    # C = (G + 1e-10 diag G)⁻¹ and θ₀ = Cb from the other folds, θ₀ for each output.
+    # From the other folds: the lower triangle of C = (G + 1e-10 diag G)⁻¹, and each output's θ₀ = Cb.
     inverse: Floats
     plain: Floats
 
@@ -72,11 +73,9 @@ class Primal:
                 factor := linalg.cholesky(linalg.add_to_diagonal(system.gram, ridge), work)
             ) is None:
                 ridge = 100 * ridge
-            root = linalg.invert_lower(factor, work)
-            inverse = linalg.multiply(root.T, root, work)
-            return _PrimalFold(
-                fold, system.means, system.output_means, inverse, system.cross @ root.T @ root
-            )
+            plain = np.array([linalg.solve(factor, cross) for cross in system.cross])
+            inverse = linalg.invert_factored(factor, work)
+            return _PrimalFold(fold, system.means, system.output_means, inverse, plain)
 
         self.folds = work.map(4 * self.cost, prepare, folds)
 
@@ -95,7 +94,9 @@ class Primal:
             coefs = np.concatenate([b @ weights[s] for s, b in zip(spans, blocks, strict=True)])
             coefs = np.r_[fold.output_means[output] - fold.means @ coefs, coefs]
             error, slopes = held_out_errors(fold.held, coefs, output)
-            adjoint = linalg.solve(factor, fold.inverse @ (slopes[1:] - slopes[0] * fold.means))
+            adjoint = linalg.solve(
+                factor, linalg.multiply_symmetric(fold.inverse, slopes[1:] - slopes[0] * fold.means)
+            )
             return float(error), 2 * adjoint, weights, coefs
 
         results = self.work.map(self.cost, on_fold, self.folds)
@@ -142,7 +143,7 @@ class DualSolver:
     """Solves `(gram + I) α + c = y` with `Σα = total`; without a constant, c is 0 and Σα free."""
 
     def __init__(self, gram: Floats, has_constant: bool, work: Work) -> None:
-        """Adds the identity to `gram` in place."""
+        """Overwrites `gram`."""
         self.factor = factorise(linalg.add_to_diagonal(gram, 1.0), work)
         self.ones = linalg.solve(self.factor, np.ones(len(gram))) if has_constant else None
 

@@ -3,12 +3,12 @@
 mod cascade;
 mod finite;
 
-use ndarray::{ArrayView1, ArrayView2, s};
+use ndarray::{ArrayView1, ArrayView2, Axis, s};
 
 pub use cascade::Cascade;
 pub use finite::Finite;
 
-use crate::tile::{GROUP, LENGTH, STRIDE};
+use crate::tile::{GROUP, LENGTH, STRIDE, Tile};
 
 /// The functions of one input.
 #[derive(Clone)]
@@ -49,10 +49,13 @@ impl Units {
     #[inline]
     pub fn convert(self, signal: ArrayView1<f64>, out: &mut [f64]) {
         let (centre, gain) = (self.centre, self.scale.recip());
-        let write = |(out, value): (&mut f64, &f64)| *out = (value - centre) * gain;
         match signal.as_slice() {
-            Some(contiguous) => out.iter_mut().zip(contiguous).for_each(write),
-            None => out.iter_mut().zip(signal).for_each(write),
+            Some(contiguous) => dispatch!(|_simd| {
+                for (out, value) in out.iter_mut().zip(contiguous) {
+                    *out = (value - centre) * gain;
+                }
+            }),
+            None => out.iter_mut().zip(signal).for_each(|(out, v)| *out = (v - centre) * gain),
         }
     }
 }
@@ -91,29 +94,27 @@ impl Channel {
         }
     }
 
-    /// Takes up to a tile of samples, and writes function j to `rows[j * STRIDE..]` if asked.
-    fn push(&mut self, x: ArrayView1<f64>, rows: Option<&mut [f64]>) {
+    /// Takes up to a tile of samples. Returns the bank, and the line from its oldest lag on.
+    fn push(&mut self, x: ArrayView1<f64>) -> (&mut Bank, &[f64]) {
         let (len, memory) = (x.len(), self.memory());
         if self.head + len + GROUP > self.line.len() {
             self.line.copy_within(self.head - memory..self.head, 0);
             self.head = memory;
         }
         self.units.convert(x, &mut self.line[self.head..self.head + len]);
-        let recent = &self.line[self.head - memory..];
         self.head += len;
-        match (&mut self.bank, rows) {
-            (Bank::Taps(n_lags), Some(rows)) => copy_lags(&recent[..*n_lags - 1 + len], len, rows),
-            (Bank::Finite(bank), Some(rows)) => bank.filter(recent, len, rows),
-            (Bank::Cascade(bank), rows) => bank.filter(&recent[..len], rows),
-            (_, None) => {}
-        }
+        (&mut self.bank, &self.line[self.head - len - memory..])
     }
 }
 
-fn copy_lags(recent: &[f64], len: usize, rows: &mut [f64]) {
-    for (row, lagged) in rows.chunks_mut(STRIDE).zip(recent.windows(len).rev()) {
-        row[..len].copy_from_slice(lagged);
-    }
+/// Where a piece of samples goes in a tile.
+#[derive(Clone, Copy)]
+pub enum Place {
+    /// After this many samples from other pieces.
+    After(usize),
+    /// By itself, with padding that will not be zeroed. All of an input's taps can then be
+    /// overlapping views of one copy, which stays in the first-level cache.
+    Alone,
 }
 
 /// The banks of all inputs. Their outputs are numbered input by input.
@@ -150,12 +151,31 @@ impl Filters {
         self.channels.iter_mut().for_each(Channel::reset);
     }
 
-    /// Filters up to a tile of samples without gaps. Output j goes to `rows[j * STRIDE..]`.
-    pub fn advance(&mut self, x: ArrayView2<f64>, rows: &mut [f64]) {
-        let mut first = 0;
-        for (channel, column) in self.channels.iter_mut().zip(x.columns()) {
-            channel.push(column, Some(&mut rows[first * STRIDE..]));
-            first += channel.bank.width();
+    /// Filters up to a tile of samples without gaps. Output j goes to row `1 + j`.
+    pub fn advance(&mut self, x: ArrayView2<f64>, tile: &mut Tile, place: Place) {
+        let (len, mut first) = (x.nrows(), 1);
+        for (channel, column) in self.channels.iter_mut().zip(x.axis_iter(Axis(1))) {
+            let (bank, recent) = channel.push(column);
+            let (width, origin) = (bank.width(), first * STRIDE);
+            let at = if let Place::After(before) = place { before } else { 0 };
+            let (rows, starts) =
+                (&mut tile.values[origin + at..], &mut tile.starts[first..][..width]);
+            match (bank, place) {
+                (Bank::Taps(_), Place::Alone) => {
+                    rows[..width - 1 + len].copy_from_slice(&recent[..width - 1 + len]);
+                    starts.iter_mut().rev().zip(origin..).for_each(|(start, at)| *start = at);
+                }
+                (Bank::Taps(_), Place::After(_)) => {
+                    for (lag, start) in starts.iter_mut().enumerate() {
+                        *start = origin + lag * STRIDE;
+                        rows[lag * STRIDE..][..len]
+                            .copy_from_slice(&recent[width - 1 - lag..][..len]);
+                    }
+                }
+                (Bank::Finite(bank), _) => bank.filter(recent, len, rows),
+                (Bank::Cascade(bank), _) => bank.filter(&recent[..len], Some(rows)),
+            }
+            first += width;
         }
     }
 
@@ -167,8 +187,10 @@ impl Filters {
             self.reset();
         }
         for (channel, column) in self.channels.iter_mut().zip(x.slice(s![start.., ..]).columns()) {
-            for piece in column.axis_chunks_iter(ndarray::Axis(0), LENGTH) {
-                channel.push(piece, None);
+            for piece in column.axis_chunks_iter(Axis(0), LENGTH) {
+                if let (Bank::Cascade(bank), recent) = channel.push(piece) {
+                    bank.filter(&recent[..piece.len()], None);
+                }
             }
         }
     }
@@ -194,11 +216,13 @@ mod tests {
     #[test]
     fn taps_are_delayed_scaled_and_restart_after_a_gap() {
         let channel = Channel::new(Bank::Taps(2), 1, Units { centre: 1.0, scale: 2.0 }, -7.0);
-        let mut filters = Filters { channels: vec![channel] };
-        let mut rows = vec![0.0; 2 * STRIDE];
-        filters.skip(array![[9.0], [f64::NAN], [3.0]].view());
-        filters.advance(array![[5.0], [7.0]].view(), &mut rows);
-        assert_eq!(rows[..2], [1.0, 2.0]);
-        assert_eq!(rows[STRIDE..][..2], [-7.0, 1.0]);
+        for place in [Place::Alone, Place::After(0)] {
+            let (mut filters, mut tile) =
+                (Filters { channels: vec![channel.clone()] }, Tile::new(3));
+            filters.skip(array![[9.0], [f64::NAN], [3.0]].view());
+            filters.advance(array![[5.0], [7.0]].view(), &mut tile, place);
+            tile.len = 2;
+            assert_eq!([&tile.row(1)[..2], &tile.row(2)[..2]], [[1.0, 2.0], [-7.0, 1.0]]);
+        }
     }
 }

@@ -10,7 +10,7 @@ type Pairs = Vec<(u32, u32)>;
 
 /// Returns the pairs to sum, and for each summed entry of the lower triangle its flat index and
 /// its pair. Outputs are numbered after the terms. With `shifts`, entries that follow from others
-/// are left out, and a pair's left side is never lagged.
+/// are left out.
 pub fn list(terms: &Terms, n_outputs: usize, shifts: Option<&Shifts>) -> (Pairs, Pairs) {
     let renamed = shifts.map(|shifts| terms.renamed(&shifts.ranks_by_lag()));
     let terms = renamed.as_ref().unwrap_or(terms);

@@ -5,6 +5,7 @@
 
 mod distinct;
 mod frames;
+mod pairing;
 mod shifts;
 mod spectra;
 
@@ -14,6 +15,7 @@ use crate::block::Block;
 use crate::parallel::add_in_order;
 use crate::patches::{PATCH_SLOTS, TileCover, add_products};
 use crate::terms::{Terms, Tree};
+use pairing::Pairing;
 use shifts::Shifts;
 use spectra::Spectra;
 
@@ -55,7 +57,8 @@ impl Moments {
         let (mut pairs, sources) = distinct::list(terms, n_outputs, shifts.as_ref());
         let method = match (&route, &shifts) {
             (Route::Spectral(_, length), Some(shifts)) => {
-                Method::Spectra(Spectra::new(terms, n_outputs, shifts, &pairs, *length))
+                let pairing = Pairing::new(terms, n_outputs, shifts, &sources);
+                Method::Spectra(Spectra::new(pairing, n_outputs, shifts, *length))
             }
             _ => {
                 let first_output = (tree.n_rows() - terms.count()) as u32;
@@ -81,12 +84,20 @@ impl Moments {
         }
     }
 
-    /// Writes the block's Gram matrix over `gram`, which holds zeros.
-    pub fn gram(&self, block: &Block, gram: &mut [f64]) {
+    /// The zeros that [`Self::gram`] needs to work in.
+    pub fn workspace_len(&self) -> usize {
+        match &self.method {
+            Method::Tiles(_) => 0,
+            Method::Spectra(spectra) => spectra.workspace_len(),
+        }
+    }
+
+    /// Writes the block's Gram matrix over `gram`. Both it and `workspace` hold zeros.
+    pub fn gram(&self, block: &Block, workspace: &mut [f64], gram: &mut [f64]) {
         let size = self.size();
         let values = match &self.method {
             Method::Tiles(cover) => self.sum_tiles(cover, block),
-            Method::Spectra(spectra) => spectra.sum(block),
+            Method::Spectra(spectra) => spectra.sum(block, workspace),
         };
         if let Some(shifts) = &self.shifts {
             shifts.write_edges(block, size, gram);
@@ -155,15 +166,15 @@ mod tests {
         for order in 1..=3 {
             tuples(4, order).chunks(order).for_each(|term| terms.push(term.iter().copied()));
         }
-        let mut rows = Array2::zeros((498, terms.count() - 1));
-        regressors(&block, &terms, rows.as_slice_mut().unwrap());
+        let mut rows = Array2::zeros((terms.count() - 1, 498));
+        regressors(&block, &terms, rows.view_mut());
         let used = concatenate![Axis(0), y.slice(s![..100, ..]), y.slice(s![102.., ..])];
-        let all = concatenate![Axis(1), Array2::ones((498, 1)), rows, used];
+        let all = concatenate![Axis(1), Array2::ones((498, 1)), rows.t(), used];
 
         for route in [Route::Distinct, Route::Shifted(vec![4]), Route::Spectral(vec![4], 32)] {
             let plan = Moments::new(&terms, 1, route).unwrap();
             let mut gram = Array2::zeros((plan.size(), plan.size()));
-            plan.gram(&block, gram.as_slice_mut().unwrap());
+            plan.gram(&block, &mut vec![0.0; plan.workspace_len()], gram.as_slice_mut().unwrap());
             assert!((gram - all.t().dot(&all)).iter().all(|error| error.abs() < 1e-9));
         }
     }

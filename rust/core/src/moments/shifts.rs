@@ -48,6 +48,10 @@ impl Shifts {
         self.earlier[term].is_none()
     }
 
+    pub fn n_inputs(&self) -> usize {
+        self.variables.last().map_or(0, |variable| variable.0 + 1)
+    }
+
     pub fn longest_lag(&self) -> usize {
         self.variables.iter().map(|variable| variable.1).max().unwrap_or(0)
     }

@@ -1,12 +1,9 @@
 //! Moments on taps as correlations, by FFT.
 //!
-//! Every term is a lagged copy of an anchored one, so a moment is the correlation of two of a few
-//! product sequences at some lag. Their cross-spectra are summed over frames and inverted once.
-//!
-//! Two frames share each complex transform, as its real and imaginary parts: the real part of the
-//! complex correlation is the sum of the two real ones.
+//! The cross-spectra of pairs of sequences (see [`Pairing`]) are summed over frames and inverted
+//! once. Two frames share each complex transform, as its real and imaginary parts: the real part of
+//! the complex correlation is the sum of the two real ones.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use num_complex::Complex64;
@@ -16,116 +13,124 @@ use rayon::prelude::*;
 use rustfft::{Fft, FftPlanner};
 
 use super::frames::{self, Frame, Source};
+use super::pairing::Pairing;
 use super::shifts::Shifts;
 use crate::block::Block;
-use crate::patches::Cover;
 use crate::simd::lanes;
-use crate::terms::Terms;
 use crate::tile::Aligned;
 
-/// The transforms of each sequence that are held at once, and summed in registers.
-const BATCH: usize = 16;
 /// Patches are two by two complex sums.
 const PATCH_VECTORS: usize = 8;
+/// Larger cross-spectra (16 MB) are not held by the cache, so more is summed between visits to them.
+const CACHED_PATCH_BINS: usize = 1 << 18;
 
 pub struct Spectra {
     length: usize,
     context: usize,
+    /// The transforms of each sequence that are held at once, and summed in registers.
+    batch: usize,
     sources: Vec<Source>,
-    /// Each sequence is a product of (source, lag).
-    sequences: Vec<Vec<(usize, usize)>>,
-    cover: Cover<2, 2>,
-    /// Where each moment lies among the correlations, which are laid out `[slot][context + lag]`.
-    picks: Vec<usize>,
+    pairing: Pairing,
     forward: Arc<dyn Fft<f64>>,
     inverse: Arc<dyn Fft<f64>>,
 }
 
 impl Spectra {
-    pub fn new(
-        terms: &Terms,
-        n_outputs: usize,
-        shifts: &Shifts,
-        moments: &[(u32, u32)],
-        length: usize,
-    ) -> Self {
-        let context = shifts.longest_lag();
-        let n_inputs = shifts.variables.last().map_or(0, |variable| variable.0 + 1);
-        let sources: Vec<_> = (0..n_inputs)
-            .map(Source::Input)
-            .chain([Source::Constant])
-            .chain((0..n_outputs).map(Source::Output))
-            .collect();
-        let (sequences, copies) = list_sequences(terms, shifts, n_inputs, n_outputs);
-
-        let (mut pairs, mut known) = (Vec::new(), HashMap::new());
-        let mut locate = |&(left, right): &(u32, u32)| {
-            let ((a, _), (b, lag)) = (copies[left as usize], copies[right as usize]);
-            let (pair, at) = if a <= b { ((a, b), context + lag) } else { ((b, a), context - lag) };
-            let index = *known.entry(pair).or_insert_with(|| {
-                pairs.push(pair);
-                pairs.len() - 1
-            });
-            (index, at)
-        };
-        let located: Vec<_> = moments.iter().map(&mut locate).collect();
-        let cover = Cover::new(&pairs);
-        let pick =
-            |&(pair, at): &(usize, usize)| cover.slots[pair] as usize * (2 * context + 1) + at;
-        let picks = located.iter().map(pick).collect();
-
+    pub fn new(pairing: Pairing, n_outputs: usize, shifts: &Shifts, length: usize) -> Self {
+        let inputs = (0..shifts.n_inputs()).map(Source::Input);
+        let outputs = (0..n_outputs).map(Source::Output);
         let mut planner = FftPlanner::new();
-        let (forward, inverse) =
-            (planner.plan_fft_forward(length), planner.plan_fft_inverse(length));
-        Self { length, context, sources, sequences, cover, picks, forward, inverse }
+        Self {
+            length,
+            context: shifts.longest_lag(),
+            batch: if pairing.patches.len() * length > CACHED_PATCH_BINS { 32 } else { 12 },
+            sources: inputs.chain([Source::Constant]).chain(outputs).collect(),
+            pairing,
+            forward: planner.plan_fft_forward(length),
+            inverse: planner.plan_fft_inverse(length),
+        }
     }
 
     pub fn cost(&self) -> f64 {
-        let length = self.length as f64;
-        let per_sample = 2 * self.cover.slots.len() + self.sequences.len() * length.log2() as usize;
-        per_sample as f64 * length / (length - 2.0 * self.context as f64)
+        let transforms = self.pairing.sequences.len() * self.length.ilog2() as usize;
+        let per_sample = PATCH_VECTORS * self.pairing.patches.len() + transforms;
+        (per_sample * self.length) as f64 / (self.length - 2 * self.context) as f64
     }
 
-    /// The block's moments, in the order they were listed.
-    pub fn sum(&self, block: &Block) -> Vec<f64> {
-        let (added, subtracted) = frames::cut(&block.runs, self.length, self.context);
-        let transform_len = 2 * self.length;
-        // `tapes` is [transform][source][time], `spectra` is [sequence][bins][transform] and
-        // `cross` is [bins][patch], where "bins" is one vector of frequencies.
-        let mut tapes = Aligned::zeros(BATCH * self.sources.len() * transform_len);
-        let mut spectra = Aligned::zeros(self.sequences.len() * self.sequence_stride());
-        let mut cross = Aligned::zeros(self.cover.n_slots() * transform_len);
-        let bins_len = self.cover.patches.len() * PATCH_VECTORS * lanes();
+    /// The lengths of the tapes `[transform][source][time]`, the spectra
+    /// `[sequence][bins][transform]` and the cross-spectra `[bins][patch]`, where "bins" is
+    /// one vector of frequencies.
+    fn parts(&self) -> [usize; 3] {
+        [
+            self.batch * self.sources.len() * 2 * self.length,
+            self.pairing.sequences.len() * self.batch * self.spectrum_stride(),
+            self.pairing.patches.len() * PATCH_VECTORS * self.length,
+        ]
+    }
 
+    /// The padding keeps one frequency of all the spectra from falling in one cache set.
+    fn spectrum_stride(&self) -> usize {
+        2 * self.length + 16
+    }
+
+    pub fn workspace_len(&self) -> usize {
+        self.parts().iter().sum::<usize>() + 7
+    }
+
+    /// The block's moments, in the order they were listed. `workspace` holds zeros.
+    pub fn sum(&self, block: &Block, workspace: &mut [f64]) -> Vec<f64> {
+        let (start, [tapes_len, spectra_len, cross_len]) =
+            (workspace.as_ptr().align_offset(64), self.parts());
+        let (tapes, others) = workspace[start.min(7)..].split_at_mut(tapes_len);
+        let (spectra, others) = others.split_at_mut(spectra_len);
+        let cross = &mut others[..cross_len];
+
+        let (added, subtracted) = frames::cut(&block.runs, self.length, self.context);
         for (sign, frames) in [(1.0, added), (-1.0, subtracted)] {
-            for batch in frames.chunks(2 * BATCH) {
-                let count = batch.len().div_ceil(2);
-                let tapes = &mut tapes[..count * self.sources.len() * transform_len];
-                (tapes.par_chunks_mut(self.sources.len() * transform_len).zip(batch.par_chunks(2)))
-                    .for_each(|(tapes, frames)| self.record(block, frames, tapes));
-                (spectra.par_chunks_mut(self.sequence_stride()).zip(&self.sequences)).for_each(
-                    |(out, factors)| dispatch!(|simd| self.transform(simd, tapes, factors, out)),
-                );
-                cross.par_chunks_mut(bins_len).enumerate().for_each(|(bins, cross)| {
-                    dispatch!(|simd| self.correlate(simd, &spectra, bins, count, sign, cross))
-                });
+            for frames in frames.chunks(2 * self.batch) {
+                self.add_batch(block, frames, sign, tapes, spectra, cross);
             }
         }
 
         let patch_len = 4 * (2 * self.context + 1);
-        let mut correlations = vec![0.0; self.cover.patches.len() * patch_len];
+        let mut correlations = vec![0.0; self.pairing.patches.len() * patch_len];
         correlations.par_chunks_mut(patch_len).enumerate().for_each_init(
-            || (Aligned::zeros(4 * transform_len), scratch_for(&*self.inverse)),
-            |(buffer, scratch), (patch, out)| {
-                dispatch!(|simd| self.invert(simd, &cross, patch, buffer, scratch, out))
-            },
+            || Aligned::zeros(8 * self.length + 2 * self.inverse.get_inplace_scratch_len()),
+            |buffer, (patch, out)| dispatch!(|simd| self.invert(simd, cross, patch, buffer, out)),
         );
-        self.picks.iter().map(|&pick| correlations[pick]).collect()
+        self.pairing.picks.iter().map(|&pick| correlations[pick]).collect()
     }
 
-    /// The padding keeps the sequences out of each other's cache sets.
-    fn sequence_stride(&self) -> usize {
-        BATCH * (2 * self.length + 16)
+    fn add_batch(
+        &self,
+        block: &Block,
+        frames: &[Frame],
+        sign: f64,
+        tapes: &mut [f64],
+        spectra: &mut [f64],
+        cross: &mut [f64],
+    ) {
+        let (count, len) = (frames.len().div_ceil(2), 2 * self.length);
+        let (sequences, tapes) =
+            (&self.pairing.sequences, &mut tapes[..count * self.sources.len() * len]);
+        (tapes.par_chunks_mut(self.sources.len() * len).zip(frames.par_chunks(2)))
+            .for_each(|(tapes, frames)| self.record(block, frames, tapes));
+        spectra.par_chunks_mut(self.batch * self.spectrum_stride()).zip(sequences).for_each_init(
+            || {
+                Aligned::zeros(
+                    len + count * self.spectrum_stride()
+                        + 2 * self.forward.get_outofplace_scratch_len(),
+                )
+            },
+            |buffer, (out, factors)| {
+                dispatch!(|simd| self.transform(simd, tapes, factors, buffer, out))
+            },
+        );
+        let bins_len = self.pairing.patches.len() * PATCH_VECTORS * lanes();
+        cross.par_chunks_mut(bins_len).enumerate().for_each(|(bins, cross)| {
+            let spectra = &spectra[bins * count * 2 * lanes()..];
+            dispatch!(|simd| self.correlate(simd, spectra, count, sign, cross));
+        });
     }
 
     /// Interleaves two frames of each source.
@@ -142,21 +147,24 @@ impl Spectra {
         }
     }
 
-    /// Forms and transforms one sequence on each tape.
+    /// Forms and transforms one sequence on each tape. That is done in `buffer`, which stays in
+    /// cache, so that `out`, which does not, is written once and in order.
     #[inline(always)]
     fn transform<S: Simd>(
         &self,
         simd: S,
         tapes: &[f64],
         factors: &[(usize, usize)],
+        buffer: &mut [f64],
         out: &mut [f64],
     ) {
-        let (len, lead) = (2 * self.length, 2 * self.context);
-        let mut buffers = Aligned::zeros(2 * len + 2 * self.forward.get_outofplace_scratch_len());
-        let (product, others) = buffers.split_at_mut(len);
-        let (spectrum, scratch) = others.split_at_mut(len);
-        let out = S::as_mut_simd_f64s(out).0.as_chunks_mut::<2>().0;
-        for (index, tapes) in tapes.chunks(self.sources.len() * len).enumerate() {
+        let (len, lead, stride) = (2 * self.length, 2 * self.context, self.spectrum_stride());
+        let count = tapes.len() / (self.sources.len() * len);
+        let (product, others) = buffer.split_at_mut(len);
+        let (spectra, scratch) = others.split_at_mut(count * stride);
+        for (tapes, spectrum) in
+            tapes.chunks(self.sources.len() * len).zip(spectra.chunks_mut(stride))
+        {
             let factor =
                 |i: usize| &tapes[factors[i].0 * len + lead - 2 * factors[i].1..][..len - lead];
             product[..lead].fill(0.0);
@@ -172,47 +180,54 @@ impl Spectra {
                     *product *= value;
                 }
             }
+            let spectrum = complex(&mut spectrum[..len]);
             self.forward.process_outofplace_with_scratch(
                 complex(product),
-                complex(spectrum),
+                spectrum,
                 complex(scratch),
             );
-            let pairs = S::as_simd_f64s(spectrum).0.as_chunks::<2>().0;
-            for (bins, &pair) in pairs.iter().enumerate() {
-                out[bins * BATCH + index] = simd.deinterleave_shfl_f64s(pair);
+        }
+        let spectra = S::as_simd_f64s(spectra).0.as_chunks::<2>().0;
+        let out = S::as_mut_simd_f64s(&mut out[..count * len]).0.as_chunks_mut::<2>().0;
+        for (bins, out) in out.chunks_exact_mut(count).enumerate() {
+            for (t, out) in out.iter_mut().enumerate() {
+                *out =
+                    simd.deinterleave_shfl_f64s(spectra[t * (stride / (2 * S::F64_LANES)) + bins]);
             }
         }
     }
 
-    /// `cross[a, b] += sign · Σ spectra[a] · conj(spectra[b])` on one vector of frequencies.
+    /// `cross[a, b] += sign · Σ spectra[a] · conj(spectra[b])`
     #[inline(always)]
     fn correlate<S: Simd>(
         &self,
         simd: S,
         spectra: &[f64],
-        bins: usize,
         count: usize,
         sign: f64,
         cross: &mut [f64],
     ) {
-        let stride = self.sequence_stride() / (2 * S::F64_LANES);
-        let spectra = &S::as_simd_f64s(spectra).0.as_chunks::<2>().0[bins * BATCH..];
+        let spectra = S::as_simd_f64s(spectra).0.as_chunks::<2>().0;
         let cross = S::as_mut_simd_f64s(cross).0.as_chunks_mut::<PATCH_VECTORS>().0;
+        let stride = self.batch * self.spectrum_stride() / (2 * S::F64_LANES);
         let sign = simd.splat_f64s(sign);
-        for (patch, cross) in self.cover.patches.iter().zip(cross) {
+        for (patch, cross) in self.pairing.patches.iter().zip(cross) {
             let row = |sequence: u32| &spectra[sequence as usize * stride..][..count];
             let left = [row(patch.left[0]), row(patch.left[1])];
             let right = [row(patch.right[0]), row(patch.right[1])];
             let mut sums = [simd.splat_f64s(0.0); PATCH_VECTORS];
             for t in 0..count {
-                for i in 0..2 {
-                    for j in 0..2 {
-                        let ([a_re, a_im], [b_re, b_im]) = (left[i][t], right[j][t]);
-                        let at = 4 * i + 2 * j;
-                        sums[at] = simd.mul_add_e_f64s(a_re, b_re, sums[at]);
-                        sums[at + 1] = simd.mul_add_e_f64s(a_im, b_re, sums[at + 1]);
-                        sums[at] = simd.mul_add_e_f64s(a_im, b_im, sums[at]);
-                        sums[at + 1] = simd.negate_mul_add_e_f64s(a_re, b_im, sums[at + 1]);
+                // Each sum gets its second product only after all have had their first.
+                for part in 0..2 {
+                    for i in 0..2 {
+                        for j in 0..2 {
+                            let (a, b, at) = (left[i][t], right[j][t][part], 4 * i + 2 * j);
+                            sums[at] = simd.mul_add_e_f64s(a[part], b, sums[at]);
+                            sums[at + 1] = match part {
+                                0 => simd.mul_add_e_f64s(a[1], b, sums[at + 1]),
+                                _ => simd.negate_mul_add_e_f64s(a[0], b, sums[at + 1]),
+                            };
+                        }
                     }
                 }
             }
@@ -230,19 +245,19 @@ impl Spectra {
         cross: &[f64],
         patch: usize,
         buffer: &mut [f64],
-        scratch: &mut [Complex64],
         out: &mut [f64],
     ) {
         let n_bins = self.length / S::F64_LANES;
+        let (buffer, scratch) = buffer.split_at_mut(8 * self.length);
         let cross = S::as_simd_f64s(cross).0.as_chunks::<2>().0;
         let pairs = S::as_mut_simd_f64s(buffer).0.as_chunks_mut::<2>().0;
         for bins in 0..n_bins {
             for slot in 0..4 {
-                let sum = cross[(bins * self.cover.patches.len() + patch) * 4 + slot];
+                let sum = cross[(bins * self.pairing.patches.len() + patch) * 4 + slot];
                 pairs[slot * n_bins + bins] = simd.interleave_shfl_f64s(sum);
             }
         }
-        self.inverse.process_with_scratch(complex(buffer), scratch);
+        self.inverse.process_with_scratch(complex(buffer), complex(scratch));
         let circular: &[[f64; 2]] = cast_slice(buffer);
         for (out, circular) in
             out.chunks_mut(2 * self.context + 1).zip(circular.chunks(self.length))
@@ -255,37 +270,4 @@ impl Spectra {
 
 fn complex(values: &mut [f64]) -> &mut [Complex64] {
     cast_slice_mut(values)
-}
-
-fn scratch_for(fft: &dyn Fft<f64>) -> Vec<Complex64> {
-    vec![Complex64::ZERO; fft.get_inplace_scratch_len()]
-}
-
-type Sequences = Vec<Vec<(usize, usize)>>;
-
-/// Returns the sequences, and for each term and then each output the (sequence, lag) it copies.
-fn list_sequences(
-    terms: &Terms,
-    shifts: &Shifts,
-    n_inputs: usize,
-    n_outputs: usize,
-) -> (Sequences, Vec<(u32, usize)>) {
-    let factors = |term: usize| terms.get(term).iter().map(|&v| shifts.variables[v as usize]);
-    let mut anchored: Vec<usize> = (0..terms.count()).filter(|&t| shifts.is_anchored(t)).collect();
-    // Sequences of one order and span have the same partners, and so share patches.
-    anchored.sort_by_key(|&term| (terms.get(term).len(), factors(term).map(|v| v.1).max()));
-
-    let mut sequences: Sequences = (0..=n_outputs).map(|i| vec![(n_inputs + i, 0)]).collect();
-    let mut copies = vec![(0, 0); terms.count()];
-    for term in anchored {
-        copies[term] = (sequences.len() as u32, 0);
-        sequences.push(factors(term).collect());
-    }
-    for term in 1..terms.count() {
-        if let Some(earlier) = shifts.earlier[term] {
-            copies[term] = (copies[earlier as usize].0, copies[earlier as usize].1 + 1);
-        }
-    }
-    copies.extend((1..=n_outputs as u32).map(|sequence| (sequence, 0)));
-    (sequences, copies)
 }

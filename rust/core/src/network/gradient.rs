@@ -5,12 +5,14 @@ use pulp::Simd;
 use super::loss::{Errors, Loss};
 use super::{Activity, Network, sum_over_rows};
 use crate::block::Block;
-use crate::panel::{self, SUMS, VECTORS};
+use crate::panel::SUMS;
 use crate::simd::lanes;
-use crate::tile::{Aligned, STRIDE, Tile};
+use crate::tile::{Aligned, STRIDE, Tile, UNROLL};
 
 /// The tile's rows that are multiplied with a group of units at once.
-const ROWS: usize = 3;
+const ROWS: usize = 2;
+/// The powers of a unit's value that are summed at once.
+const POWERS: usize = 8;
 
 /// Returns the summed loss, then its derivatives by the constant, the coefficients
 /// `(n_units, degree)` and the weights `(n_units, 1 + width)`. The block has one output.
@@ -45,20 +47,33 @@ fn backward<S: Simd>(
     let (by_constant, sums) = S::as_mut_simd_f64s(sums).0.split_at_mut(1);
     let (by_coefs, by_weights) = sums.split_at_mut(layer.n_sums * degree);
 
-    let pulls = &mut activity.total[..len];
-    for ((pull, root), residual) in pulls.iter_mut().zip(&*errors.roots).zip(&*errors.residuals) {
-        *pull = root * residual;
+    let pulls = S::as_mut_simd_f64s(&mut activity.total[..len]).0;
+    let (roots, residuals) =
+        (S::as_simd_f64s(&errors.roots).0, S::as_simd_f64s(&errors.residuals).0);
+    let mut sum = by_constant[0];
+    for ((pull, &root), &residual) in pulls.iter_mut().zip(roots).zip(residuals) {
+        *pull = simd.mul_f64s(root, residual);
+        sum = simd.add_f64s(sum, *pull);
     }
-    for &pull in S::as_simd_f64s(pulls).0 {
-        by_constant[0] = simd.add_f64s(by_constant[0], pull);
-    }
-    for (unit, sums) in by_coefs.chunks_exact_mut(degree).enumerate() {
-        add_power_sums(simd, pulls, &activity.values[unit * STRIDE..], sums);
-        let slopes = &mut activity.slopes[unit * STRIDE..][..len];
-        slopes.iter_mut().zip(&*pulls).for_each(|(slope, pull)| *slope *= pull);
+    by_constant[0] = sum;
+    let units = activity.values.chunks(STRIDE).zip(activity.slopes.chunks_mut(STRIDE));
+    for (unit, ((values, slopes), sums)) in units.zip(by_coefs.chunks_exact_mut(degree)).enumerate()
+    {
+        let (values, slopes) = (S::as_simd_f64s(values).0, S::as_mut_simd_f64s(slopes).0);
+        add_power_sums(simd, pulls, values, sums);
+        let mut by_bias = [simd.splat_f64s(0.0); UNROLL];
+        for (slopes, pulls) in slopes.chunks_exact_mut(UNROLL).zip(pulls.chunks_exact(UNROLL)) {
+            for t in 0..UNROLL {
+                slopes[t] = simd.mul_f64s(slopes[t], pulls[t]);
+                by_bias[t] = simd.add_f64s(by_bias[t], slopes[t]);
+            }
+        }
+        for part in by_bias {
+            by_weights[unit * layer.n_rows] = simd.add_f64s(by_weights[unit * layer.n_rows], part);
+        }
     }
 
-    for row in (0..layer.n_rows).step_by(ROWS) {
+    for row in (1..layer.n_rows).step_by(ROWS) {
         for first in (0..layer.n_sums).step_by(layer.group) {
             let slopes = &activity.slopes[first * STRIDE..];
             let sums = &mut by_weights[first * layer.n_rows..];
@@ -66,6 +81,8 @@ fn backward<S: Simd>(
                 1 => correlate::<S, 1>(simd, slopes, tile, row, layer.n_rows, sums),
                 2 => correlate::<S, 2>(simd, slopes, tile, row, layer.n_rows, sums),
                 3 => correlate::<S, 3>(simd, slopes, tile, row, layer.n_rows, sums),
+                4 => correlate::<S, 4>(simd, slopes, tile, row, layer.n_rows, sums),
+                5 => correlate::<S, 5>(simd, slopes, tile, row, layer.n_rows, sums),
                 _ => correlate::<S, SUMS>(simd, slopes, tile, row, layer.n_rows, sums),
             }
         }
@@ -74,19 +91,51 @@ fn backward<S: Simd>(
 
 /// `sums[q - 1] += Σ_t pulls[t] · values[t]^q`
 #[inline(always)]
-fn add_power_sums<S: Simd>(simd: S, pulls: &[f64], values: &[f64], sums: &mut [S::f64s]) {
-    for at in (0..pulls.len()).step_by(VECTORS * S::F64_LANES) {
-        let (mut terms, values) = (panel::load::<S>(pulls, at), panel::load::<S>(values, at));
-        for sum in &mut *sums {
-            for t in 0..VECTORS {
-                terms[t] = simd.mul_f64s(terms[t], values[t]);
-            }
-            *sum = simd.add_f64s(simd.add_f64s(terms[0], terms[1]), simd.add_f64s(terms[2], *sum));
+fn add_power_sums<S: Simd>(simd: S, pulls: &[S::f64s], values: &[S::f64s], sums: &mut [S::f64s]) {
+    for (index, sums) in sums.chunks_mut(POWERS).enumerate() {
+        let done = index * POWERS;
+        match sums.len() {
+            1 => add_powers::<S, 1>(simd, pulls, values, done, sums),
+            2..=4 => add_powers::<S, 4>(simd, pulls, values, done, sums),
+            5 | 6 => add_powers::<S, 6>(simd, pulls, values, done, sums),
+            7 => add_powers::<S, 7>(simd, pulls, values, done, sums),
+            _ => add_powers::<S, POWERS>(simd, pulls, values, done, sums),
         }
     }
 }
 
-/// `sums[i · n_rows + k] += Σ_t slopes[i][t] · tile[k][t]`, for N units and up to three rows k.
+/// As `add_power_sums`, for up to N powers after the first `done`, which are summed in registers.
+#[inline(always)]
+fn add_powers<S: Simd, const N: usize>(
+    simd: S,
+    pulls: &[S::f64s],
+    values: &[S::f64s],
+    done: usize,
+    sums: &mut [S::f64s],
+) {
+    let mut totals = [simd.splat_f64s(0.0); N];
+    for (&pull, &value) in pulls.iter().zip(values) {
+        let mut term = pull;
+        for _ in 0..done {
+            term = simd.mul_f64s(term, value);
+        }
+        // Steps of two powers halve the chain of products that each sum waits for.
+        let square = simd.mul_f64s(value, value);
+        for q in 0..N {
+            if q % 2 == 0 {
+                totals[q] = simd.mul_add_e_f64s(term, value, totals[q]);
+            } else {
+                term = simd.mul_f64s(term, square);
+                totals[q] = simd.add_f64s(totals[q], term);
+            }
+        }
+    }
+    for (sum, total) in sums.iter_mut().zip(totals) {
+        *sum = simd.add_f64s(*sum, total);
+    }
+}
+
+/// `sums[i · n_rows + k] += Σ_t slopes[i][t] · tile[k][t]`, for N units and up to two rows k.
 #[inline(always)]
 fn correlate<S: Simd, const N: usize>(
     simd: S,
@@ -96,21 +145,23 @@ fn correlate<S: Simd, const N: usize>(
     n_rows: usize,
     sums: &mut [S::f64s],
 ) {
-    let len = tile.padded() / S::F64_LANES;
-    let mut units: [&[S::f64s]; N] = [&[]; N];
-    let mut rows: [&[S::f64s]; ROWS] = [&[]; ROWS];
+    let len = tile.padded() / (UNROLL * S::F64_LANES);
+    let (mut units, mut rows) = ([&[][..]; N], [&[][..]; ROWS]);
     for i in 0..N {
-        units[i] = &S::as_simd_f64s(&slopes[i * STRIDE..]).0[..len];
+        units[i] = &S::as_simd_f64s(&slopes[i * STRIDE..]).0.as_chunks::<UNROLL>().0[..len];
     }
     for k in 0..ROWS {
-        rows[k] = &tile.vectors::<S>((first_row + k).min(n_rows - 1))[..len];
+        rows[k] = &tile.groups::<S>((first_row + k).min(n_rows - 1))[..len];
     }
     let mut products = [[simd.splat_f64s(0.0); ROWS]; N];
-    for t in 0..len {
-        let samples = [rows[0][t], rows[1][t], rows[2][t]];
-        for i in 0..N {
-            for k in 0..ROWS {
-                products[i][k] = simd.mul_add_e_f64s(units[i][t], samples[k], products[i][k]);
+    for group in 0..len {
+        for t in 0..UNROLL {
+            let samples = [rows[0][group][t], rows[1][group][t]];
+            for i in 0..N {
+                for k in 0..ROWS {
+                    products[i][k] =
+                        simd.mul_add_e_f64s(units[i][group][t], samples[k], products[i][k]);
+                }
             }
         }
     }

@@ -10,7 +10,7 @@ use crate::tile::{STRIDE, Tile};
 pub struct Layer {
     pub n_sums: usize,
     pub n_rows: usize,
-    /// The sums in each panel but the last. Five are split as three and two, not four and one.
+    /// The sums in each panel but the last. Seven are split as four and three, not six and one.
     pub group: usize,
     weights: Vec<[f64; SUMS]>,
 }
@@ -37,12 +37,14 @@ impl Layer {
         for t in (0..tile.padded()).step_by(VECTORS * S::F64_LANES) {
             for (index, weights) in self.weights.chunks_exact(self.n_rows).enumerate() {
                 let first = index * self.group;
-                let (rows, out) = (&tile.values[t..], &mut out[first * STRIDE + t..]);
+                let (samples, out) = (&tile.values[t..], &mut out[first * STRIDE + t..]);
                 match self.group.min(self.n_sums - first) {
-                    1 => store::<S, 1>(simd, weights, rows, out),
-                    2 => store::<S, 2>(simd, weights, rows, out),
-                    3 => store::<S, 3>(simd, weights, rows, out),
-                    _ => store::<S, SUMS>(simd, weights, rows, out),
+                    1 => store::<S, 1>(simd, weights, samples, &tile.starts, out),
+                    2 => store::<S, 2>(simd, weights, samples, &tile.starts, out),
+                    3 => store::<S, 3>(simd, weights, samples, &tile.starts, out),
+                    4 => store::<S, 4>(simd, weights, samples, &tile.starts, out),
+                    5 => store::<S, 5>(simd, weights, samples, &tile.starts, out),
+                    _ => store::<S, SUMS>(simd, weights, samples, &tile.starts, out),
                 }
             }
         }
@@ -51,8 +53,14 @@ impl Layer {
 
 /// Stores a panel's first N sums. The compiler drops the arithmetic of the others.
 #[inline(always)]
-fn store<S: Simd, const N: usize>(simd: S, weights: &[[f64; SUMS]], rows: &[f64], out: &mut [f64]) {
-    let sums = panel::multiply(simd, weights, rows, STRIDE);
+fn store<S: Simd, const N: usize>(
+    simd: S,
+    weights: &[[f64; SUMS]],
+    samples: &[f64],
+    starts: &[usize],
+    out: &mut [f64],
+) {
+    let sums = panel::multiply(simd, weights, samples, starts);
     for i in 0..N {
         let row = &mut out[i * STRIDE..][..VECTORS * S::F64_LANES];
         S::as_mut_simd_f64s(row).0.copy_from_slice(&sums[i]);

@@ -35,16 +35,17 @@ impl Errors {
 
     /// Compares `total`, which it overwrites, with the tile's last row.
     pub fn measure(&mut self, network: &Network, loss: Loss, tile: &Tile, total: &mut [f64]) {
-        let len = tile.padded();
-        match (loss, network.output) {
-            (Loss::Squared, Some(output)) => output.apply(&mut total[..len], &mut self.roots),
-            _ => self.roots[..len].fill(1.0),
+        let (len, mut has_slopes) = (tile.padded(), false);
+        if let (Loss::Squared, Some(output)) = (loss, network.output) {
+            output.apply(&mut total[..len], &mut self.roots);
+            has_slopes = true;
         }
-        dispatch!(|simd| self.compare(simd, loss, tile, total))
+        dispatch!(|simd| self.compare(simd, loss, has_slopes, tile, total))
     }
 
+    /// With `has_slopes`, the roots hold the slopes of an output sigmoid.
     #[inline(always)]
-    fn compare<S: Simd>(&mut self, _: S, loss: Loss, tile: &Tile, total: &[f64]) {
+    fn compare<S: Simd>(&mut self, _: S, loss: Loss, has_slopes: bool, tile: &Tile, total: &[f64]) {
         let len = tile.padded();
         let (valid, y, f) = (tile.row(0), tile.row(tile.n_rows() - 1), &total[..len]);
         let (roots, residuals) = (&mut self.roots[..len], &mut self.residuals[..len]);
@@ -52,7 +53,7 @@ impl Errors {
         match loss {
             Loss::Squared => {
                 for t in 0..len {
-                    roots[t] *= valid[t];
+                    roots[t] = if has_slopes { roots[t] * valid[t] } else { valid[t] };
                     residuals[t] = (f[t] - y[t]) * valid[t];
                     losses[t] += residuals[t] * residuals[t];
                 }

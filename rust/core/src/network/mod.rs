@@ -18,9 +18,9 @@ pub use normal::NormalEquations;
 pub use sigmoid::Sigmoid;
 
 use crate::block::{Block, Run};
-use crate::panel::{self, VECTORS};
+use crate::panel;
 use crate::parallel::add_in_order;
-use crate::tile::{Aligned, LENGTH, STRIDE, Tile};
+use crate::tile::{Aligned, LENGTH, STRIDE, Tile, UNROLL};
 use layer::Layer;
 
 #[derive(Clone)]
@@ -93,49 +93,46 @@ impl Network {
     fn forward(&self, tile: &Tile, activity: &mut Activity) {
         let len = tile.padded();
         self.layer.apply(tile, &mut activity.values);
-        let total = &mut activity.total[..len];
-        total.fill(self.constant);
-        let rows = activity.values.chunks_mut(STRIDE).zip(activity.slopes.chunks_mut(STRIDE));
-        for ((values, slopes), coefs) in rows.zip(self.coefs.rows()) {
-            let (values, slopes) = (&mut values[..len], &mut slopes[..len]);
-            let coefs = coefs.to_slice().unwrap_or_default();
-            if let Some(sigmoid) = self.sigmoid {
-                sigmoid.apply(values, slopes);
-            }
-            let chained = self.sigmoid.is_some();
-            dispatch!(|simd| add_polynomial(simd, coefs, values, total, slopes, chained));
+        if let Some(sigmoid) = self.sigmoid {
+            let rows = activity.values.chunks_mut(STRIDE).zip(activity.slopes.chunks_mut(STRIDE));
+            rows.for_each(|(values, slopes)| sigmoid.apply(&mut values[..len], &mut slopes[..len]));
         }
+        dispatch!(|simd| self.sum_polynomials(simd, len, activity));
     }
-}
 
-/// Adds `g(s) = Σ_q coefs[q - 1] s^q` to `total`, by Horner's rule. Writes `g'(s)` to `slopes`, or
-/// if `chained` multiplies them by it.
-#[inline(always)]
-fn add_polynomial<S: Simd>(
-    simd: S,
-    coefs: &[f64],
-    values: &[f64],
-    total: &mut [f64],
-    slopes: &mut [f64],
-    chained: bool,
-) {
-    let Some((&highest, lower)) = coefs.split_last() else { return };
-    let (total, slopes) = (S::as_mut_simd_f64s(total).0, S::as_mut_simd_f64s(slopes).0);
-    let groups = total.chunks_exact_mut(VECTORS).zip(slopes.chunks_exact_mut(VECTORS));
-    for (group, (total, slopes)) in groups.enumerate() {
-        let s = panel::load::<S>(values, group * VECTORS * S::F64_LANES);
-        // The quotient is g(s) / s.
-        let mut quotient = [simd.splat_f64s(highest); VECTORS];
-        let mut slope = quotient;
-        for &coef in lower.iter().rev() {
-            for t in 0..VECTORS {
-                quotient[t] = simd.mul_add_e_f64s(quotient[t], s[t], simd.splat_f64s(coef));
-                slope[t] = simd.mul_add_e_f64s(slope[t], s[t], quotient[t]);
+    /// Writes f, with each unit's `g(s) = Σ_q c_q s^q` by Horner's rule. Writes `g'(s)` as the
+    /// slopes, or multiplies a sigmoid's slopes by it.
+    #[inline(always)]
+    fn sum_polynomials<S: Simd>(&self, simd: S, len: usize, activity: &mut Activity) {
+        let coefs = self.coefs.as_slice().unwrap_or_default();
+        let (values, all_slopes) = (&*activity.values, &mut *activity.slopes);
+        let totals = S::as_mut_simd_f64s(&mut activity.total[..len]).0.as_chunks_mut::<UNROLL>().0;
+        for (group, out) in totals.iter_mut().enumerate() {
+            let (mut total, mut at) =
+                ([simd.splat_f64s(self.constant); UNROLL], group * UNROLL * S::F64_LANES);
+            for coefs in coefs.chunks_exact(self.degree()) {
+                let Some((&highest, lower)) = coefs.split_last() else { return };
+                let s = panel::load::<S, UNROLL>(values, at);
+                // The quotient is g(s) / s.
+                let mut quotient = [simd.splat_f64s(highest); UNROLL];
+                let mut slope = quotient;
+                for &coef in lower.iter().rev() {
+                    for t in 0..UNROLL {
+                        quotient[t] = simd.mul_add_e_f64s(quotient[t], s[t], simd.splat_f64s(coef));
+                        slope[t] = simd.mul_add_e_f64s(slope[t], s[t], quotient[t]);
+                    }
+                }
+                let slopes = S::as_mut_simd_f64s(&mut all_slopes[at..][..UNROLL * S::F64_LANES]).0;
+                for t in 0..UNROLL {
+                    total[t] = simd.mul_add_e_f64s(quotient[t], s[t], total[t]);
+                    if self.sigmoid.is_some() {
+                        slope[t] = simd.mul_f64s(slope[t], slopes[t]);
+                    }
+                }
+                slopes.copy_from_slice(&slope);
+                at += STRIDE;
             }
-        }
-        for t in 0..VECTORS {
-            total[t] = simd.mul_add_e_f64s(quotient[t], s[t], total[t]);
-            slopes[t] = if chained { simd.mul_f64s(slopes[t], slope[t]) } else { slope[t] };
+            *out = total;
         }
     }
 }

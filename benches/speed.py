@@ -1,0 +1,121 @@
+"""The comparisons, and running one of them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from benches.jobs import CannotFinish, Filter, Fit, Gradient, Live, Predict, Train
+from benches.measure import Measurement, measure
+from volterrakit import _core
+
+MILLION = 10**6
+PEERS = {
+    "blas": "blocked BLAS",
+    "scikit_learn": "scikit-learn",
+    "sysidentpy": "SysIdentPy",
+    "numpy": "NumPy",
+    "lfilter": "SciPy",
+    "jax": "JAX",
+}
+# Blocked BLAS takes time in proportion to the rows, so it is given at most this many
+# multiply-adds, and its time is scaled up.
+BLAS_BUDGET = 3e10
+
+
+@dataclass(frozen=True)
+class Comparison:
+    job: Any
+    peer: str
+    n: int = MILLION
+    one_core: bool = False
+    instruction_set: str = _core.instruction_sets()[0]
+
+    @property
+    def label(self) -> str:
+        limited = self.instruction_set != _core.instruction_sets()[0]
+        return str(self.job) + ", one core" * self.one_core + f", {self.instruction_set}" * limited
+
+    @property
+    def peer_n(self) -> int:
+        if self.peer != "blas":
+            return self.n
+        affordable = max(2 * BLAS_BUDGET / self.job.n_terms**2, 3 * self.job.n_terms)
+        return min(self.n, MILLION, int(affordable))
+
+    def run(self) -> "Result":
+        where = self.one_core, self.instruction_set
+        ours = measure(self.job.ours, self.n, *where)
+        try:
+            peer = measure(getattr(self.job, self.peer), self.peer_n, *where)
+        except CannotFinish as reason:
+            return Result(self, ours, None, str(reason))
+        same = ours if self.peer_n == self.n else measure(self.job.ours, self.peer_n, *where, False)
+        difference = np.linalg.norm(same.answer - peer.answer) / np.linalg.norm(peer.answer)
+        # A penalised fit differs from least squares by the noise that it removes.
+        if not difference < (0.1 if getattr(self.job, "penalty", None) else 1e-8):
+            raise AssertionError(f"{self.label} differs from {self.peer} by {difference:.1e}")
+        seconds = peer.seconds * self.n / self.peer_n + peer.finish_seconds
+        return Result(self, ours, replace(peer, seconds=seconds))
+
+
+@dataclass(frozen=True)
+class Result:
+    comparison: Comparison
+    ours: Measurement
+    peer: Measurement | None
+    failure: str = ""
+
+    @property
+    def ratio(self) -> float:
+        return self.peer.seconds / self.ours.seconds if self.peer else np.nan
+
+
+HEADLINE = [
+    Comparison(Fit(2, 40), "blas"),
+    Comparison(Fit(3, 20), "blas"),
+    Comparison(Fit(2, 40, penalty="auto"), "blas"),
+    Comparison(Fit(3, 8, on_taps=False), "blas"),
+    Comparison(Filter(8), "lfilter"),
+    Comparison(Predict(2, 40), "numpy"),
+    Comparison(Gradient(), "jax", 1_024_000),
+]
+_NARROWER = [name for name in _core.instruction_sets()[1:] if name == "avx2"]
+GROUPS = {
+    "Headline": HEADLINE,
+    "Other libraries": [
+        Comparison(Fit(2, 10), "scikit_learn", 500),
+        *(
+            Comparison(Fit(2, 40), peer, n)
+            for n in (10**5, 10**7)
+            for peer in ("scikit_learn", "sysidentpy")
+        ),
+    ],
+    "Record length": [
+        Comparison(Fit(2, 5, on_taps=False), "blas", 500),
+        Comparison(Fit(2, 10), "blas", 500),
+        Comparison(Fit(2, 40), "blas", 2000),
+        Comparison(Fit(2, 40), "blas", 50_000),
+        Comparison(Fit(2, 40, penalty="auto"), "blas", 50_000),
+        Comparison(Fit(2, 40), "blas", 10**8),
+    ],
+    "Model size": [
+        *(
+            Comparison(Fit(*size), "blas")
+            for size in [(1, 10), (1, 100), (2, 10), (2, 100), (4, 10), (5, 10)]
+        ),
+        Comparison(Fit(5, 6, on_taps=False), "blas"),
+        Comparison(Fit(2, 15, n_inputs=3), "blas"),
+        Comparison(Predict(3, 20), "numpy"),
+    ],
+    "Live blocks and training": [
+        Comparison(Live(1), "numpy", 10_000),
+        Comparison(Live(64), "numpy", 640_000),
+        Comparison(Train(0.01), "jax", 1024),
+        Comparison(Train(0.0002), "jax", 1024),
+    ],
+    "Fewer resources": [
+        *(replace(each, one_core=True) for each in HEADLINE),
+        *(replace(each, instruction_set=name) for name in _NARROWER for each in HEADLINE),
+    ],
+}
