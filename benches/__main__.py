@@ -45,6 +45,7 @@ def main() -> None:
     ]
     page.fill("machine", describe_machine())
     page.fill("speed", "\n\n".join(tables))
+    page.headline(groups["Headline"])
     page.plot([result for results in groups.values() for result in results])
     rate = peak.machine_rate()
     shares = page.table(["Kernel", "Case", "GFLOP/s", "Share of peak"], peak.shares(rate))

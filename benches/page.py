@@ -1,4 +1,4 @@
-"""Writing results into docs/benchmarks.md, between its `<!-- name -->` markers."""
+"""Writing results into the docs, between their `<!-- name -->` markers."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -12,8 +12,7 @@ DOCS = Path(__file__).parent.parent / "docs"
 COLUMNS = ["Work", "Samples", "Ours", "Memory", "Peer", "Its time", "Its memory", "Ratio"]
 
 
-def fill(name: str, text: str) -> None:
-    path = DOCS / "benchmarks.md"
+def fill(name: str, text: str, path: Path = DOCS / "benchmarks.md") -> None:
     pattern = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
     page, count = pattern.subn(lambda _: f"{text.strip()}\n", path.read_text("utf-8"))
     if count != 1:
@@ -39,6 +38,18 @@ def cells(result: Result) -> list[str]:
         _size(peer.peak_bytes),
         ratio,
     ]
+
+
+def headline(results: list[Result]) -> None:
+    rows = [
+        [
+            r.comparison.label,
+            _duration(r.ours.seconds),
+            f"{_ratio(r.ratio)} {PEERS[r.comparison.peer]}",
+        ]
+        for r in results
+    ]
+    fill("headline", table(["Work", "Time", "Speed"], rows), DOCS.parent / "README.md")
 
 
 def plot(results: list[Result]) -> None:

@@ -19,7 +19,7 @@ QUIET_SECONDS = 2.0
 # About a tenth of a second on two cores, in multiply-adds.
 BRIEF_WORK = 3e9
 # BLAS gains from more threads only on calls larger than this.
-THREADED_WORK = 1e8
+THREADED_WORK = 5e8
 
 
 class Work:
@@ -91,7 +91,7 @@ class Work:
 
         Calls too small for BLAS to thread well run side by side.
         """
-        if self.threads == 1 or not 2e6 < cost < BRIEF_WORK:
+        if min(self.threads, len(items)) == 1 or not 2e6 < cost < BRIEF_WORK:
             return [function(item) for item in items]
         pool = ThreadPoolExecutor(min(self.threads, len(items)), initializer=_stay_on_one_thread)
         try:

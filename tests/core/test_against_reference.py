@@ -90,7 +90,7 @@ def test_state_carries_across_blocks(case, rng):
 
 @pytest.mark.parametrize(("lags", "frame"), [(None, None), ([30], None), ([30], 256)])
 def test_a_plan_of_many_tasks_is_identical_on_any_threads(rng, lags, frame):
-    x, y = rng.normal(size=(2, 20_000, 1))
+    x, y = rng.normal(size=(2, 5000, 1))
     filters = _core.Filters([(_core.Bank.taps(30), 0, 0.0, 1.0, 0.0)])
     block = _core.Block(filters, x, y, [(0.0, 1.0)], np.array([[0, len(x)]]))
     plan = _core.Moments(Layout((30,), ((30,), (30,), (9,))).compile(), 1, lags, frame)

@@ -49,7 +49,7 @@ def test_a_change_of_units_changes_kernels_as_it_must(penalty, x_power, y_power,
     base = vk.VolterraRegressor(n_lags=4, penalty=penalty).fit(x, y)
     other = vk.VolterraRegressor(n_lags=4, penalty=penalty).fit(a * (x + 50), b * (y - 9))
     for q in (1, 2):
-        assert_close(other.kernel(q, about=50 * a), base.kernel(q) * b / a**q, 1e-6)
+        assert_close(other.kernel(q, about=50 * a), base.kernel(q) * b / a**q, 1e-9)
         assert_close(other.kernel_std(q, about=50 * a), base.kernel_std(q) * b / a**q, 1e-6)
 
 

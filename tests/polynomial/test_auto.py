@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.linalg import block_diag
+from scipy.signal import lfilter
 
 import volterrakit as vk
 from reference import nowak
@@ -13,10 +14,13 @@ from reference.volterra import regressors, smooth_kernels, volterra
 from support import assert_close, generators
 from volterrakit.bases.front import Front, Units
 from volterrakit.polynomial.auto import fit as auto
+from volterrakit.polynomial.auto import primal
+from volterrakit.polynomial.auto.dual import Dual
 from volterrakit.polynomial.auto.eigenterms import Eigenterms
 from volterrakit.polynomial.auto.evidence import Evidence
+from volterrakit.polynomial.auto.primal import Primal
 from volterrakit.polynomial.auto.prior import Family, Prior
-from volterrakit.polynomial.auto.validation import Dual, Primal, Rescaled
+from volterrakit.polynomial.auto.rescaled import Rescaled
 from volterrakit.polynomial.layout import Layout
 from volterrakit.work import Work
 
@@ -71,6 +75,19 @@ def test_every_route_gives_the_same_errors_and_their_gradient(kind, rng, has_con
     assert_close(validate(PRIOR, 0).gradient(), differences, 1e-6)
 
 
+def test_folds_share_one_factorisation_only_if_they_are_alike(monkeypatch, rng):
+    x, y = rng.normal(size=(2, 40_000))
+    steady, growing = taps(x, 4), taps(x * np.linspace(0.5, 1, len(x)), 4)
+    assert len(validator("primal", growing, y, True).groups) == 5
+    shared = validator("primal", steady, y + x, True)
+    monkeypatch.setattr(primal, "ALIKE", 1e-9)
+    apart = validator("primal", steady, y + x, True)
+    assert (len(shared.groups), len(apart.groups)) == (1, 5)
+    got, want = shared.validate(PRIOR, 0), apart.validate(PRIOR, 0)
+    assert_close(got.errors, want.errors, 1e-5)
+    assert_close(got.gradient(), want.gradient(), 0.1)
+
+
 @pytest.mark.parametrize("route", ["statistics", "dual"])
 def test_the_fit_and_its_error_bars_are_the_posterior(monkeypatch, rng, route):
     monkeypatch.setattr(Evidence, "tune", lambda *_: PRIOR)
@@ -121,6 +138,31 @@ def test_each_output_keeps_the_orders_that_pay(rng):
     assert np.isnan(model.kernel_std(2)).all(axis=(1, 2)).tolist() == [True, False, True]
     with pytest.raises(ValueError, match=r"orders kept are \[1\]"):
         model.fit(x, y[:, 0]).kernel_std(2)
+
+
+def test_a_plain_nonlinearity_in_a_short_noisy_record_is_not_shrunk_away(rng):
+    k1 = smooth_kernels(12)[1]
+    kernels = [0, k1, 0.5 * np.outer(k1, k1)]
+    for _ in range(15):
+        model = vk.VolterraRegressor(n_lags=12).fit(*record(rng, kernels, 500, 1.2))
+        assert np.sum((model.kernel(2) - kernels[2]) ** 2) < 0.3 * np.sum(kernels[2] ** 2)
+
+
+@pytest.mark.parametrize("n", [1500, 10_000])
+def test_a_record_that_is_quiet_for_three_folds(rng, n):
+    kernels = smooth_kernels(8)
+    x = rng.normal(size=n) * np.where(np.arange(n) < 0.6 * n, 0.01, 1)
+    model = vk.VolterraRegressor(n_lags=8).fit(x, volterra(kernels, x) + 0.01 * rng.normal(size=n))
+    assert_close(model.kernel(2), kernels[2], 0.02)
+
+
+def test_drift_is_seldom_taken_for_a_higher_order(rng):
+    kept = []
+    for _ in range(20):
+        x = lfilter([0.3], [1, -0.95], rng.standard_t(3, 250))
+        y = volterra(smooth_kernels(10)[:2], x) + lfilter([0.5], [1, -0.98], rng.normal(size=250))
+        kept.append(vk.VolterraRegressor(n_lags=10).fit(x, y).orders_)
+    assert kept.count([1]) >= 18
 
 
 def test_more_terms_than_rows(rng):

@@ -107,8 +107,9 @@ def read_recording(path: str | os.PathLike[str]) -> Recording:
 
     Examples
     --------
-    >>> recording = read_recording("pump.csv")  # doctest: +SKIP
-    >>> x, y = recording["voltage"], recording.channel(2)  # doctest: +SKIP
+    >>> np.savez("pump.npz", Voltage=[1.0, 2.0], level=[0.5, 0.7])
+    >>> read_recording("pump.npz").channel("voltage").tolist()
+    [1.0, 2.0]
     """
     path = Path(path).expanduser()
     n_bytes = path.stat().st_size

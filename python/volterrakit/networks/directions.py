@@ -61,7 +61,7 @@ class Directions:
 
 def _ranks(basis: Basis) -> Floats:
     """Each function's place from the smoothest. A user's bank has no such order."""
-    return np.zeros(basis.size) if isinstance(basis, FilterBank) else np.arange(float(basis.size))
+    return np.arange(basis.size, dtype=np.float64) * (not isinstance(basis, FilterBank))
 
 
 def _smoothest_first(basis: Basis) -> Floats:

@@ -172,8 +172,7 @@ def _with_prior(problem: Problem, training: Training, sample: _Sample) -> Polyno
     terms = Eigenterms.of(family, prior, FITTED_TERMS, work)
     layout, identity = problem.layout.keep(prior.scales), np.eye(len(terms.degrees))
     output = _fit(training, sample, layout, Columns(terms, problem.has_constant), identity)
-    smoothness = f", smoothness {prior.smoothness:.3g}" if family.is_smooth else ""
-    return replace(output, penalty=f"auto: decay {prior.decay:.3g}{smoothness}")
+    return replace(output, penalty=family.describe(prior))
 
 
 def _with_all_terms(problem: Problem, training: Training, sample: _Sample) -> PolynomialOutput:

@@ -21,7 +21,6 @@ from volterrakit.networks.readouts import Separable
 from volterrakit.networks.search import Run, Search
 from volterrakit.signals import runs as rows
 from volterrakit.signals.arrays import as_signal
-from volterrakit.signals.samples import Samples
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.survey import survey

@@ -17,7 +17,7 @@ from volterrakit.work import Work
 
 
 def cholesky(matrix: Floats, work: Work, overwrite: bool = False) -> Floats | None:
-    """The lower factor, or None if the matrix is not positive definite. Reads the lower triangle."""
+    """The lower factor from the lower triangle, or None if it is not positive definite."""
     factor = np.array(matrix, np.float64, order="C", copy=None if overwrite else True)
     if work.run(len(factor) ** 3 / 6, _in_place, "dpotrf", [b"U"], factor):
         return None
@@ -39,11 +39,14 @@ def condition(matrix: Floats, factor: Floats | None) -> float:
     return 1 / reciprocal if reciprocal > 0 else np.inf
 
 
-def solve(factor: Floats, vector: Floats) -> Floats:
-    """`(factor @ factor.T)⁻¹ @ vector`"""
-    if not len(vector):
-        return vector
-    return blas.dtrsv(factor.T, blas.dtrsv(factor.T, vector, trans=1), overwrite_x=True)
+def solve(factor: Floats, vectors: Floats) -> Floats:
+    """`(factor @ factor.T)⁻¹` times one vector, or times each row."""
+    if not vectors.size:
+        return vectors
+    if vectors.size > len(factor):
+        return lapack.dpotrs(factor.T, vectors.T)[0].T
+    halfway = blas.dtrsv(factor.T, vectors.ravel(), trans=1)
+    return blas.dtrsv(factor.T, halfway, overwrite_x=True).reshape(vectors.shape)
 
 
 def invert_lower(factor: Floats, work: Work) -> Floats:
@@ -59,9 +62,9 @@ def invert_factored(factor: Floats, work: Work) -> Floats:
     return factor
 
 
-def multiply_symmetric(lower: Floats, vector: Floats) -> Floats:
-    """The product with the symmetric matrix that has this lower triangle."""
-    return blas.dsymv(1.0, lower.T, vector)
+def multiply_symmetric(lower: Floats, rows: Floats) -> Floats:
+    """Each row times the symmetric matrix that has this lower triangle."""
+    return np.array([blas.dsymv(1.0, lower.T, row) for row in rows])
 
 
 def multiply(a: Floats, b: Floats, work: Work) -> Floats:

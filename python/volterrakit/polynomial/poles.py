@@ -80,7 +80,8 @@ def choose_poles(training: Training, layout: Layout) -> Training:
 
 
 def _size(speed: float) -> float:
-    return 1 - 2 ** (-speed / 2)
+    # Rounding keeps the choice the same when the sums differ in their last digits.
+    return 1 - 2 ** (-round(speed, 3) / 2)
 
 
 def _pole(speed: float, basis: Recursive) -> complex:
@@ -107,9 +108,9 @@ def _best_real(loss: Callable[[complex], float], slowest: int) -> complex:
 
 def _best_complex(loss: Callable[[complex], float], slowest: int) -> complex:
     def pole(point: np.ndarray) -> complex:
-        return complex(_size(point[0]) * np.exp(1j * np.exp(point[1])))
+        return complex(_size(point[0]) * np.exp(1j * np.exp(round(point[1], 4))))
 
-    bounds = np.array([(0.1, max(slowest, 0.2)), (np.log(1e-4), np.log(np.pi - 1e-4))])
+    bounds = np.array([(0.1, max(slowest, 0.2)), (np.log(1e-4), np.log(np.pi - 1e-3))])
     speeds = np.linspace(bounds[0, 0], bounds[0, 1], max(2, slowest // 3) + 1)[1:]
     grid = [np.array([speed, np.log(angle)]) for speed in speeds for angle in ANGLES]
     start = min(grid, key=lambda point: loss(pole(point)))

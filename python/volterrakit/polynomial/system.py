@@ -1,7 +1,7 @@
 """The normal equations with the constant eliminated, which is how it escapes every penalty."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -29,10 +29,13 @@ class System:
     def of(cls, statistics: Statistics, has_constant: bool) -> Self:
         sums, size = statistics.matrix[0, 1:], statistics.size - 1
         means = sums / max(statistics.n_rows, 1) * has_constant
-        centred = np.outer(-means, sums)
+        centred: Any = np.outer(-means, sums)
         centred += statistics.matrix[1:, 1:]
-        blocks = centred[:size, :size], centred[size:, :size], centred.diagonal()[size:].clip(0)
-        return cls(*blocks, means[:size], means[size:], statistics.n_rows, has_constant)
+        gram, cross = centred[:size, :size], centred[size:, :size]
+        squares = centred.diagonal()[size:].clip(0)
+        return cls(
+            gram, cross, squares, means[:size], means[size:], statistics.n_rows, has_constant
+        )
 
     @property
     def energies(self) -> Floats:

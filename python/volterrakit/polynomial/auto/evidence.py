@@ -8,9 +8,10 @@ import numpy as np
 
 from volterrakit.arguments import Floats
 from volterrakit.bases.front import Front, Units
+from volterrakit.polynomial.auto.dual import Dual
+from volterrakit.polynomial.auto.primal import Primal
 from volterrakit.polynomial.auto.prior import Family, Prior
 from volterrakit.polynomial.auto.search import Search, starting_shapes
-from volterrakit.polynomial.auto.validation import Dual, Primal
 from volterrakit.polynomial.routes import Route
 from volterrakit.polynomial.statistics import N_FOLDS, MomentJob, Statistics
 from volterrakit.signals.runs import as_runs

@@ -9,11 +9,12 @@ from volterrakit.arguments import Floats
 from volterrakit.bases.front import Front
 from volterrakit.model.training import Training
 from volterrakit.polynomial import linalg, packed
+from volterrakit.polynomial.auto.dual import DualSolver, dual_parts
 from volterrakit.polynomial.auto.eigenterms import EigentermJob, Eigenterms
 from volterrakit.polynomial.auto.evidence import Evidence
 from volterrakit.polynomial.auto.prior import Family, Prior, second_moments
+from volterrakit.polynomial.auto.rescaled import Rescaled
 from volterrakit.polynomial.auto.search import CLEAR_WIN, Search
-from volterrakit.polynomial.auto.validation import DualSolver, Rescaled, dual_parts
 from volterrakit.polynomial.layout import Layout
 from volterrakit.polynomial.least_squares import factorise, least_squares
 from volterrakit.polynomial.posterior import Posterior, noise_variance
@@ -109,7 +110,7 @@ def _solve(
         Polynomial(evidence.family.layout.keep(prior.scales), coefs, has_constant),
         training_nmse(residual, statistics.variation(0)),
         as_shares({q: part @ system.gram @ part for q, part in parts.items()}),
-        _describe(prior, evidence.family),
+        evidence.family.describe(prior),
         dof,
         Posterior(terms, root, False, system.means, has_constant / system.n_rows, noise),
     )
@@ -229,8 +230,3 @@ def _through_terms(
     ]
     # A fit that would need a warning is no rival.
     return all_folds, total, [np.inf] * len(errors) if factored.warning else errors
-
-
-def _describe(prior: Prior, family: Family) -> str:
-    smoothness = f", smoothness {prior.smoothness:.3g}" if family.is_smooth else ""
-    return f"auto: decay {prior.decay:.3g}{smoothness}"

@@ -52,6 +52,10 @@ class Family:
         linked = np.equal.outer(inputs, inputs) & (on_taps | (self._squares == 0))
         self._pattern = linked / np.where(energies > 0, energies, 1)
 
+    def describe(self, prior: Prior) -> str:
+        smoothness = f", smoothness {prior.smoothness:.3g}" if self.is_smooth else ""
+        return f"auto: decay {prior.decay:.3g}{smoothness}"
+
     def orders(self, prior: Prior) -> list[Order]:
         return [order for order in self.layout.orders if order.degree in prior.scales]
 

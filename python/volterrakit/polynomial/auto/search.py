@@ -13,6 +13,8 @@ from volterrakit.polynomial.auto.prior import Prior
 from volterrakit.polynomial.auto.validation import Unstable, Validation
 
 N_EVALUATIONS = 10
+# The step between the logarithms that are tried.
+GRID = 1 / 128
 # t statistics over the five folds: 2.78 is the two-sided 5% point.
 CLEAR_WIN = 2.78
 LIKELY_WIN = 1.0
@@ -22,6 +24,7 @@ DOUBTFUL_SCALE = 0.003
 # few units by chance, and a fraction of one is not worth another step.
 CHANCE_GAIN = 8.0
 IDLE_GAIN = 0.25
+DECISIVE_GAIN = 20.0
 # Errors below this share of the output's energy are rounding, and count as equal.
 ERROR_FLOOR = 1e-13
 
@@ -33,7 +36,20 @@ class Trial:
     objective: float
     # Gives the gradient of the objective in `prior.logs`.
     gradient: Callable[[], Floats]
+    sums: Floats | None = None
     residuals: Callable[[], list[Floats]] | None = None
+
+    def rows_per_draw(self) -> float:
+        """How many rows are worth one independent one, given how the residuals drift."""
+        if self.sums is None:
+            return np.inf
+        drift = 0.0 if self.residuals is None else min(_drift(self.residuals()), 0.999)
+        return max(1, self.sums @ self.sums / self.errors.sum(), (1 + drift) / (1 - drift))
+
+
+def _drift(residuals: list[Floats]) -> float:
+    """The correlation between neighbouring residuals."""
+    return sum(r[1:] @ r[:-1] for r in residuals) / (sum(r @ r for r in residuals) or 1)
 
 
 _objective = attrgetter("objective")
@@ -80,8 +96,13 @@ class Search:
 
     def _pays(self, challenger: Trial, incumbent: Trial, threshold: float) -> bool:
         """Whether the challenger's extra orders lower the error, and by more than luck would."""
-        if self._gain(challenger.errors, incumbent.errors) < CHANCE_GAIN:
+        gain = self._gain(challenger.errors, incumbent.errors)
+        if gain < CHANCE_GAIN:
             return False
+        # Five folds make a weak test when the gain is uneven, as it is with a quiet stretch in the
+        # record. A gain far beyond what the noise could give needs only to be likely by that test.
+        if gain > DECISIVE_GAIN * challenger.rows_per_draw():
+            threshold = LIKELY_WIN
         gains = np.log(incumbent.errors / challenger.errors)
         if gains.mean() <= threshold * gains.std(ddof=1) / np.sqrt(len(gains)):
             return False
@@ -94,7 +115,7 @@ class Search:
         # A short record holds only a few swings of a slow drift, which a wrong order can match by
         # luck in every fold. It cannot also match the changes from one sample to the next.
         own, others = challenger.residuals(), without.residuals()
-        drift = sum(r[1:] @ r[:-1] for r in others) / (sum(r @ r for r in others) or 1)
+        drift = _drift(others)
         changes = (np.concatenate([r[1:] - drift * r[:-1] for r in each]) for each in (own, others))
         return self._gain(*map(np.square, changes)) > CHANCE_GAIN
 
@@ -131,7 +152,10 @@ class Search:
         return np.log([(self.memory / 30, 30 * self.memory), (0.2, self.memory), *scales])
 
     def _bounded(self, prior: Prior, caps: dict[int, float]) -> Prior:
-        return prior.from_logs(prior.logs.clip(*self._bounds(prior, caps).T))
+        # The optimiser magnifies rounding errors. On a grid, a change of units, blocks or threads
+        # almost always gives the very same prior.
+        logs = np.round(prior.logs / GRID) * GRID
+        return prior.from_logs(logs.clip(*self._bounds(prior, caps).T))
 
     def _try(self, prior: Prior) -> Trial:
         """The objective is `log E + 0.01 Σ_q max(0, log(s_q E / 10))²`, with E the error's NMSE.
@@ -154,9 +178,8 @@ class Search:
             slope = validation.gradient() / errors.sum() * above_floor
             return slope * (1 + 0.02 * excess.sum()) + np.r_[0, 0, 0.02 * excess]
 
-        return Trial(
-            prior, errors, log_error + 0.01 * excess @ excess, gradient, validation.residuals
-        )
+        objective = log_error + 0.01 * excess @ excess
+        return Trial(prior, errors, objective, gradient, validation.sums, validation.residuals)
 
     def _tune(self, start: Trial, caps: dict[int, float] | None = None) -> Trial:
         """A few L-BFGS-B steps in the logarithms, scaled so that the first has length 1."""
@@ -168,7 +191,7 @@ class Search:
             count += 1
             if count == 1:
                 return 0.0, first_slope / norm
-            trial = self._try(start.prior.from_logs(logs))
+            trial = self._try(self._bounded(start.prior.from_logs(logs), caps or {}))
             is_idle = abs(trial.objective - best.objective) * self.n_rows < IDLE_GAIN
             best = min(best, trial, key=_objective)
             if count >= N_EVALUATIONS or (is_idle and count > 2):
