@@ -10,7 +10,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import volterrakit as vk
-from volterrakit import work
+from volterrakit import _core, work
 from volterrakit.work import Work, count_threads
 
 
@@ -27,11 +27,18 @@ def test_a_forked_worker_fits_after_its_parent_has():
         assert pool.apply_async(fitted_kernel, [0]).get(timeout=120) == here
 
 
-def test_threads_follow_n_jobs_then_the_environment(monkeypatch):
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    cores = count_threads(None)
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert [count_threads(n) for n in (None, 3, -1, -1000)] == [1, 3, cores, 1]
+def test_threads_follow_n_jobs_then_the_environment_at_import():
+    code = (
+        "import os, volterrakit; os.environ['OMP_NUM_THREADS'] = '1'\n"
+        "from volterrakit.work import count_threads; print(count_threads(None))"
+    )
+    cores = _core.available_cores()
+    for limit, threads in [("1", 1), ("", cores), ("9999", cores)]:
+        environment = {**os.environ, "OMP_NUM_THREADS": limit}
+        assert (
+            int(subprocess.check_output([sys.executable, "-c", code], env=environment)) == threads
+        )
+    assert [count_threads(n) for n in (3, -1, -1000)] == [3, cores, 1]
     with pytest.raises(ValueError, match="n_jobs"):
         count_threads(0)
 

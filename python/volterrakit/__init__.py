@@ -1,5 +1,6 @@
 """Identify nonlinear dynamic systems from input-output recordings."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
     from volterrakit.polynomial.features import VolterraFeatures as VolterraFeatures
     from volterrakit.polynomial.kernel_penalty import KernelPenalty as KernelPenalty
     from volterrakit.polynomial.regressor import VolterraRegressor as VolterraRegressor
+
+# joblib sets this in its workers to their share of the machine. It is read once, as OpenMP does,
+# because starting a Dask cluster later sets it to 1 in the parent process too.
+_THREAD_LIMIT = os.environ.get("OMP_NUM_THREADS", "")
 
 # Names are imported when first used, so that the command line starts without scikit-learn.
 _SUBMODULES = ["penalties", "plot", "probe", "symmetry"]

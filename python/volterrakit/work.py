@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
-from volterrakit import _core
+from volterrakit import _THREAD_LIMIT, _core
 from volterrakit.arguments import choice, integer
 
 T = TypeVar("T")
@@ -111,8 +111,7 @@ def count_threads(n_jobs: int | None) -> int:
     """The threads that `n_jobs` asks for. As in joblib, -1 is all cores and -2 all but one."""
     cores = _cores(os.getpid())
     if n_jobs is None:
-        # joblib's workers set this variable to their share of the machine.
-        share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+        share = _THREAD_LIMIT.partition(",")[0].strip()
         return min(cores, int(share)) if share.isdecimal() and int(share) > 0 else cores
     n_jobs = integer("n_jobs", n_jobs, -1024, 1024)
     if n_jobs == 0:

@@ -66,7 +66,7 @@ def least_squares(
 ) -> list[PolynomialOutput]:
     """The fit of each output. It is refined on the samples of `training`, if they are at hand."""
     check_enough_rows(layout, statistics.n_rows, has_constant)
-    system = System.of(statistics, has_constant)
+    system = work.run(linalg.PASS_COST * statistics.gram.size, System.of, statistics, has_constant)
     factored = factorise(system, layout, front.taps is not None, work)
     if factored.warning:
         warnings.warn(factored.warning, LinAlgWarning, stacklevel=2)
@@ -107,14 +107,15 @@ def factorise(system: System, layout: Layout, on_taps: bool, work: Work) -> Fact
         own = energies[order.span.start - 1 : order.span.stop - 1]
         np.maximum(own, 1e-4 * own.max(), out=own)
     scales = np.where(energies > 0, energies, 1) ** -0.5
-    matrix, every = linalg.scaled(system.gram, scales), np.arange(len(scales))
+    matrix = work.run(linalg.PASS_COST * system.gram.size, linalg.scaled, system.gram, scales)
+    every = np.arange(len(scales))
     factor = linalg.cholesky(matrix, work)
-    condition = linalg.condition(matrix, factor)
+    condition = linalg.condition(matrix, factor, work)
     if factor is not None and condition < WELL_CONDITIONED:
         return Factored(factor, every, scales, condition)
 
     kept, reduced = _independent_terms(matrix, layout, work)
-    reduced_condition = linalg.condition(matrix[np.ix_(kept, kept)], reduced)
+    reduced_condition = linalg.condition(matrix[np.ix_(kept, kept)], reduced, work)
     if len(kept) < len(every) and reduced_condition < WELL_CONDITIONED:
         remedy = f"; {len(every) - len(kept):,} dependent terms left out"
         lowest = layout.orders[0]

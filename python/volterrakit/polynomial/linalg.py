@@ -7,7 +7,7 @@ upper one to LAPACK.
 
 import ctypes
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from scipy.linalg import blas, cython_lapack, lapack
@@ -15,10 +15,14 @@ from scipy.linalg import blas, cython_lapack, lapack
 from volterrakit.arguments import Floats
 from volterrakit.work import Work
 
+# One pass over a large matrix takes as long as this many multiply-adds an entry.
+PASS_COST = 200
+
 
 def cholesky(matrix: Floats, work: Work, overwrite: bool = False) -> Floats | None:
     """The lower factor from the lower triangle, or None if it is not positive definite."""
-    factor = np.array(matrix, np.float64, order="C", copy=None if overwrite else True)
+    convert = partial(np.array, dtype=np.float64, order="C", copy=None if overwrite else True)
+    factor = work.run(PASS_COST * matrix.size, convert, matrix)
     if work.run(len(factor) ** 3 / 6, _in_place, "dpotrf", [b"U"], factor):
         return None
     if (rest := len(factor) - 1) > 0:
@@ -27,16 +31,18 @@ def cholesky(matrix: Floats, work: Work, overwrite: bool = False) -> Floats | No
     return factor
 
 
-def condition(matrix: Floats, factor: Floats | None) -> float:
+def condition(matrix: Floats, factor: Floats | None, work: Work) -> float:
     """An estimate of the condition number of `matrix`, from its Cholesky factor."""
     if factor is None:
         return np.inf
     if not len(matrix):
         return 1.0
     # The matrices here are equilibrated, so a norm below 1 means that all columns have vanished.
-    norm = max(1.0, lapack.dlange("1", matrix.T))
-    reciprocal = lapack.dpocon(factor.T, norm)[0]
-    return 1 / reciprocal if reciprocal > 0 else np.inf
+    norm, reciprocal = np.array(max(1.0, lapack.dlange("1", matrix.T))), np.zeros(())
+    size, scratch = _integer(len(factor)), [np.empty(3 * len(factor)).ctypes for _ in range(2)]
+    arguments = size, factor.ctypes, size, norm.ctypes, reciprocal.ctypes, *scratch, _integer(0)
+    work.run(PASS_COST * factor.size, _routine("dpocon"), b"U", *arguments)
+    return float(1 / reciprocal) if reciprocal > 0 else np.inf
 
 
 def solve(factor: Floats, vectors: Floats) -> Floats:
@@ -51,7 +57,7 @@ def solve(factor: Floats, vectors: Floats) -> Floats:
 
 def invert_lower(factor: Floats, work: Work) -> Floats:
     """The inverse of a lower triangular matrix."""
-    inverse = np.array(factor, np.float64, order="C")
+    inverse = work.run(PASS_COST * factor.size, partial(np.array, order="C"), factor)
     work.run(len(factor) ** 3 / 6, _in_place, "dtrtri", [b"U", b"N"], inverse)
     return inverse
 

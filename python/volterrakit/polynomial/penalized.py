@@ -43,7 +43,7 @@ class Pencil:
         scales = (energies + balance * penalty.diagonal()) ** -0.5
         both = linalg.scaled(system.gram + balance * penalty, scales)
         factor = linalg.cholesky(both, work)
-        if factor is None or linalg.condition(both, factor) > SINGULAR:
+        if factor is None or linalg.condition(both, factor, work) > SINGULAR:
             raise _singular(system)
         inverse = linalg.invert_lower(factor, work) * scales
         inner = linalg.multiply(linalg.multiply(inverse, system.gram, work), inverse.T, work)
@@ -136,7 +136,7 @@ def _fixed_root(
     scales = np.where(energies > 0, energies, 1) ** -0.5
     matrix = linalg.scaled(system.gram + weight * penalty, scales)
     factor = linalg.cholesky(matrix, work)
-    if factor is None or linalg.condition(matrix, factor) > 1e9:
+    if factor is None or linalg.condition(matrix, factor, work) > 1e9:
         # An extreme strength swamps one matrix with the other; the pencil keeps them apart.
         return _diagonal_root(Pencil.of(system, penalty, work), strength)
     root = linalg.invert_lower(factor, work) * scales

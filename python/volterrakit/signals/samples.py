@@ -87,6 +87,7 @@ class Samples:
         """For each set of rows, none empty, the sum of `job` over its blocks, in their order.
 
         Results need only `+`, so lists are concatenated. On Dask arrays the job is pickled.
+        A job with a large fixed cost for each block asks for `least_rows` to outweigh it.
         """
         size = self.block_rows(depth, cost, least_rows)
         if self.is_lazy:
@@ -96,7 +97,7 @@ class Samples:
         def results(runs: Runs) -> Iterator[T]:
             for block, call in self.calls(job, runs, depth, size, work.threads):
                 n_rows = rows.count(block)
-                yield work.run(cost * n_rows, run_job, *call)
+                yield work.run(cost * max(n_rows, least_rows), run_job, *call)
                 advance(n_rows)
 
         with work.stage(label, sum(map(rows.count, row_sets))) as advance:
