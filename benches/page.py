@@ -14,7 +14,7 @@ COLUMNS = ["Work", "Samples", "Ours", "Memory", "Peer", "Its time", "Its memory"
 
 def fill(name: str, text: str, path: Path = DOCS / "benchmarks.md") -> None:
     pattern = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page, count = pattern.subn(lambda _: f"{text.strip()}\n", path.read_text("utf-8"))
+    page, count = pattern.subn(lambda _: f"{text.strip()}\n", path.read_text("utf-8"), 1)
     if count != 1:
         raise SystemExit(f"{path} needs one section marked {name}.")
     path.write_text(page, "utf-8")
@@ -74,9 +74,9 @@ def _ratio(ratio: float) -> str:
 
 
 def _duration(seconds: float) -> str:
-    return (
-        f"{1000 * seconds:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s".replace("e+03", "e3")
-    )
+    if seconds < 0.9995:
+        return f"{1000 * seconds:.3g} ms"
+    return f"{seconds:.3g} s" if seconds < 100 else f"{seconds:,.0f} s"
 
 
 def _size(n_bytes: int) -> str:

@@ -45,11 +45,18 @@ class Comparison:
 
     def run(self) -> "Result":
         where = self.one_core, self.instruction_set
-        ours = measure(self.job.ours, self.n, *where)
+        sides = [(self.job.ours, self.n), (getattr(self.job, self.peer), self.peer_n)]
+        ours = measure(*sides[0], *where)
         try:
-            peer = measure(getattr(self.job, self.peer), self.peer_n, *where)
+            peer = measure(*sides[1], *where)
         except CannotFinish as reason:
             return Result(self, ours, None, str(reason))
+        # A shared machine has slow spells, so the sides of a headline row take several turns.
+        for _ in range(2 * (self in HEADLINE)):
+            ours, peer = (
+                min(best, measure(*side, *where), key=lambda each: each.seconds)
+                for best, side in zip((ours, peer), sides, strict=True)
+            )
         same = ours if self.peer_n == self.n else measure(self.job.ours, self.peer_n, *where, False)
         difference = np.linalg.norm(same.answer - peer.answer) / np.linalg.norm(peer.answer)
         # A penalised fit differs from least squares by the noise that it removes.

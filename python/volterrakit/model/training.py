@@ -203,10 +203,10 @@ def check_varies(spread: Spread, x: Signal) -> None:
 
 def standard_units(name: str, spread: Spread, centred: bool) -> Units:
     """Units in which each channel has unit power, and zero mean if it is `centred`."""
-    varies = spread.high > spread.low
-    if not np.all((spread.std > 1e-150) & (spread.std < 1e150) | ~varies):
+    constant = spread.high == spread.low
+    if not (constant | (spread.std > 1e-150) & (spread.std < 1e150) | (spread.count == 0)).all():
         raise ValueError(f"{name} is too large or too small to square in float64. Rescale it.")
     # The mean of a constant can be off by a rounding error, which would be fitted as a signal.
-    mean = np.where(spread.high == spread.low, spread.low, spread.mean)
+    mean = np.where(constant, spread.low, spread.mean)
     scale = spread.std if centred else np.hypot(spread.std, mean)
-    return Units(mean if centred else np.zeros_like(mean), np.where(scale > 0, scale, 1.0))
+    return Units(mean if centred else 0 * mean, scale + (scale == 0))

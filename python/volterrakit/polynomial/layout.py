@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -86,7 +87,7 @@ class Layout:
     @property
     def can_be_centred(self) -> bool:
         """Whether shifting an input gives only terms that are here: no order outgrows the last."""
-        return bool(np.all(np.diff(self.sizes, axis=0) <= 0))
+        return all(a >= b for pair in pairwise(self.sizes) for a, b in zip(*pair, strict=True))
 
     def keep(self, degrees: Collection[int]) -> Self:
         """This layout with only the given orders."""

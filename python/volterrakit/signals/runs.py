@@ -9,6 +9,8 @@ Runs = NDArray[np.int64]
 def as_runs(pairs: ArrayLike) -> Runs:
     """The pairs as runs, without the empty ones."""
     runs = np.asarray(pairs, dtype=np.int64).reshape(-1, 2)
+    if len(runs) == 1:
+        return runs if runs[0, 1] > runs[0, 0] else runs[:0]
     return runs[runs[:, 1] > runs[:, 0]]
 
 
@@ -21,7 +23,7 @@ def lengths(runs: Runs) -> NDArray[np.int64]:
 
 
 def count(runs: Runs) -> int:
-    return int(lengths(runs).sum())
+    return int(runs[0, 1] - runs[0, 0] if len(runs) == 1 else lengths(runs).sum())
 
 
 def indices(runs: Runs) -> NDArray[np.int64]:
@@ -40,7 +42,7 @@ def merge(runs: Runs) -> Runs:
 
 def clip(runs: Runs, start: int, end: int) -> Runs:
     first, last = runs[:, 1].searchsorted(start, "right"), runs[:, 0].searchsorted(end)
-    return as_runs(runs[first:last].clip(start, end))
+    return as_runs(np.minimum(np.maximum(runs[first:last], start), end))
 
 
 def subtract(runs: Runs, removed: Runs) -> Runs:

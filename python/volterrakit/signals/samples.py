@@ -48,7 +48,7 @@ class Samples:
         self.n_outputs = 0 if y is None else y.n_channels
         self.is_lazy = self.x.is_lazy or (self.y is not None and self.y.is_lazy)
         # The rows where x is given, history included.
-        self.known = rows.as_runs(self.x.records - np.outer(leads or [0], [1, 0]))
+        self.known = rows.as_runs(self.x.records - (np.outer(leads, [1, 0]) if leads else 0))
 
     def block_rows(self, depth: int, cost: float, least: float = 0) -> int:
         """The rows in a block, when each costs `cost` multiply-adds and needs `depth` before it."""

@@ -1,7 +1,7 @@
 """The first pass over the samples: it refuses bad values, finds gaps and measures each channel."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -45,7 +45,7 @@ class Spread:
             np.maximum(self.high, other.high),
         )
 
-    @property
+    @cached_property
     def std(self) -> Floats:
         """Exactly zero for a constant channel."""
         return np.sqrt(self.squares / max(self.count, 1)) * (self.high > self.low)
