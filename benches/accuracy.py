@@ -44,14 +44,14 @@ def public_benchmarks(folder: Path) -> Iterator[list[str]]:
         ),
     }.items():
         error, seconds = _score(model, (u[train], y[train], u[test], y[test]))
-        yield ["Wiener–Hammerstein", label, f"{1000 * error:.2f} mV", f"{seconds:.1f} s"]
+        yield ["Wiener–Hammerstein", label, f"{1000 * error:.2f} mV", f"{seconds:.2f} s"]
     for label, model in {
         "linear, 100 lags": vk.VolterraRegressor(1, n_lags=100),
         "defaults": vk.VolterraRegressor(),
         "order 3, 100 lags": vk.VolterraRegressor(3, n_lags=100),
     }.items():
         error, seconds = _score(model, (tanks["uEst"], tanks["yEst"], tanks["uVal"], tanks["yVal"]))
-        yield ["cascaded tanks", label, f"{error:.3f} V", f"{seconds:.1f} s"]
+        yield ["cascaded tanks", label, f"{error:.3f} V", f"{seconds:.2f} s"]
 
 
 def _read(folder: Path, name: str) -> vk.Recording:

@@ -195,7 +195,7 @@ class Train:
     target: float
 
     def __str__(self) -> str:
-        return f"train that network to an NMSE of {self.target:.2%}"
+        return f"train 5 units of degree 7 to an NMSE of {self.target:.2%}"
 
     def _record(self, n: int) -> tuple[Floats, Floats]:
         x = record(n)[0]

@@ -85,12 +85,8 @@ class Pieces:
         """The state after one more block, whose values have been checked."""
         state = self
         if new_record and self.position:
-            state = replace(
-                self._append(
-                    *np.hsplit(np.full((1, self.buffer.shape[1]), np.nan), [self.x.n_channels])
-                ),
-                position=0,
-            )
+            gaps = (np.full((1, signal.n_channels), np.nan) for signal in (self.x, self.y))
+            state = replace(self._append(*gaps), position=0)
         step = max(STRETCH * self.problem.n_folds, BUFFER_VALUES // self.buffer.shape[1])
         done = 0
         while done < len(x):

@@ -49,7 +49,7 @@ class Trial:
 
 def _drift(residuals: list[Floats]) -> float:
     """The correlation between neighbouring residuals."""
-    return sum(r[1:] @ r[:-1] for r in residuals) / (sum(r @ r for r in residuals) or 1)
+    return float(sum(r[1:] @ r[:-1] for r in residuals) / (sum(r @ r for r in residuals) or 1))
 
 
 _objective = attrgetter("objective")
