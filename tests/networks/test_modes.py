@@ -3,14 +3,14 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 import volterrakit as vk
-from reference.networks import lagged
+from reference.filters import taps
 from support import assert_close
 
 FILTERS = vk.Laguerre(3, 0.4).impulse_responses(30)[1:]
 
 
 def system(x):
-    u = lagged(x, 30) @ FILTERS.T
+    u = taps(x, 30) @ FILTERS.T
     return u[:, 0] + 0.4 * u[:, 1] ** 2
 
 
@@ -45,7 +45,7 @@ def test_the_modes_that_matter_span_the_system_and_serve_as_a_basis(rng, model):
 
 def test_each_input_has_its_modes_and_outputs_share_them(rng):
     x = rng.normal(0, [1, 100], (1000, 2))
-    a, b = lagged(x[:, 0], 3), lagged(x[:, 1], 3)
+    a, b = taps(x[:, 0], 3), taps(x[:, 1], 3)
     y = np.column_stack([(a @ [0.6, 0.8, 0]) * b[:, 1], 1e-6 * a[:, 2]])
     first, second = vk.principal_modes(vk.VolterraRegressor(n_lags=3, penalty=None).fit(x, y))
     assert_close(first.functions, [[0, 0, 1], [0.6, 0.8, 0]], 1e-8)
@@ -54,7 +54,7 @@ def test_each_input_has_its_modes_and_outputs_share_them(rng):
 
 def test_a_classifier_gives_the_modes_of_its_log_odds(rng):
     x = rng.normal(size=1000)
-    y = lagged(x, 2) @ [0.6, 0.8] + 0.3 * rng.normal(size=1000) > 0.5
+    y = taps(x, 2) @ [0.6, 0.8] + 0.3 * rng.normal(size=1000) > 0.5
     classifier = vk.ThresholdClassifier(vk.ThreeLayerPerceptron(1, n_lags=2)).fit(x, y)
     assert_close(vk.principal_modes(classifier).functions, [[0.6, 0.8]], 0.06)
 

@@ -5,7 +5,8 @@ from numpy.polynomial.hermite_e import hermegauss
 
 import volterrakit as vk
 from reference import networks as reference
-from reference.networks import SIGMOIDS, lagged
+from reference.filters import taps
+from reference.networks import SIGMOIDS
 from support import assert_close
 from volterrakit.networks import series
 
@@ -17,7 +18,7 @@ PRECISE = {"logistic": lambda u: 1 / (1 + mpmath.exp(-u)), "tanh": mpmath.tanh,
 
 def fitted(rng, activation="logistic", output="linear"):
     x = rng.normal(0.3, 1.5, 800)
-    u = lagged(x, 2) @ [[0.5, 0.1], [0.2, -0.4]]
+    u = taps(x, 2) @ [[0.5, 0.1], [0.2, -0.4]]
     y = 0.4 + 0.2 * np.tanh(u[:, 0]) + 0.15 * np.sin(u[:, 1] + 0.5)
     return x, y, Perceptron(3, activation, 2.5, output, n_lags=2).fit(x, y)
 
@@ -36,7 +37,7 @@ def by_the_equations(network, v):
 def test_attributes_and_taylor_kernels_follow_the_equations(rng, activation, output):
     x, y, network = fitted(rng, activation, output)
     assert network.score(x, y) > 0.995
-    assert_close(network.predict(x)[1:], by_the_equations(network, lagged(x, 2))[1:])
+    assert_close(network.predict(x)[1:], by_the_equations(network, taps(x, 2))[1:])
     assert network.n_parameters_ == 3 * (2 + 2) + 1
     assert np.all(np.diff(network.importances_) <= 0)
 
@@ -64,12 +65,12 @@ def test_taylor_coefficients_to_high_precision(sigmoid, at):
 @pytest.mark.parametrize("output", ["linear", "logistic"])
 def test_fitted_kernels_predict_where_the_taylor_series_diverges(rng, output):
     x = rng.normal(size=2000)
-    y = 0.5 + 0.3 * np.tanh(lagged(x, 2) @ [1.2, 0.6] - 0.5)
+    y = 0.5 + 0.3 * np.tanh(taps(x, 2) @ [1.2, 0.6] - 0.5)
     network = Perceptron(2, output_activation=output, n_lags=2).fit(x, y)
 
     def error(highest, **options):
         kernels = [network.kernel(q, **options) for q in range(highest + 1)]
-        return vk.nmse(y[1:], reference.series(kernels, lagged(x, 2))[1:])
+        return vk.nmse(y[1:], reference.series(kernels, taps(x, 2))[1:])
 
     assert error(7, method="taylor") > 1
     assert error(7) < 0.01
@@ -82,7 +83,7 @@ def test_kernels_about_another_level_describe_the_same_polynomial(rng, output):
     about_zero, about_two = (
         [network.kernel(q, about=a, degree=4) for q in range(5)] for a in (0, 2)
     )
-    rows = lagged(x, 2)
+    rows = taps(x, 2)
     assert_close(reference.series(about_two, rows - 2), reference.series(about_zero, rows))
 
 
@@ -105,14 +106,14 @@ def test_the_papers_high_order_system(rng):
 
 def test_a_noisy_system_with_no_linear_part_is_learned(rng):
     x = rng.normal(size=1500)
-    y = (lagged(x, 12) @ rng.normal(size=12)) ** 2
+    y = (taps(x, 12) @ rng.normal(size=12)) ** 2
     network = Perceptron(4, n_lags=12).fit(x, y + y.std() / 2 * rng.normal(size=1500))
     assert network.score(x, y) > 0.95
 
 
 def test_automatic_units_stop_at_one_sigmoid(rng):
     x = rng.normal(size=1000)
-    y = np.arctan(lagged(x, 3) @ [2, 1, -1]) + 0.05 * rng.normal(size=1000)
+    y = np.arctan(taps(x, 3) @ [2, 1, -1]) + 0.05 * rng.normal(size=1000)
     assert_close(Perceptron("auto", "arctan", n_lags=3).fit(x, y).weights_, [[2, 1, -1]], 0.03)
 
 

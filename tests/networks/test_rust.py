@@ -6,13 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reference import networks as reference
+from reference.filters import taps
 from support import assert_close, generators, instruction_sets
 from volterrakit import _core
 
 sigmoids = st.sampled_from([None, "tanh", "arctan"])
 
 
-def taps(n_lags):
+def tap_filters(n_lags):
     return _core.Filters([(_core.Bank.taps(n_lags), 0, 0.0, 1.0, 0.0)])
 
 
@@ -24,8 +25,8 @@ def make_case(rng, n, n_lags, n_units, degree, sigmoid, output, logistic):
     used = np.r_[: n // 3, n // 2 : n]
     weights = rng.normal(size=(n_units, 1 + n_lags)) / np.sqrt(1 + n_lags)
     coefs = rng.normal(size=(n_units, degree)) / 2.0 ** np.arange(degree)
-    block = _core.Block(taps(n_lags), x, y, [(0.0, 1.0)], runs)
-    rows = reference.lagged(x[:, 0], n_lags)[used], y[used, 0]
+    block = _core.Block(tap_filters(n_lags), x, y, [(0.0, 1.0)], runs)
+    rows = taps(x[:, 0], n_lags)[used], y[used, 0]
     return block, rows, (weights, sigmoid, rng.normal(), coefs, output), logistic
 
 
@@ -47,9 +48,11 @@ cases = st.builds(
 def test_forward_pass(case, rng, n):
     network, x, out = case[2], rng.uniform(-1, 1, (n, 1)), np.empty((n, 1))
     n_lags = network[0].shape[1] - 1
-    predictor = _core.Predictor(taps(n_lags), [(_core.Network(*network).readout(), 0.0, 1.0)])
+    predictor = _core.Predictor(
+        tap_filters(n_lags), [(_core.Network(*network).readout(), 0.0, 1.0)]
+    )
     predictor.predict(x, out, 2)
-    assert_close(out[:, 0], reference.predict(reference.lagged(x[:, 0], n_lags), *network))
+    assert_close(out[:, 0], reference.predict(taps(x[:, 0], n_lags), *network))
 
 
 @instruction_sets
@@ -95,7 +98,7 @@ def test_gradient_is_the_slope_of_the_loss(case, rng):
 @instruction_sets
 def test_extreme_log_odds_keep_their_loss_and_gradient():
     x, y = np.array([[1e4], [-1e4], [1e4], [-1e4]]), np.array([[0.0], [0], [1], [0]])
-    block = _core.Block(taps(1), x, y, [(0.0, 1.0)], np.array([[0, 4]]))
+    block = _core.Block(tap_filters(1), x, y, [(0.0, 1.0)], np.array([[0, 4]]))
     network = _core.Network(np.array([[0.0, 1.0]]), None, 0.0, np.ones((1, 1)), None)
     assert_close(network.gradient(block, True, 1), [2e4, 2, 2e4, 2, 2e4])
 
@@ -112,7 +115,7 @@ def test_sums_are_identical_on_any_number_of_threads(rng):
 def test_bad_arguments_raise_and_do_not_panic(rng):
     block, _, arguments, _ = make_case(rng, 50, 3, 2, 2, None, None, False)
     network, ones = _core.Network(*arguments), np.ones((2, 2))
-    no_output = _core.Block(taps(3), ones[:, :1], ones[:, :0], [], np.array([[0, 2]]))
+    no_output = _core.Block(tap_filters(3), ones[:, :1], ones[:, :0], [], np.array([[0, 2]]))
     calls = {
         "a unit and an input": lambda: _core.Network(ones, None, 0, ones[:, :0], None),
         "each unit": lambda: _core.Network(ones, None, 0, ones[:1], None),

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import volterrakit as vk
 from reference import networks as reference
-from reference.networks import lagged
+from reference.filters import taps
 from support import assert_close, generators
 
 Network = vk.SeparableVolterraNetwork
@@ -13,7 +13,7 @@ FILTERS = np.array([[0.2, 0.8, 0.4, -0.4], [0.7, -0.1, -0.5, 0.5]])
 
 
 def two_units(x):
-    u = lagged(x, 4) @ FILTERS.T
+    u = taps(x, 4) @ FILTERS.T
     return 1 + 2 * u[:, 0] + 0.3 * u[:, 0] ** 4 - 0.5 * u[:, 1] ** 2
 
 
@@ -32,14 +32,14 @@ def test_units_and_degree_are_found(rng, noise):
     tolerance = 1e-7 + noise / 5
     assert_close(network.weights_, FILTERS, tolerance)
     assert_close(network.polynomials_, [[0.5, 2, 0, 0, 0.3], [0.5, 0, -0.5, 0, 0]], tolerance)
-    variances = [np.var(reference.separable(lagged(x, 4)[3:], [w], [g]))
+    variances = [np.var(reference.separable(taps(x, 4)[3:], [w], [g]))
                  for w, g in zip(network.weights_, network.polynomials_, strict=True)]  # fmt: skip
     assert_close(network.importances_, variances / np.sum(variances))
 
 
 def test_filters_that_are_not_smooth_are_found(rng):
     x = rng.normal(size=1500)
-    y = lagged(x, 30)[:, 4] * lagged(x, 30)[:, 27]
+    y = taps(x, 30)[:, 4] * taps(x, 30)[:, 27]
     network = Network(degree=2, n_lags=30).fit(x, y + 0.05 * rng.normal(size=1500))
     assert len(network.weights_) == 2
     assert network.score(x, y) > 0.999
@@ -53,7 +53,7 @@ def test_attributes_and_kernels_reproduce_predict(rng, basis):
     assert_close(np.linalg.norm(weights, axis=1), np.ones(2))
     assert_close(reference.separable(basis.filter(x), weights, polynomials), y_hat)
     kernels = [network.kernel(q, n_lags=40) for q in range(4)]
-    assert_close(reference.series(kernels, lagged(x, 40)), y_hat, 1e-9)
+    assert_close(reference.series(kernels, taps(x, 40)), y_hat, 1e-9)
     responses = weights @ basis.impulse_responses(40)
     assert_close(kernels[3], reference.kernel(polynomials[:, 3], responses, 3))
     assert not network.kernel(4, n_lags=3).any()
@@ -92,11 +92,11 @@ def test_loss_and_gradient_of_given_parameters(rng, n_units, n_lags, degree):
     network = Network.from_parameters(weights, polynomials)
     assert np.array_equal(network.weights_, weights)
     assert np.array_equal(network.polynomials_, polynomials)
-    assert_close(network.predict(x), reference.separable(lagged(x, n_lags), weights, polynomials))
+    assert_close(network.predict(x), reference.separable(taps(x, n_lags), weights, polynomials))
 
     def loss_at(step):
         moved = weights + step * d_weights, polynomials + step * d_polynomials
-        return np.mean((reference.separable(lagged(x, n_lags), *moved) - y)[n_lags - 1 :] ** 2)
+        return np.mean((reference.separable(taps(x, n_lags), *moved) - y)[n_lags - 1 :] ** 2)
 
     d_weights, d_polynomials = rng.normal(size=weights.shape), rng.normal(size=polynomials.shape)
     loss, (by_weights, by_polynomials) = network.loss_and_gradient(x, y)
@@ -136,7 +136,7 @@ def test_unit_curves_are_the_polynomials_over_the_training_range(rng):
     x = rng.normal(1, 2, 500)
     network = Network(2, 4, n_lags=4).fit(x, two_units(x))
     u, added = network.unit_curves(50)
-    seen = lagged(x, 4)[3:] @ network.weights_.T
+    seen = taps(x, 4)[3:] @ network.weights_.T
     assert_close(u[:, [0, -1]].T, [seen.min(axis=0), seen.max(axis=0)])
     want = np.polyval(network.polynomials_[0, ::-1], u[0])
     assert_close(added[0], want - want.mean())

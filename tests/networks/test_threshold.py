@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import volterrakit as vk
-from reference.networks import lagged
+from reference.filters import taps
 from support import assert_close
 from volterrakit.networks import newton, spikes
 from volterrakit.work import Work
@@ -27,14 +27,14 @@ each_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def neuron(rng, n, bias=-2.0):
     """An input, its spikes, and their true log-odds."""
     x = rng.normal(size=n)
-    log_odds = bias + 1.2 * x - 0.6 * lagged(x, 2)[:, 1] ** 2
+    log_odds = bias + 1.2 * x - 0.6 * taps(x, 2)[:, 1] ** 2
     return x, (rng.random(n) < expit(log_odds)).astype(int), log_odds
 
 
 @each_model
 def test_the_papers_circle(rng, model):
     x, x_test = rng.uniform(-1.5, 1.5, 500), rng.uniform(-1.5, 1.5, 5000)
-    y, y_test = (np.sum(lagged(each, 2) ** 2, axis=1) >= 1 for each in (x, x_test))
+    y, y_test = (np.sum(taps(each, 2) ** 2, axis=1) >= 1 for each in (x, x_test))
     classifier = Classifier(model).fit(x, y)
     assert np.mean(classifier.predict(x_test) != y_test) < 0.025
     assert type(classifier.model_) is type(model)
@@ -83,13 +83,13 @@ def test_a_kernel_penalty_is_added_to_the_mean_deviance(rng):
     model = vk.VolterraRegressor(1, n_lags=3, penalty=vk.KernelPenalty(np.eye(3), 0.05))
     model = Classifier(model).fit(3 * x, y).model_
     peer = LogisticRegression(C=1 / (998 * 0.05), solver="newton-cholesky", tol=1e-12)
-    assert_close(model.kernel(1), peer.fit(lagged(3 * x, 3)[2:], y[2:]).coef_[0], 1e-6)
+    assert_close(model.kernel(1), peer.fit(taps(3 * x, 3)[2:], y[2:]).coef_[0], 1e-6)
     assert model.strength_ == 0.05
 
 
 def test_the_automatic_penalty_drops_an_order_that_does_not_pay(rng):
     x = rng.normal(size=4000)
-    y = rng.random(4000) < expit(lagged(x, 10) @ 0.7 ** np.arange(10) - 2)
+    y = rng.random(4000) < expit(taps(x, 10) @ 0.7 ** np.arange(10) - 2)
     model = Classifier(vk.VolterraRegressor(3, n_lags=10)).fit(x, y).model_
     assert_close(model.kernel(1), 0.7 ** np.arange(10), 0.15)
     assert abs(model.kernel(2)).max() < 0.01
@@ -98,7 +98,7 @@ def test_the_automatic_penalty_drops_an_order_that_does_not_pay(rng):
 
 def test_cross_validation_and_its_gradient_are_near_those_of_exact_refits(rng):
     x, y, _ = neuron(rng, 1000)
-    columns, precisions = np.column_stack([np.ones(1000), lagged(x, 3)]), np.r_[0, 30.0, 30, 30]
+    columns, precisions = np.column_stack([np.ones(1000), taps(x, 3)]), np.r_[0, 30.0, 30, 30]
 
     def exact(precision):
         total = 0

@@ -11,13 +11,14 @@ from scipy.signal import lfilter
 from sklearn.exceptions import ConvergenceWarning
 
 import volterrakit as vk
-from reference.networks import high_order_system, lagged
+from reference.filters import taps
+from reference.networks import high_order_system
 from support import assert_close
 from volterrakit.networks.search import Search
 
 
 def system(x):
-    return np.tanh(lagged(x, 3) @ [0.2, 0.4, -0.1] + 0.3)
+    return np.tanh(taps(x, 3) @ [0.2, 0.4, -0.1] + 0.3)
 
 
 @pytest.fixture(params=[vk.SeparableVolterraNetwork, vk.ThreeLayerPerceptron])

@@ -91,11 +91,6 @@ def series(kernels, rows):
     return y
 
 
-def lagged(x, n_lags):
-    """Rows `[x(n), ..., x(n - n_lags + 1)]`, from rest."""
-    return np.column_stack([np.r_[np.zeros(lag), x][: len(x)] for lag in range(n_lags)])
-
-
 def high_order_system(x):
     """Eqs. 26 to 28."""
     v1 = lfilter([0, 0.5], [1, -1.2, 0.6], x)

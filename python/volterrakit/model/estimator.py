@@ -100,9 +100,8 @@ class Model(RegressorMixin, BaseEstimator, ABC):
 
     def score(self, x: Any, y: Any, history: Any = None) -> float:
         """R² without the warm-up, which `history` shortens by its length."""
-        fitted = self._state
-        samples = Samples(as_input(x, fitted.setting, self), as_signal("y", y), history)
-        return r_squared(fitted, samples, self._skips_missing, self._work())
+        samples = self._paired(x, y, history)
+        return r_squared(self._state, samples, self._skips_missing, self._work())
 
     def stream(self) -> Stream:
         """An object whose `process(block)` continues where the last block ended."""
@@ -214,6 +213,16 @@ class Model(RegressorMixin, BaseEstimator, ABC):
     @property
     def _skips_missing(self) -> bool:
         return choice("missing", self.missing, ["raise", "skip"]) == "skip"
+
+    def _paired(self, x: Any, y: Any, history: Any = None) -> Samples:
+        """An input and an output, if they have the channels that the model was fitted on."""
+        setting = self._setting
+        samples = Samples(as_input(x, setting, self), as_signal("y", y), history)
+        if samples.n_outputs != setting.n_outputs:
+            raise ValueError(
+                f"y has {samples.n_outputs} output(s), but the model has {setting.n_outputs}."
+            )
+        return samples
 
     def _work(self) -> Work:
         return Work(self.n_jobs, self.progress)

@@ -1,7 +1,8 @@
 """Predicting records of any length, block by block."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from volterrakit.signals.samples import Piece, Samples, delay, run_job
 from volterrakit.signals.survey import find_gaps, survey
 from volterrakit.signals.timeline import Locator
 from volterrakit.work import Work
+
+T = TypeVar("T")
 
 
 def as_input(x: Any, setting: Setting, owner: Any) -> Signal:
@@ -39,6 +42,20 @@ def predict_piece(fitted: Fitted, piece: Piece, out: Floats | None = None) -> Fl
         out = np.empty((len(piece.x) - piece.runs[0, 0], fitted.setting.n_outputs))
     fitted.predictor.predict(piece.x, out, piece.threads)
     return out
+
+
+def predict_rows(fitted: Fitted, piece: Piece) -> tuple[Floats, Floats]:
+    """The outputs at the piece's used rows, and the predictions there."""
+    used = rows.indices(piece.runs)
+    return piece.y[used], predict_piece(fitted, piece)[used - used[0]]
+
+
+def gather_predicted(
+    fitted: Fitted, samples: Samples, job: Callable[[Piece], T], runs: Runs, work: Work, label: str
+) -> T:
+    """`Samples.gather` for a job that predicts, with the depth and the cost that this takes."""
+    depth, cost = fitted.setting.front.filters.depth, fitted.predictor.cost
+    return samples.gather(job, [runs], work, label, depth=depth, cost=cost)[0]
 
 
 @dataclass(frozen=True)
@@ -77,10 +94,7 @@ def predict(fitted: Fitted, samples: Samples, out: Any, skip_missing: bool, work
         joined = np.empty((samples.x.records[-1, 1], setting.n_outputs))
         job, runs = _CheckedPrediction(*check, out=joined), rows.as_runs(samples.x.records)
         if len(runs):
-            cost, depth = fitted.predictor.cost, setting.front.filters.depth
-            samples.gather(
-                lambda p: len(job(p)), [runs], work, "predicting", depth=depth, cost=cost
-            )
+            gather_predicted(fitted, samples, lambda p: len(job(p)), runs, work, "predicting")
         pairs = zip(samples.x.records, shapes, strict=True)
         results = [joined[start:end].reshape(shape) for (start, end), shape in pairs]
     return results if signal.is_list else results[0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from volterrakit.arguments import Floats, choice
 from volterrakit.model.fitted import Fitted
-from volterrakit.model.prediction import predict_piece
+from volterrakit.model.prediction import gather_predicted, predict_rows
 from volterrakit.model.training import usable_rows
 from volterrakit.signals import runs as rows
 from volterrakit.signals.arrays import as_signal
@@ -42,14 +42,9 @@ def nmse(y: Any, y_hat: Any, missing: str = "raise") -> float:
 def r_squared(fitted: Fitted, samples: Samples, skip_missing: bool, work: Work) -> float:
     """R² past the warm-up, averaged over the outputs."""
     setting = fitted.setting
-    if samples.n_outputs != setting.n_outputs:
-        raise ValueError(
-            f"y has {samples.n_outputs} output(s), but the model has {setting.n_outputs}."
-        )
     runs = usable_rows(samples, survey(samples, skip_missing, work), setting.warmup)
-    depth, cost = setting.front.filters.depth, fitted.predictor.cost
     job = partial(_predict_and_compare, fitted)
-    (errors,) = samples.gather(job, [runs], work, "scoring", depth=depth, cost=cost)
+    errors = gather_predicted(fitted, samples, job, runs, work, "scoring")
     # As in scikit-learn, a constant output scores 1 if it is met exactly, and otherwise 0.
     unexplained = (errors.squares > 0).astype(np.float64)
     np.divide(errors.squares, errors.y.squares, out=unexplained, where=errors.y.std > 0)
@@ -76,5 +71,4 @@ def _compare(piece: Piece) -> _Errors:
 
 
 def _predict_and_compare(fitted: Fitted, piece: Piece) -> _Errors:
-    used = rows.indices(piece.runs)
-    return _Errors.of(piece.y[used], predict_piece(fitted, piece)[used - used[0]])
+    return _Errors.of(*predict_rows(fitted, piece))

@@ -31,7 +31,6 @@ from volterrakit.polynomial.solve import Problem
 from volterrakit.polynomial.statistics import as_shares, gather_statistics
 from volterrakit.polynomial.system import System
 from volterrakit.signals import runs as rows
-from volterrakit.signals.runs import as_runs
 from volterrakit.signals.samples import Piece, Samples
 from volterrakit.work import Work
 
@@ -74,7 +73,7 @@ class Columns:
 
 
 def _regressors(terms: _core.Terms, v: Floats, threads: int) -> Floats:
-    piece = Piece(v, v[:, :0], as_runs([0, len(v)]), 0, threads)
+    piece = Piece.whole(v, v[:, :0], threads)
     return terms.regressors(Front.unchanged(v.shape[1]).block(piece), threads)
 
 
@@ -117,7 +116,7 @@ class _Sample:
 
     def slopes(self, columns: Columns, theta: Floats) -> newton.Slopes:
         front, units = Front.unchanged(self.v.shape[1]), Units.unchanged(1)
-        piece = Piece(self.v, self.y[:, None], as_runs([0, len(self.y)]), 0, self.work.threads)
+        piece = Piece.whole(self.v, self.y[:, None], self.work.threads)
         job = _SlopesJob(front, units, columns, theta, self.offset)
         return self.work.run(len(self.y) * len(theta) ** 2 / 2, job, piece)
 

@@ -7,7 +7,6 @@ break shift invariance, so X is formed, a block at a time.
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 
 from volterrakit.arguments import Floats
-from volterrakit.polynomial.statistics import N_FOLDS
+from volterrakit.polynomial.statistics import N_FOLDS, fold_slices
 from volterrakit.work import Work
 
 MAX_STEPS = 100
@@ -100,9 +99,8 @@ class Folds:
         self, columns: Floats, y: Floats, offset: float, start: Floats, work: Work
     ) -> None:
         self.columns, self.y, self.offset, self.work = columns, y[:, None], offset, work
-        bounds = np.arange(N_FOLDS + 1) * len(y) // N_FOLDS
-        self.slices = [slice(*pair) for pair in pairwise(bounds.tolist())]
-        self.held = np.repeat(np.eye(N_FOLDS), np.diff(bounds), axis=0)
+        self.slices = fold_slices(len(y))
+        self.held = np.repeat(np.eye(N_FOLDS), [s.stop - s.start for s in self.slices], axis=0)
         # Each fit starts from the last.
         self.thetas = np.tile(start[:, None], N_FOLDS)
 

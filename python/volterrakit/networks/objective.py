@@ -16,7 +16,7 @@ from volterrakit.model.training import Training
 from volterrakit.networks import series
 from volterrakit.networks.directions import Directions
 from volterrakit.polynomial.statistics import N_FOLDS
-from volterrakit.signals.runs import as_runs, count, split, subtract
+from volterrakit.signals.runs import count, split, subtract
 from volterrakit.signals.samples import Piece
 from volterrakit.work import Work
 
@@ -186,7 +186,7 @@ class Objective:
     def of(cls, kind: Kind, directions: Directions, v: Floats, y: Floats, work: Work) -> Self:
         """The objective on a sample in memory."""
         baseline = 2 * (entr(y.mean()) + entr(1 - y.mean())) if kind.logistic else y.var()
-        piece = Piece(np.asfortranarray(v), y[:, None].copy(), as_runs([0, len(v)]), 0, 1)
+        piece = Piece.whole(np.asfortranarray(v), y[:, None].copy(), 1)
         return cls(kind, directions, SampleRows(piece, work), work, float(baseline) or 1.0)
 
     def affine(self, point: Point) -> Floats:

@@ -11,7 +11,6 @@ from volterrakit.arguments import Floats, finite_array, integer
 from volterrakit.bases import Basis, Taps
 from volterrakit.bases.front import Front, Units
 from volterrakit.model.fitted import Fitted, Setting
-from volterrakit.model.prediction import as_input
 from volterrakit.model.summary import Row
 from volterrakit.model.training import Options, usable_rows
 from volterrakit.networks import distribution, series
@@ -20,7 +19,6 @@ from volterrakit.networks.objective import GradientJob, Kind, Objective, PieceJo
 from volterrakit.networks.readouts import Separable
 from volterrakit.networks.search import Run, Search
 from volterrakit.signals import runs as rows
-from volterrakit.signals.arrays import as_signal
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.survey import survey
@@ -200,15 +198,6 @@ class SeparableVolterraNetwork(Network):
         if self._setting.n_rows:
             powers[:, 0] = (centre + powers[:, 0].sum()) / len(powers)
         return powers
-
-    def _paired(self, x: Any, y: Any) -> Samples:
-        setting = self._setting
-        samples = Samples(as_input(x, setting, self), as_signal("y", y))
-        if samples.n_outputs != setting.n_outputs:
-            raise ValueError(
-                f"y has {samples.n_outputs} output(s), but the model has {setting.n_outputs}."
-            )
-        return samples
 
     def _design(self, logistic: bool) -> Design:
         degree = count("degree", self.degree, series.MAX_DEGREE)

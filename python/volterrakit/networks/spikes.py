@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from volterrakit.arguments import Floats
 from volterrakit.bases.front import Front, Units
 from volterrakit.model.fitted import Fitted
-from volterrakit.model.prediction import predict_piece
+from volterrakit.model.prediction import gather_predicted, predict_rows
 from volterrakit.model.training import Training
 from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
@@ -134,9 +134,7 @@ class Outcomes:
         return self._gather(partial(scores.binned, edges[0], edges[-1], len(edges)))
 
     def _gather(self, job: Callable[[Piece], T]) -> T:
-        depth, cost = self.fitted.setting.front.filters.depth, self.fitted.predictor.cost
-        runs, work = [self.runs], self.work
-        return self.samples.gather(job, runs, work, "scoring", depth=depth, cost=cost)[0]
+        return gather_predicted(self.fitted, self.samples, job, self.runs, self.work, "scoring")
 
 
 @dataclass(frozen=True)
@@ -145,10 +143,8 @@ class _Scores:
     low: float
 
     def __call__(self, piece: Piece) -> list[tuple[Floats, NDArray[np.bool_]]]:
-        used = rows.indices(piece.runs)
-        return [
-            (predict_piece(self.fitted, piece)[used - used[0], 0], piece.y[used, 0] != self.low)
-        ]
+        y, log_odds = predict_rows(self.fitted, piece)
+        return [(log_odds[:, 0], y[:, 0] != self.low)]
 
     def binned(self, first: float, last: float, n_edges: int, piece: Piece) -> NDArray[np.intp]:
         ((log_odds, fired),) = self(piece)

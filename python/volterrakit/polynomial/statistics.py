@@ -76,6 +76,11 @@ class Statistics:
         return as_shares(variances)
 
 
+def fold_slices(n_rows: int) -> list[slice]:
+    """The contiguous folds of rows in memory."""
+    return [slice(k * n_rows // N_FOLDS, (k + 1) * n_rows // N_FOLDS) for k in range(N_FOLDS)]
+
+
 def total_of(parts: Sequence[Statistics]) -> Statistics:
     if len(parts) == 1:
         return parts[0]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,11 @@ class Piece:
     runs: Runs
     start: int
     threads: int
+
+    @classmethod
+    def whole(cls, x: Floats, y: Floats, threads: int) -> Self:
+        """Arrays in memory, with every row used."""
+        return cls(x, y, rows.as_runs([0, len(x)]), 0, threads)
 
 
 class Samples:

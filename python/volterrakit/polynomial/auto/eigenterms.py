@@ -21,7 +21,6 @@ from volterrakit.polynomial.auto.prior import Family, Prior
 from volterrakit.polynomial.layout import Layout
 from volterrakit.polynomial.posterior import summed_squares
 from volterrakit.polynomial.statistics import Statistics
-from volterrakit.signals.runs import as_runs
 from volterrakit.signals.samples import Piece
 from volterrakit.work import Work
 
@@ -127,7 +126,7 @@ class Eigenterms:
     def measure(self, v: Floats, y: Floats, threads: int) -> Statistics:
         """The unknowns' statistics, from basis outputs and outputs."""
         z = np.hstack([v[:, o.variables] @ o.mix[:, : o.n_used] for o in self.orders])
-        piece = Piece(z, y, as_runs([0, len(z)]), 0, threads)
+        piece = Piece.whole(z, y, threads)
         block = Front.unchanged(z.shape[1]).block(piece, Units.unchanged(y.shape[1]))
         starts = np.cumsum([0, *(order.n_used for order in self.orders)], dtype=np.uint32)
         terms = _core.Terms(

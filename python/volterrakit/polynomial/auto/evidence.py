@@ -2,9 +2,6 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from itertools import pairwise
-
-import numpy as np
 
 from volterrakit.arguments import Floats
 from volterrakit.bases.front import Front, Units
@@ -13,7 +10,7 @@ from volterrakit.polynomial.auto.primal import Primal
 from volterrakit.polynomial.auto.prior import Family, Prior
 from volterrakit.polynomial.auto.search import Search, starting_shapes
 from volterrakit.polynomial.routes import Route
-from volterrakit.polynomial.statistics import N_FOLDS, MomentJob, Statistics
+from volterrakit.polynomial.statistics import N_FOLDS, MomentJob, Statistics, fold_slices
 from volterrakit.signals.runs import as_runs
 from volterrakit.signals.samples import Piece
 from volterrakit.work import Work
@@ -60,8 +57,7 @@ class Evidence:
 
     @property
     def slices(self) -> list[slice]:
-        bounds = np.arange(N_FOLDS + 1) * self.n_rows // N_FOLDS
-        return [slice(*pair) for pair in pairwise(bounds.tolist())]
+        return fold_slices(self.n_rows)
 
     def statistics(self, degrees: Collection[int]) -> list[Statistics]:
         """Each fold's statistics for these orders."""
