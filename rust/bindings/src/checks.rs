@@ -4,10 +4,19 @@ use numpy::ndarray::{ArrayView, Dimension};
 use numpy::{PyArray2, PyArrayMethods, PyReadonlyArray, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
+use volterrakit_core::loss::Loss;
 use volterrakit_core::parallel;
 
 pub fn require(holds: bool, message: &'static str) -> PyResult<()> {
     if holds { Ok(()) } else { Err(PyValueError::new_err(message)) }
+}
+
+pub fn loss_named(name: &str) -> PyResult<Loss> {
+    match name {
+        "squared" => Ok(Loss::Squared),
+        "logistic" => Ok(Loss::Logistic),
+        _ => Err(PyValueError::new_err("there is no loss of that name")),
+    }
 }
 
 /// A view that follows the array's strides, whatever its memory order.

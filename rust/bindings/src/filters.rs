@@ -1,6 +1,6 @@
 //! Banks, the filters of all inputs, and blocks of samples.
 
-use numpy::{Complex64, PyArray2, PyArrayMethods, PyReadonlyArray2};
+use numpy::{Complex64, PyArray2, PyArrayMethods, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use volterrakit_core::block;
 use volterrakit_core::filters::{self as core, Cascade, Channel, Finite, Units};
@@ -90,6 +90,20 @@ impl Block {
         let runs = runs.filter(|run| !run.is_empty()).collect();
         let y_units = y_units.into_iter().map(|(centre, scale)| Units { centre, scale }).collect();
         Ok(Self { filters, x, y, y_units, runs })
+    }
+
+    /// A block whose samples `v` are basis outputs already, and whose `y` is in inner units.
+    #[staticmethod]
+    fn of_columns(
+        py: Python<'_>,
+        v: Py<PyArray2<f64>>,
+        y: Py<PyArray2<f64>>,
+        runs: PyReadonlyArray2<i64>,
+    ) -> PyResult<Self> {
+        let (width, n_outputs) = (v.bind(py).shape()[1], y.bind(py).shape()[1]);
+        require(width > 0, "there must be at least one column")?;
+        let filters = Py::new(py, Filters(core::Filters::passing(width)))?;
+        Self::new(filters, v, y, vec![(0.0, 1.0); n_outputs], runs)
     }
 
     #[getter]

@@ -10,7 +10,7 @@ mod symmetry;
 use numpy::ndarray::Array2;
 use numpy::{IntoPyArray, PyArray2, PyReadonlyArray2};
 use pyo3::prelude::*;
-use volterrakit_core::simd;
+use volterrakit_core::vector::simd;
 
 /// The instruction sets that this processor can run, best first.
 #[pyfunction]
@@ -56,7 +56,7 @@ mod _core {
     #[pymodule_export]
     use super::filters::{Bank, Block, Filters};
     #[pymodule_export]
-    use super::moments::{Moments, Terms};
+    use super::moments::{Moments, Slopes, Terms};
     #[pymodule_export]
     use super::network::Network;
     #[pymodule_export]

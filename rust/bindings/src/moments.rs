@@ -1,13 +1,13 @@
-//! Terms, their regressor matrix and their normal equations.
+//! Terms, their regressor matrix, their normal equations and the slopes of their loss.
 
-use numpy::{PyArray2, PyArrayMethods, PyReadonlyArray2};
+use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use volterrakit_core::moments::{self, Route};
 use volterrakit_core::regressors::regressors;
-use volterrakit_core::terms;
+use volterrakit_core::{slopes, terms};
 
-use crate::checks::{new_matrix, require, run, zeros};
+use crate::checks::{loss_named, new_matrix, require, run, view, zeros};
 use crate::filters::Block;
 
 /// Distinct products of `width` basis outputs. Each row of each group lists one term's variables.
@@ -92,13 +92,21 @@ impl Moments {
         self.plan.cost()
     }
 
+    /// `weights` has one for each of the block's used rows.
+    #[pyo3(signature = (block, threads, weights=None))]
     fn gram<'py>(
         &self,
         py: Python<'py>,
         block: &Block,
         threads: usize,
+        weights: Option<PyReadonlyArray1<f64>>,
     ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
         block.lend(py, |block| {
+            if let Some(weights) = weights {
+                require(self.lags.is_none(), "weights need a plan without lags")?;
+                require(weights.len() == block.n_rows(), "each used row needs one weight")?;
+            }
             let same_taps = self.lags.is_none() || self.lags == block.filters.taps();
             require(
                 block.filters.width() == self.width && same_taps,
@@ -108,7 +116,50 @@ impl Moments {
             let size = self.plan.size();
             let mut workspace = zeros(py, (1, self.plan.workspace_len()))?.readwrite();
             let workspace = workspace.as_slice_mut()?;
-            new_matrix(py, (size, size), threads, |gram| self.plan.gram(block, workspace, gram))
+            new_matrix(py, (size, size), threads, |gram| {
+                self.plan.gram(block, weights, workspace, gram)
+            })
+        })
+    }
+}
+
+/// A plan for the loss of `n_models` weighted sums of `[1, terms]`.
+#[pyclass(frozen, module = "volterrakit._core")]
+pub struct Slopes {
+    plan: slopes::Slopes,
+    width: usize,
+}
+
+type Vector<'py> = Bound<'py, PyArray1<f64>>;
+
+#[pymethods]
+impl Slopes {
+    #[new]
+    fn new(terms: &Terms, n_models: u8) -> PyResult<Self> {
+        require(n_models > 0, "there must be at least one model")?;
+        Ok(Self { plan: slopes::Slopes::new(&terms.0, n_models.into()), width: terms.0.width })
+    }
+
+    /// For each row of `coefs`, the summed loss and half its gradient; and at each used row of the
+    /// block, half the loss's curvature, averaged over the models.
+    fn sum<'py>(
+        &self,
+        py: Python<'py>,
+        block: &Block,
+        loss: &str,
+        coefs: PyReadonlyArray2<f64>,
+        threads: usize,
+    ) -> PyResult<(Vector<'py>, Bound<'py, PyArray2<f64>>, Vector<'py>)> {
+        let (loss, coefs) = (loss_named(loss)?, view(&coefs)?);
+        require(coefs.dim() == self.plan.dim(), "each model needs a coefficient per term")?;
+        block.lend(py, |block| {
+            require(block.filters.width() == self.width, "the plan is for other filters")?;
+            require(block.y.ncols() == 1, "a loss has one output")?;
+            let mut curvatures = vec![0.0; block.n_rows()];
+            let (losses, gradients) =
+                run(py, threads, || self.plan.sum(block, loss, coefs, &mut curvatures))?;
+            let gradients = PyArray1::from_vec(py, gradients).reshape(coefs.dim())?;
+            Ok((PyArray1::from_vec(py, losses), gradients, PyArray1::from_vec(py, curvatures)))
         })
     }
 }

@@ -3,10 +3,11 @@
 use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray2};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use volterrakit_core::network::{self as core, Loss, NormalEquations, Sigmoid};
+use volterrakit_core::network::{self as core, NormalEquations};
+use volterrakit_core::sigmoid::Sigmoid;
 use volterrakit_core::{block, predict};
 
-use crate::checks::{require, run, view};
+use crate::checks::{loss_named, require, run, view};
 use crate::filters::Block;
 use crate::predict::Readout;
 
@@ -40,11 +41,12 @@ impl Network {
         &self,
         py: Python<'py>,
         block: &Block,
-        logistic: bool,
+        loss: &str,
         threads: usize,
     ) -> PyResult<Bound<'py, PyArray1<f64>>> {
         block.lend(py, |block| {
-            let work = || core::gradient(&self.0, loss(logistic), block);
+            let loss = loss_named(loss)?;
+            let work = || core::gradient(&self.0, loss, block);
             let sums = self.run_on(py, block, 2 * self.0.cost(), threads, work)?;
             Ok(PyArray1::from_vec(py, sums))
         })
@@ -56,13 +58,13 @@ impl Network {
         &self,
         py: Python<'py>,
         block: &Block,
-        logistic: bool,
+        loss: &str,
         directions: PyReadonlyArray2<f64>,
         threads: usize,
     ) -> PyResult<(f64, Bound<'py, PyArray2<f64>>)> {
         let directions = view(&directions)?;
         require(directions.ncols() == 1 + self.0.width(), "directions are for other weights")?;
-        let equations = NormalEquations::new(&self.0, loss(logistic), directions);
+        let equations = NormalEquations::new(&self.0, loss_named(loss)?, directions);
         let size = equations.size();
         require(size < 1 << 13, "too many parameters for normal equations")?;
         let mut matrix = vec![0.0; size * size];
@@ -96,8 +98,4 @@ fn named(sigmoid: Option<&str>) -> PyResult<Option<Sigmoid>> {
         Some("arctan") => Ok(Some(Sigmoid::Arctan)),
         Some(_) => Err(PyValueError::new_err("a sigmoid must be 'tanh', 'arctan' or None")),
     }
-}
-
-fn loss(logistic: bool) -> Loss {
-    if logistic { Loss::Logistic } else { Loss::Squared }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use numpy::ndarray::{Axis, Ix2};
 use numpy::{
-    PyArray1, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArrayDyn,
+    PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArrayDyn,
     PyReadwriteArray2, PyUntypedArrayMethods,
 };
 use pyo3::prelude::*;
@@ -13,7 +13,7 @@ use volterrakit_core::polynomial::{Order, Polynomial};
 use volterrakit_core::predict::{self as core, Outputs};
 use volterrakit_core::symmetry;
 
-use crate::checks::{require, run, view};
+use crate::checks::{new_matrix, require, run, view};
 use crate::filters::Filters;
 
 /// The map from `width` basis outputs to one output.
@@ -52,6 +52,19 @@ impl Readout {
             core::Readout::Polynomial(Polynomial::new(constant, &checked)),
             width as usize,
         ))
+    }
+
+    /// The value at each row of the basis outputs `v`, `(n, 1)`.
+    fn evaluate<'py>(
+        &self,
+        py: Python<'py>,
+        v: PyReadonlyArray2<f64>,
+        threads: usize,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        let (v, filters) = (view(&v)?, filters::Filters::passing(self.width));
+        require(v.ncols() == self.width, "v needs one column per basis output")?;
+        let outputs: Outputs = Arc::new([(self.inner.clone(), Units::UNCHANGED)]);
+        new_matrix(py, (v.nrows(), 1), threads, |out| core::predict(&filters, &outputs, v, 0, out))
     }
 }
 

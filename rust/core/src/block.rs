@@ -5,7 +5,7 @@ use std::ops::Range;
 use ndarray::{ArrayView2, Axis};
 
 use crate::filters::{Filters, Place, Units};
-use crate::tile::{LENGTH, STRIDE, Tile};
+use crate::vector::tile::{LENGTH, STRIDE, Tile};
 
 pub type Run = Range<usize>;
 

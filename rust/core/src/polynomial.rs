@@ -5,9 +5,9 @@
 
 use pulp::Simd;
 
-use crate::panel::{self, SUMS, VECTORS};
 use crate::symmetry::for_each_tuple;
-use crate::tile::Tile;
+use crate::vector::panel::{self, SUMS, VECTORS};
+use crate::vector::tile::Tile;
 
 /// One order: the packed coefficients of all products of `order` of the ascending `variables`.
 pub struct Order<'a> {

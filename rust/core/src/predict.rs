@@ -9,7 +9,7 @@ use crate::block::{rows_of, task_rows};
 use crate::filters::{Filters, Place, Units, is_gap};
 use crate::network::Network;
 use crate::polynomial::Polynomial;
-use crate::tile::{LENGTH, Tile};
+use crate::vector::tile::{LENGTH, Tile};
 
 /// The map from basis outputs to one output of the system, in inner units.
 pub enum Readout {

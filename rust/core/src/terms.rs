@@ -2,7 +2,7 @@
 
 use pulp::Simd;
 
-use crate::tile::{STRIDE, Tile};
+use crate::vector::tile::{STRIDE, Tile};
 
 /// Products of the variables `0..width`. Term 0 is the constant.
 #[derive(Clone)]

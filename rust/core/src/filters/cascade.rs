@@ -9,8 +9,8 @@
 use num_complex::Complex64;
 use pulp::Simd;
 
-use crate::simd::mul_add;
-use crate::tile::{LENGTH, STRIDE};
+use crate::vector::simd::mul_add;
+use crate::vector::tile::{LENGTH, STRIDE};
 
 /// State this far below its peak is set to zero, before silence decays it to denormal numbers.
 const NEGLIGIBLE: f64 = 1e-30;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use ndarray::ArrayView2;
 use pulp::Simd;
 
-use crate::panel::{self, SUMS, VECTORS};
-use crate::tile::STRIDE;
+use crate::vector::panel::{self, SUMS, VECTORS};
+use crate::vector::tile::STRIDE;
 
 #[derive(Clone)]
 pub struct Finite {

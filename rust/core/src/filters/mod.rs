@@ -8,7 +8,7 @@ use ndarray::{ArrayView1, ArrayView2, Axis, s};
 pub use cascade::Cascade;
 pub use finite::Finite;
 
-use crate::tile::{GROUP, LENGTH, STRIDE, Tile};
+use crate::vector::tile::{GROUP, LENGTH, STRIDE, Tile};
 
 /// The functions of one input.
 #[derive(Clone)]
@@ -45,6 +45,8 @@ pub struct Units {
 }
 
 impl Units {
+    pub const UNCHANGED: Self = Self { centre: 0.0, scale: 1.0 };
+
     /// Writes `signal` to `out` in inner units.
     #[inline]
     pub fn convert(self, signal: ArrayView1<f64>, out: &mut [f64]) {
@@ -124,6 +126,11 @@ pub struct Filters {
 }
 
 impl Filters {
+    /// For samples that are basis outputs already: each column is passed on as it is.
+    pub fn passing(width: usize) -> Self {
+        Self { channels: vec![Channel::new(Bank::Taps(1), 0, Units::UNCHANGED, 0.0); width] }
+    }
+
     /// The number of basis outputs.
     pub fn width(&self) -> usize {
         self.channels.iter().map(|channel| channel.bank.width()).sum()

@@ -13,8 +13,9 @@ use rayon::prelude::*;
 
 use crate::block::Block;
 use crate::parallel::add_in_order;
-use crate::patches::{PATCH_SLOTS, TileCover, add_products};
 use crate::terms::{Terms, Tree};
+use crate::vector::patches::{PATCH_SLOTS, TileCover, add_products};
+use crate::vector::tile::Tile;
 use pairing::Pairing;
 use shifts::Shifts;
 use spectra::Spectra;
@@ -93,10 +94,19 @@ impl Moments {
     }
 
     /// Writes the block's Gram matrix over `gram`. Both it and `workspace` hold zeros.
-    pub fn gram(&self, block: &Block, workspace: &mut [f64], gram: &mut [f64]) {
+    ///
+    /// `weights` has one for each used row. They break shift invariance, so they need
+    /// [`Route::Distinct`].
+    pub fn gram(
+        &self,
+        block: &Block,
+        weights: Option<&[f64]>,
+        workspace: &mut [f64],
+        gram: &mut [f64],
+    ) {
         let size = self.size();
         let values = match &self.method {
-            Method::Tiles(cover) => self.sum_tiles(cover, block),
+            Method::Tiles(cover) => self.sum_tiles(cover, block, weights),
             Method::Spectra(spectra) => spectra.sum(block, workspace),
         };
         if let Some(shifts) = &self.shifts {
@@ -111,18 +121,26 @@ impl Moments {
         mirror(size, gram);
     }
 
-    fn sum_tiles(&self, cover: &TileCover, block: &Block) -> Vec<f64> {
+    fn sum_tiles(&self, cover: &TileCover, block: &Block, weights: Option<&[f64]>) -> Vec<f64> {
         // A large plan is split by patches as well as by rows, which bounds each task's memory.
         let share = (8 * self.tree.n_rows()).max(8192);
-        let tasks = block.tasks(block.task_rows(cover.n_slots().min(share * PATCH_SLOTS) / 4));
+        let size = block.task_rows(cover.n_slots().min(share * PATCH_SLOTS) / 4);
+        let tasks: Vec<_> = (0..).step_by(size).zip(block.tasks(size)).collect();
         let mut sums = vec![0.0; cover.n_slots()];
         let shares = sums.par_chunks_mut(share * PATCH_SLOTS).zip(cover.patches.par_chunks(share));
         shares.for_each(|(total, patches)| {
-            add_in_order(total, &tasks, |runs| {
+            add_in_order(total, &tasks, |(first, runs)| {
                 let mut sums = vec![0.0; patches.len() * PATCH_SLOTS];
+                let mut weighted = weights.map(|weights| {
+                    (&weights[*first..], Tile::new(self.tree.n_rows() + self.n_outputs))
+                });
                 block.walk(runs, self.tree.n_rows(), |tile| {
                     self.tree.multiply(tile);
-                    add_products(patches, tile, &mut sums);
+                    let Some((weights, scaled)) = &mut weighted else {
+                        return add_products(patches, tile, &mut sums);
+                    };
+                    scaled.weigh(tile, weights.split_off(..tile.len).unwrap_or_default());
+                    add_products(patches, scaled, &mut sums);
                 });
                 sums
             });
@@ -174,7 +192,12 @@ mod tests {
         for route in [Route::Distinct, Route::Shifted(vec![4]), Route::Spectral(vec![4], 32)] {
             let plan = Moments::new(&terms, 1, route).unwrap();
             let mut gram = Array2::zeros((plan.size(), plan.size()));
-            plan.gram(&block, &mut vec![0.0; plan.workspace_len()], gram.as_slice_mut().unwrap());
+            plan.gram(
+                &block,
+                None,
+                &mut vec![0.0; plan.workspace_len()],
+                gram.as_slice_mut().unwrap(),
+            );
             assert!((gram - all.t().dot(&all)).iter().all(|error| error.abs() < 1e-9));
         }
     }

@@ -7,8 +7,8 @@
 use std::collections::BinaryHeap;
 
 use super::shifts::Shifts;
-use crate::patches::Patch;
 use crate::terms::Terms;
+use crate::vector::patches::Patch;
 
 /// A product of (source, lag). Sources are the inputs, then the constant, then the outputs.
 pub type Sequence = Vec<(usize, usize)>;

@@ -16,8 +16,8 @@ use super::frames::{self, Frame, Source};
 use super::pairing::Pairing;
 use super::shifts::Shifts;
 use crate::block::Block;
-use crate::simd::lanes;
-use crate::tile::Aligned;
+use crate::vector::simd::lanes;
+use crate::vector::tile::Aligned;
 
 /// Patches are two by two complex sums.
 const PATCH_VECTORS: usize = 8;

@@ -2,12 +2,12 @@
 
 use pulp::Simd;
 
-use super::loss::{Errors, Loss};
 use super::{Activity, Network, sum_over_rows};
 use crate::block::Block;
-use crate::panel::SUMS;
-use crate::simd::lanes;
-use crate::tile::{Aligned, STRIDE, Tile, UNROLL};
+use crate::loss::{Errors, Loss};
+use crate::vector::panel::SUMS;
+use crate::vector::simd::lanes;
+use crate::vector::tile::{Aligned, STRIDE, Tile, UNROLL};
 
 /// The tile's rows that are multiplied with a group of units at once.
 const ROWS: usize = 2;
@@ -25,7 +25,7 @@ pub fn gradient(network: &Network, loss: Loss, block: &Block) -> Vec<f64> {
         let (mut activity, mut errors) = (network.activity(), Errors::new());
         block.walk(runs, network.layer.n_rows, |tile| {
             network.forward(tile, &mut activity);
-            errors.measure(network, loss, tile, &mut activity.total);
+            errors.measure(loss, network.output, tile, &mut activity.total);
             dispatch!(|simd| backward(simd, network, tile, &mut activity, &errors, &mut sums));
         });
         let derivatives = sums.chunks(lanes()).map(|parts| 2.0 * parts.iter().sum::<f64>());

@@ -4,24 +4,20 @@
 //! unit's sum `u_j = b_j + w_j·v`, or in a perceptron a sigmoid of it (and the degree is 1).
 
 mod gradient;
-mod layer;
-mod loss;
 mod normal;
-mod sigmoid;
 
 use ndarray::{Array2, ArrayView2};
 use pulp::Simd;
 
 pub use gradient::gradient;
-pub use loss::Loss;
 pub use normal::NormalEquations;
-pub use sigmoid::Sigmoid;
 
 use crate::block::{Block, Run};
-use crate::panel;
 use crate::parallel::add_in_order;
-use crate::tile::{Aligned, LENGTH, STRIDE, Tile, UNROLL};
-use layer::Layer;
+use crate::sigmoid::Sigmoid;
+use crate::vector::layer::Layer;
+use crate::vector::panel;
+use crate::vector::tile::{Aligned, LENGTH, STRIDE, Tile, UNROLL};
 
 #[derive(Clone)]
 pub struct Network {
@@ -164,6 +160,7 @@ mod tests {
 
     use super::*;
     use crate::filters::{Bank, Channel, Filters, Units};
+    use crate::loss::Loss;
 
     #[test]
     fn the_normal_equations_hold_the_loss_and_half_its_gradient() {

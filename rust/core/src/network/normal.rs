@@ -11,13 +11,13 @@ use ndarray::ArrayView2;
 use pulp::Simd;
 use rayon::prelude::*;
 
-use super::layer::Layer;
-use super::loss::{Errors, Loss};
 use super::{Activity, Network, is_brief, sum_over_rows};
 use crate::block::Block;
-use crate::patches::{PATCH_SLOTS, Patch, add_products};
-use crate::simd::mul_add;
-use crate::tile::{Aligned, STRIDE, Tile};
+use crate::loss::{Errors, Loss};
+use crate::vector::layer::Layer;
+use crate::vector::patches::{PATCH_SLOTS, Patch, add_products};
+use crate::vector::simd::mul_add;
+use crate::vector::tile::{Aligned, STRIDE, Tile};
 
 pub struct NormalEquations<'a> {
     network: &'a Network,
@@ -74,7 +74,7 @@ impl<'a> NormalEquations<'a> {
             let mut moves = Aligned::zeros(self.directions.n_sums * STRIDE);
             block.walk(runs, network.layer.n_rows, |tile| {
                 network.forward(tile, &mut activity);
-                errors.measure(network, self.loss, tile, &mut activity.total);
+                errors.measure(self.loss, network.output, tile, &mut activity.total);
                 self.directions.apply(tile, &mut moves);
                 columns.len = tile.len;
                 dispatch!(|simd| self.fill(simd, &mut activity, &errors, &moves, &mut columns));

@@ -3,8 +3,8 @@
 use ndarray::ArrayView2;
 use pulp::Simd;
 
-use crate::panel::{self, SUMS, VECTORS};
-use crate::tile::{STRIDE, Tile};
+use crate::vector::panel::{self, SUMS, VECTORS};
+use crate::vector::tile::{STRIDE, Tile};
 
 #[derive(Clone)]
 pub struct Layer {

@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, LOG2_E, SQRT_2};
 
 use pulp::Simd;
 
-use crate::simd::mul_add;
+use crate::vector::simd::mul_add;
 
 /// The logistic function is `(1 + tanh(u / 2)) / 2`, so it needs no case of its own.
 #[derive(Clone, Copy)]
@@ -15,7 +15,7 @@ pub enum Sigmoid {
 
 impl Sigmoid {
     /// Replaces each value by its sigmoid, and writes the derivative there to `slopes`.
-    pub(super) fn apply(self, values: &mut [f64], slopes: &mut [f64]) {
+    pub(crate) fn apply(self, values: &mut [f64], slopes: &mut [f64]) {
         dispatch!(|simd| self.apply_with(simd, values, slopes))
     }
 

@@ -8,19 +8,19 @@ use pulp::Simd;
 /// must be `#[inline(always)]`, or it is compiled without those instructions.
 macro_rules! dispatch {
     (|$simd:ident| $body:expr) => {
-        match $crate::simd::chosen() {
+        match $crate::vector::simd::chosen() {
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Set::Avx512($simd) => dispatch!(@run $simd, $body),
+            $crate::vector::simd::Set::Avx512($simd) => dispatch!(@run $simd, $body),
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Set::Avx2($simd) => dispatch!(@run $simd, $body),
+            $crate::vector::simd::Set::Avx2($simd) => dispatch!(@run $simd, $body),
             #[cfg(target_arch = "aarch64")]
-            $crate::simd::Set::Neon($simd) => dispatch!(@run $simd, $body),
-            $crate::simd::Set::Scalar($simd) => dispatch!(@run $simd, $body),
-            $crate::simd::Set::Emulated($simd) => dispatch!(@run $simd, $body),
+            $crate::vector::simd::Set::Neon($simd) => dispatch!(@run $simd, $body),
+            $crate::vector::simd::Set::Scalar($simd) => dispatch!(@run $simd, $body),
+            $crate::vector::simd::Set::Emulated($simd) => dispatch!(@run $simd, $body),
         }
     };
     (@run $simd:ident, $body:expr) => {
-        pulp::Simd::vectorize($simd, $crate::simd::once(#[inline(always)] || $body))
+        pulp::Simd::vectorize($simd, $crate::vector::simd::once(#[inline(always)] || $body))
     };
 }
 

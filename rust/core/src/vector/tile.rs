@@ -84,6 +84,21 @@ impl Tile {
         S::as_simd_f64s(self.row(index)).0.as_chunks().0
     }
 
+    /// Becomes `source` with each sample scaled by the root of its weight, so that the product of
+    /// any two rows carries the weight once.
+    pub fn weigh(&mut self, source: &Self, weights: &[f64]) {
+        let mut roots = [0.0; LENGTH];
+        self.len = source.len;
+        dispatch!(|_simd| {
+            roots.iter_mut().zip(weights).for_each(|(root, weight)| *root = weight.sqrt());
+            for (index, row) in self.values.chunks_exact_mut(STRIDE).enumerate() {
+                for ((out, value), root) in row.iter_mut().zip(source.row(index)).zip(&roots) {
+                    *out = value * root;
+                }
+            }
+        });
+    }
+
     /// Declares the first `len` samples valid: writes the constant, and zeroes the padding of
     /// the `filled` rows.
     pub fn close(&mut self, len: usize, filled: impl Iterator<Item = usize>) {

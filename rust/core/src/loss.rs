@@ -1,10 +1,9 @@
-//! The two losses, in the one form that Gauss–Newton needs.
+//! The losses, in the one form that Gauss–Newton needs.
 
 use pulp::Simd;
 
-use super::Network;
-use super::sigmoid::{decay, ln_1p};
-use crate::tile::{Aligned, LENGTH, Tile};
+use crate::sigmoid::{Sigmoid, decay, ln_1p};
+use crate::vector::tile::{Aligned, LENGTH, Tile};
 
 #[derive(Clone, Copy)]
 pub enum Loss {
@@ -16,7 +15,7 @@ pub enum Loss {
 
 /// For each sample, half the loss has the derivative `root · residual` in f, and the Gauss–Newton
 /// curvature `root²`. Both are zero in the padding.
-pub struct Errors {
+pub(crate) struct Errors {
     pub roots: Aligned,
     pub residuals: Aligned,
     /// The losses so far, summed by position in the tile.
@@ -33,10 +32,10 @@ impl Errors {
         self.losses.iter().sum()
     }
 
-    /// Compares `total`, which it overwrites, with the tile's last row.
-    pub fn measure(&mut self, network: &Network, loss: Loss, tile: &Tile, total: &mut [f64]) {
+    /// Compares `total`, or its `output` sigmoid, with the tile's last row. Overwrites `total`.
+    pub fn measure(&mut self, loss: Loss, output: Option<Sigmoid>, tile: &Tile, total: &mut [f64]) {
         let (len, mut has_slopes) = (tile.padded(), false);
-        if let (Loss::Squared, Some(output)) = (loss, network.output) {
+        if let (Loss::Squared, Some(output)) = (loss, output) {
             output.apply(&mut total[..len], &mut self.roots);
             has_slopes = true;
         }

@@ -2,7 +2,7 @@
 
 use pulp::Simd;
 
-use crate::tile::{Tile, UNROLL};
+use crate::vector::tile::{Tile, UNROLL};
 
 /// Twelve sums, three right rows and one left row fill the sixteen registers of AVX2.
 const L: usize = 4;
