@@ -17,6 +17,7 @@ lint: .venv/.package .venv/.group-lint
 	PYO3_PYTHON=$(CURDIR)/$(BIN)/python cargo clippy --workspace --all-targets -- --deny warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest volterrakit._core --mypy-config-file pyproject.toml
 

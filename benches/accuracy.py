@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import volterrakit as vk
-from volterrakit.arguments import Floats
+from volterrakit.base.arguments import Floats
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 Split = tuple[Floats, Floats, Floats, Floats]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from benches.peers import lagged
-from volterrakit.arguments import Floats
+from volterrakit.base.arguments import Floats
 
 jax.config.update("jax_enable_x64", True)
 

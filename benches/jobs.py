@@ -12,7 +12,7 @@ from scipy.signal import lfilter
 
 import volterrakit as vk
 from benches import peers
-from volterrakit.arguments import Floats
+from volterrakit.base.arguments import Floats
 
 POLE = 0.6
 

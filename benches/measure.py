@@ -16,7 +16,7 @@ from benches.jobs import Timed
 from volterrakit import _core
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["benches.jobs", "volterrakit.polynomial.regressor"])
+_CONTEXT.set_forkserver_preload(["benches.jobs", "volterrakit.estimators.regressor"])
 
 
 @dataclass(frozen=True)

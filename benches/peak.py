@@ -13,9 +13,9 @@ import numpy as np
 import volterrakit as vk
 from benches.measure import best_seconds
 from volterrakit import _core
-from volterrakit.polynomial.layout import Layout
-from volterrakit.polynomial.readout import Polynomial
-from volterrakit.polynomial.routes import choose_route
+from volterrakit.fitting.routes import choose_route
+from volterrakit.system.polynomial import Polynomial
+from volterrakit.system.terms import TermLayout
 
 N = 10**6
 THREADS = _core.available_cores()
@@ -49,7 +49,7 @@ def _kernels() -> Iterator[Kernel]:
 
     def moments(name: str, basis: Any, order: int, by_fft: bool = False) -> Kernel:
         layout, lags = (
-            Layout.of([basis], order),
+            TermLayout.of([basis], order),
             (basis.size,) if isinstance(basis, vk.Taps) else None,
         )
         frame = choose_route(layout, lags, N, 1).frame if by_fft else None
@@ -58,7 +58,7 @@ def _kernels() -> Iterator[Kernel]:
         return name, case, N * plan.cost, partial(plan.gram, block(basis), THREADS)
 
     def predictor(basis: Any, order: int) -> Callable[[], None]:
-        layout = Layout.of([basis], order)
+        layout = TermLayout.of([basis], order)
         readout = Polynomial(layout, np.ones(1 + layout.n_terms)).compile()
         return partial(
             _core.Predictor(filters(basis), [(readout, 0.0, 1.0)]).predict,
@@ -80,7 +80,7 @@ def _kernels() -> Iterator[Kernel]:
         predictor(vk.FilterBank(rng.normal(size=(8, 200))), 1),
     )
     yield "recursive filters", "8 Laguerre", N * 24, predictor(laguerre, 1)
-    terms = Layout.of([laguerre], 3).compile()
+    terms = TermLayout.of([laguerre], 3).compile()
     yield (
         "regressor matrix",
         "8 Laguerre, order 3",

@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import PolynomialFeatures
 
-from volterrakit.arguments import Floats
+from volterrakit.base.arguments import Floats
 
 
 def lagged(x: Floats, n_lags: int) -> Floats:

@@ -6,12 +6,11 @@ import textwrap
 from pathlib import Path
 
 import volterrakit as vk
-from volterrakit.bases import Basis
-from volterrakit.model.estimator import Model
-from volterrakit.model.stream import Stream
-from volterrakit.networks.estimator import Network
-from volterrakit.networks.modes import Modes
-from volterrakit.networks.threshold import SpikeStream
+from volterrakit.analysis.modes import Modes
+from volterrakit.estimators.model import Model
+from volterrakit.estimators.network import Network
+from volterrakit.system.stream import Stream
+from volterrakit.system.system import System
 
 PAGE = Path(__file__).with_name("api.md")
 # Names are exports of the package. Classes are met only as bases or as results.
@@ -19,8 +18,8 @@ GROUPS = {
     "Polynomial models": [Model, "VolterraRegressor", "KernelPenalty", "VolterraFeatures"],
     "Networks": [Network, "SeparableVolterraNetwork", "ThreeLayerPerceptron"],
     "Spikes and modes": ["ThresholdClassifier", "principal_modes", Modes],
-    "Bases": [Basis, "Taps", "Laguerre", "Kautz", "FilterBank"],
-    "Streams and scores": [Stream, SpikeStream, "nmse"],
+    "Bases": ["Basis", "Taps", "Laguerre", "Kautz", "FilterBank"],
+    "Systems, streams and scores": [System, Stream, "nmse"],
     "Files": ["read_recording", "Recording", "load"],
     "Plots": ["plot"],
     "Tools": ["penalties", "symmetry", "probe"],

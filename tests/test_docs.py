@@ -9,6 +9,7 @@ import runpy
 import shlex
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -25,6 +26,24 @@ MODULES = [
     for found in pkgutil.walk_packages(volterrakit.__path__, "volterrakit.")
     if not found.name.endswith(("__main__", "_core"))
 ]
+
+
+NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[-+]\d+)?)")
+
+
+def assert_shown(shown, printed):
+    """`printed` ends with the text that a page shows, and its numbers are near those shown.
+
+    Another processor rounds otherwise. That moves a trained network's figures a little, and those
+    of an exact fit by any factor.
+    """
+    want = NUMBER.split(" ".join(shown.split()))
+    got = NUMBER.split(" ".join(printed.split()))[-len(want) :]
+    assert got[0].endswith(want[0])
+    assert got[2::2] == want[2::2]
+    for found, text in zip(got[1::2], want[1::2], strict=True):
+        last_digit = 10.0 ** Decimal(text).as_tuple().exponent * ("." in text)
+        assert float(found) == pytest.approx(float(text), rel=0.05, abs=max(last_digit, 1e-8))
 
 
 @pytest.fixture(autouse=True)
@@ -54,12 +73,15 @@ def test_pages(page):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
             continue
+        printed = ""
         for arguments in re.findall(
             r"^\$ volterrakit (.*)", code.replace("\\\n", " "), re.MULTILINE
         ):
             command = [sys.executable, "-m", "volterrakit", *shlex.split(arguments, comments=True)]
             done = subprocess.run(command, capture_output=True, text=True)
             assert done.returncode == 0, done.stderr
+            printed += done.stdout
+        assert_shown(code.rpartition("\n...\n")[2] if "\n...\n" in code else "", printed)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -72,5 +94,7 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_examples(script, capsys):
     runpy.run_path(os.fspath(script), run_name="__main__")
-    assert capsys.readouterr().out
+    page = (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
+    (shown,) = re.findall(rf"`examples/{script.name}`\s+```text\n(.*?)```", page, re.DOTALL)
+    assert_shown(shown, capsys.readouterr().out)
     assert list(Path().glob("*.png"))

@@ -5,8 +5,8 @@ from numpy.typing import ArrayLike
 from scipy.linalg import orth
 from scipy.signal.windows import dpss
 
-from volterrakit.arguments import Floats, finite_array, integer, number
-from volterrakit.symmetry import MAX_DENSE_TERMS
+from volterrakit.base.arguments import Floats, finite_array, integer, number
+from volterrakit.base.limits import MAX_DENSE_TERMS
 
 __all__ = ["lowpass", "roughness", "subspace"]
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import fdtrc
 
-from volterrakit.arguments import Floats, finite_array, number
+from volterrakit.base.arguments import Floats, finite_array, number
 
 MAX_HARMONICS = 40
 STANDARD_ERRORS = 5.0

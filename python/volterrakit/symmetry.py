@@ -12,14 +12,11 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from volterrakit import _core
-from volterrakit.arguments import Floats, finite_array, integer
-from volterrakit.bases.basis import MAX_ENTRIES
-from volterrakit.work import count_threads
+from volterrakit.base.arguments import Floats, finite_array, integer
+from volterrakit.base.limits import MAX_DENSE_TERMS, MAX_ENTRIES, MAX_ORDER
+from volterrakit.base.work import count_threads
 
 __all__ = ["pack", "pack_matrix", "packed_penalty", "unpack", "unpack_matrix"]
-
-MAX_ORDER = 32
-MAX_DENSE_TERMS = 12_000
 
 
 def pack_matrix(m: int, p: int) -> csr_array:

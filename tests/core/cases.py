@@ -9,7 +9,7 @@ from reference.filters import convolve, kautz_responses
 from reference.volterra import regressors
 from support import generators
 from volterrakit import _core
-from volterrakit.polynomial.layout import Layout
+from volterrakit.system.terms import TermLayout
 
 POLES = [0.0, 0.6, -0.4, 0.5 + 0.4j, -0.2 + 0.6j]
 TAIL = 300
@@ -18,7 +18,7 @@ TAIL = 300
 @dataclass
 class Case:
     filters: _core.Filters
-    layout: Layout
+    layout: TermLayout
     x: np.ndarray
     y: np.ndarray
     runs: np.ndarray
@@ -55,7 +55,7 @@ def cases(draw, kinds=("taps", "finite", "cascade"), longest=700):
 
     used = known & (rng.random(n) > draw(st.sampled_from([0, 0.01, 0.4])))
     runs = np.flatnonzero(np.diff(np.r_[False, used, False])).reshape(-1, 2)
-    layout = Layout(tuple(map(max, all_sizes)), tuple(zip(*all_sizes, strict=True)))
+    layout = TermLayout(tuple(map(max, all_sizes)), tuple(zip(*all_sizes, strict=True)))
     y = rng.normal(size=(n, draw(st.integers(0, 2))))
     x = np.asarray(x, order=draw(st.sampled_from("CF")))
     return Case(_core.Filters(channels), layout, x, y, runs, regressors(outputs, all_sizes))

@@ -1,5 +1,7 @@
 """Each Rust routine against its NumPy twin, on each instruction set."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from core.cases import cases
@@ -7,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reference.filters import taps
+from reference.networks import errors
 from reference.volterra import gram, regressors, spread
 from support import assert_close, generators, instruction_sets
 from volterrakit import _core
-from volterrakit.polynomial.layout import Layout
-from volterrakit.polynomial.readout import Polynomial
+from volterrakit.system.polynomial import Polynomial
+from volterrakit.system.terms import TermLayout
 
 pytestmark = instruction_sets
 
@@ -55,6 +58,41 @@ def test_distinct_moments(case):
     assert_close(plan.gram(case.block, 2), expected_gram(case))
 
 
+@given(cases(), generators)
+def test_weighted_moments(case, rng):
+    weights = rng.random(len(case.used)) * (rng.random(len(case.used)) < 0.8)
+    plan, roots = _core.Moments(case.layout.compile(), case.y.shape[1]), np.sqrt(weights)[:, None]
+    want = gram(roots * case.rows[case.used], roots * (case.y[case.used] - 0.5) / 2)
+    assert_close(plan.gram(case.block, 2, weights), want)
+
+
+@given(cases(), generators, st.sampled_from(["squared", "logistic"]), st.integers(1, 7))
+def test_slopes(case, rng, loss, n_models):
+    case = replace(case, y=rng.choice([0.5, 2.5], (len(case.x), 1)))
+    rows, y = case.rows[case.used], (case.y[case.used, 0] - 0.5) / 2
+    coefs = rng.normal(size=(n_models, rows.shape[1])) / abs(rows).max(initial=1)
+    losses, pulls, curvatures = zip(
+        *[errors(rows @ own, y, None, loss) for own in coefs], strict=True
+    )
+    got = _core.Slopes(case.layout.compile(), n_models).sum(case.block, loss, coefs, 2)
+    for pair in zip(got, [losses, pulls @ rows, np.mean(curvatures, axis=0)], strict=True):
+        assert_close(*pair)
+
+
+def test_weights_and_slopes_follow_their_rows_across_tasks(rng):
+    v, y, weights = rng.normal(size=(70_000, 9)), rng.random((70_000, 1)), rng.random(69_000)
+    block = _core.Block.of_columns(v, y, np.array([[0, 500], [1500, 70_000]]))
+    layout, used = TermLayout((9,), ((9,), (9,), (5,))), np.r_[:500, 1500:70_000]
+    rows, roots = regressors([v[used]], [[9, 9, 5]]), np.sqrt(weights)[:, None]
+    got = _core.Moments(layout.compile(), 1).gram(block, 2, weights)
+    assert_close(got, gram(roots * rows, roots * y[used]))
+    coefs, plan = rng.normal(size=(1, rows.shape[1])) / 9, _core.Slopes(layout.compile(), 1)
+    one, three = (plan.sum(block, "logistic", coefs, threads) for threads in (1, 3))
+    assert all(map(np.array_equal, one, three))
+    assert_close(one[2], errors(rows @ coefs[0], y[used, 0], None, "logistic")[2])
+    assert_close(Polynomial(layout, coefs[0]).evaluate(v[used]), rows @ coefs[0])
+
+
 @settings(max_examples=80)
 @given(cases(kinds=["taps"], longest=3000), st.sampled_from([None, 40, 64, 256]))
 def test_moments_by_shifts_and_by_fft(case, frame):
@@ -93,7 +131,7 @@ def test_a_plan_of_many_tasks_is_identical_on_any_threads(rng, lags, frame):
     x, y = rng.normal(size=(2, 5000, 1))
     filters = _core.Filters([(_core.Bank.taps(30), 0, 0.0, 1.0, 0.0)])
     block = _core.Block(filters, x, y, [(0.0, 1.0)], np.array([[0, len(x)]]))
-    plan = _core.Moments(Layout((30,), ((30,), (30,), (9,))).compile(), 1, lags, frame)
+    plan = _core.Moments(TermLayout((30,), ((30,), (30,), (9,))).compile(), 1, lags, frame)
     one, three = plan.gram(block, 1), plan.gram(block, 3)
     assert np.array_equal(one, three)
     assert_close(one, gram(regressors([taps(x[:, 0], 30)], [[30, 30, 9]]), y))

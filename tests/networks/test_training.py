@@ -14,7 +14,7 @@ import volterrakit as vk
 from reference.filters import taps
 from reference.networks import high_order_system
 from support import assert_close
-from volterrakit.networks.search import Search
+from volterrakit.networks.search import NetworkSearch
 
 
 def system(x):
@@ -67,13 +67,13 @@ def test_too_few_steps_are_reported(make, rng):
 
 
 def test_starts_that_diverge_are_dropped(make, record, monkeypatch):
-    healthy, doomed = Search._start, iter([True, False, True] + [True] * 50)
+    healthy, doomed = NetworkSearch._start, iter([True, False, True] + [True] * 50)
 
     def start(*arguments):
         point = healthy(*arguments)
         return replace(point, weights=point.weights * np.nan) if next(doomed) else point
 
-    monkeypatch.setattr(Search, "_start", start)
+    monkeypatch.setattr(NetworkSearch, "_start", start)
     network = make(n_init=3).fit(*record)
     before = network.predict(record[0])
     assert network.score(*record) > 0.99

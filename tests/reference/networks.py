@@ -32,9 +32,9 @@ def predict(v, weights, sigmoid, constant, coefs, output):
     return SIGMOIDS[output][0](hidden_layer(v, weights, sigmoid, constant, coefs)[1])
 
 
-def errors(f, y, output, logistic):
+def errors(f, y, output, kind):
     """The summed loss, and for each sample half its derivative and half its curvature in f."""
-    if logistic:
+    if kind == "logistic":
         return 2 * np.sum(np.logaddexp(0, f) - y * f), expit(f) - y, expit(f) * expit(-f)
     function, derivative = SIGMOIDS[output]
     residual = function(f) - y
@@ -48,17 +48,17 @@ def jacobian(features, slopes, moves):
     )
 
 
-def loss_and_gradient(v, y, weights, sigmoid, constant, coefs, output, logistic):
+def loss_and_gradient(v, y, weights, sigmoid, constant, coefs, output, kind):
     s, f, slopes = hidden_layer(v, weights, sigmoid, constant, coefs)
-    loss, pull, _ = errors(f, y, output, logistic)
+    loss, pull, _ = errors(f, y, output, kind)
     powers = s[..., None] ** np.arange(1, coefs.shape[1] + 1)
     return loss, 2 * pull @ jacobian(powers, slopes, with_constant(v))
 
 
-def normal_equations(v, y, weights, sigmoid, constant, coefs, output, logistic, directions):
+def normal_equations(v, y, weights, sigmoid, constant, coefs, output, kind, directions):
     """The loss, half its gradient and JᵀWJ, by Hermite coefficients and along the directions."""
     s, f, slopes = hidden_layer(v, weights, sigmoid, constant, coefs)
-    loss, pull, curvature = errors(f, y, output, logistic)
+    loss, pull, curvature = errors(f, y, output, kind)
     degree = coefs.shape[1]
     hermite = hermevander(s, degree) / np.sqrt(factorial(np.arange(degree + 1)))
     columns = jacobian(hermite[..., 1:], slopes, with_constant(v) @ directions.T)

@@ -8,7 +8,7 @@ from distributed import Client, LocalCluster
 import volterrakit as vk
 from reference.volterra import smooth_kernels, volterra
 from support import assert_close
-from volterrakit.polynomial.auto import fit as auto
+from volterrakit.linear.auto import fit as auto
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=24_000) + np.linspace(0, 2, 24_000)
@@ -57,7 +57,7 @@ def test_worker_processes(client, name):
 def test_a_reduced_model(monkeypatch):
     monkeypatch.setattr(auto, "MAX_EXACT", 30)
     monkeypatch.setattr(auto, "N_REDUCED", 40)
-    monkeypatch.setattr(auto, "MAX_DENSE_TERMS", 0)
+    monkeypatch.setattr(auto, "MAX_DENSE_TERMS", 10)
     check_equals_memory({"n_lags": 10}, da.from_array(X, CHUNKS))
 
 

@@ -1,6 +1,5 @@
 """What every basis provides."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -9,41 +8,67 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 
 from volterrakit import _core
-from volterrakit.arguments import Floats, integer, is_list
+from volterrakit.base.arguments import Floats, finite_array, integer, is_list
+from volterrakit.base.limits import MAX_ENTRIES
+from volterrakit.base.work import count_threads
 from volterrakit.signals.arrays import as_columns, as_signal
 from volterrakit.signals.runs import as_runs
-from volterrakit.signals.survey import check_values
-from volterrakit.work import count_threads
+from volterrakit.signals.scan import check_values
 
 Sizes = int | Sequence[int]
 
-MAX_LAGS = 10_000_000
-MAX_ENTRIES = 100_000_000
 
+class Basis(BaseEstimator):
+    """A bank of linear filters for one input.
 
-class Basis(BaseEstimator, ABC):
-    """A bank of linear filters for one input."""
+    To define your own, subclass it, store the arguments of `__init__` under their own names, and
+    write `functions`. It then works with every model and plot, and with `pickle`.
+
+    Examples
+    --------
+    >>> class Boxes(Basis):
+    ...     def __init__(self, width):
+    ...         self.width = width
+    ...
+    ...     def functions(self):
+    ...         return np.kron(np.eye(2), np.ones(self.width))
+    >>> Boxes(2).filter([1.0, 2.0, 3.0]).tolist()
+    [[1.0, 0.0], [3.0, 0.0], [5.0, 1.0]]
+    """
 
     # Whether the responses end, so that a warm-up can cover them whole.
     is_finite: ClassVar[bool] = True
+    # Whether function i is the input at lag i, which makes sums over samples shift invariant.
+    is_taps: ClassVar[bool] = False
+    # Whether the first functions are the ones that a smooth response needs most.
+    is_ordered: ClassVar[bool] = False
+
+    def functions(self) -> ArrayLike:
+        """The impulse responses that define the basis, `(n_functions, n_lags)`."""
+        raise NotImplementedError(f"{type(self).__name__} must define functions().")
+
+    def _checked(self) -> Floats:
+        return finite_array("impulse_responses", self.functions(), ndim=2)
 
     @property
-    @abstractmethod
     def sizes(self) -> int | list[int]:
         """The number of functions, or the number for each order."""
+        return len(self._checked())
 
     @property
-    @abstractmethod
     def reach(self) -> int:
         """The lags that the functions span: all of them, or all but 1e-6 of their energy."""
+        return self._checked().shape[1]
 
-    @abstractmethod
     def compile(self) -> _core.Bank:
-        """The bank for the Rust filters."""
+        return _core.Bank.finite(self._checked())
 
-    @abstractmethod
     def transfer(self, freqs: Floats) -> NDArray[np.complex128]:
         """The functions' frequency responses, `(n_functions, len(freqs))`, in cycles per sample."""
+        return self._checked() @ lag_phases(self.reach, freqs)
+
+    def describe(self) -> str:
+        return f"{type(self).__name__} of {self.size} functions over {self.reach} lags"
 
     @property
     def size(self) -> int:
@@ -58,7 +83,8 @@ class Basis(BaseEstimator, ABC):
 
     def inner_products(self) -> Floats:
         """The sum over all lags of each pair of functions."""
-        return np.eye(self.size)
+        functions = self._checked()
+        return functions @ functions.T
 
     def filter(self, x: ArrayLike) -> Floats:
         """The functions' outputs from rest, `(n, n_functions)`.
@@ -78,10 +104,26 @@ class Basis(BaseEstimator, ABC):
         return apply_bank(self.compile(), np.eye(n_lags, 1)).T
 
 
+class Orthonormal(Basis):
+    """A basis with a formula, whose functions are orthonormal and come in a natural order."""
+
+    is_ordered = True
+
+    def functions(self) -> Floats:
+        return self.impulse_responses()
+
+    def inner_products(self) -> Floats:
+        return np.eye(self.size)
+
+
 def apply_bank(bank: _core.Bank, x: Floats) -> Floats:
     filters = _core.Filters([(bank, 0, 0.0, 1.0, 0.0)] * x.shape[1])
     block = _core.Block(filters, x, x[:, :0], [], as_runs([0, len(x)]))
     return linear_terms(filters.width).regressors(block, count_threads(None))
+
+
+def lag_phases(n_lags: int, freqs: Floats) -> NDArray[np.complex128]:
+    return np.exp(-2j * np.pi * np.outer(np.arange(n_lags), freqs))
 
 
 def linear_terms(width: int) -> _core.Terms:

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from volterrakit import _core
-from volterrakit.arguments import Floats, finite_array
-from volterrakit.bases.basis import MAX_LAGS, Basis, Sizes, check_sizes
+from volterrakit.base.arguments import Floats
+from volterrakit.base.limits import MAX_LAGS
+from volterrakit.bases.basis import Basis, Orthonormal, Sizes, check_sizes, lag_phases
 
 
-class Taps(Basis):
+class Taps(Orthonormal):
     """The input itself, at lags 0 to `n_lags - 1`.
 
     Parameters
@@ -23,6 +24,8 @@ class Taps(Basis):
     >>> Taps(2).filter([1.0, 2.0, 3.0]).tolist()
     [[1.0, 0.0], [2.0, 1.0], [3.0, 2.0]]
     """
+
+    is_taps = True
 
     def __init__(self, n_lags: Sizes) -> None:
         self.n_lags = n_lags
@@ -39,7 +42,10 @@ class Taps(Basis):
         return _core.Bank.taps(self.size)
 
     def transfer(self, freqs: Floats) -> NDArray[np.complex128]:
-        return _phases(self.size, freqs)
+        return lag_phases(self.size, freqs)
+
+    def describe(self) -> str:
+        return f"Taps({self.sizes})"
 
 
 class FilterBank(Basis):
@@ -69,27 +75,5 @@ class FilterBank(Basis):
         self.responses = params.get("impulse_responses", self.responses)
         return self
 
-    def _checked(self) -> Floats:
-        return finite_array("impulse_responses", self.responses, ndim=2)
-
-    @property
-    def sizes(self) -> int:
-        return len(self._checked())
-
-    @property
-    def reach(self) -> int:
-        return self._checked().shape[1]
-
-    def compile(self) -> _core.Bank:
-        return _core.Bank.finite(self._checked())
-
-    def transfer(self, freqs: Floats) -> NDArray[np.complex128]:
-        return self._checked() @ _phases(self.reach, freqs)
-
-    def inner_products(self) -> Floats:
-        responses = self._checked()
-        return responses @ responses.T
-
-
-def _phases(n_lags: int, freqs: Floats) -> NDArray[np.complex128]:
-    return np.exp(-2j * np.pi * np.outer(np.arange(n_lags), freqs))
+    def functions(self) -> ArrayLike:
+        return self.responses

@@ -1,17 +1,18 @@
 """Orthonormal bases that span a long memory with few functions."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import cycle
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from volterrakit import _core
-from volterrakit.arguments import Floats, is_auto, number
-from volterrakit.bases.basis import MAX_ENTRIES, Basis, Sizes, apply_bank, check_sizes
+from volterrakit.base.arguments import Floats, is_auto, number
+from volterrakit.base.limits import MAX_ENTRIES
+from volterrakit.bases.basis import Orthonormal, Sizes, apply_bank, check_sizes
 
 MAX_FUNCTIONS = 2000
 # The share of a function's energy that lies past its reach, and past its tail.
@@ -19,10 +20,12 @@ REACH_ENERGY = 1e-6
 TAIL_ENERGY = 1e-34
 
 
-class Recursive(Basis):
+class Recursive(Orthonormal, ABC):
     """A chain of all-pass sections, whose poles are used in turn."""
 
     is_finite = False
+    # Whether an automatic pole is complex.
+    rings: ClassVar[bool] = False
     n_functions: Sizes
 
     @abstractmethod
@@ -109,6 +112,9 @@ class Laguerre(Recursive):
     def with_pole(self, pole: complex) -> Self:
         return type(self)(self.n_functions, float(pole.real))
 
+    def describe(self) -> str:
+        return f"Laguerre({self.sizes}, pole={self.pole:.4g})"
+
 
 class Kautz(Recursive):
     """Real orthonormal functions from any stable poles, for responses that ring.
@@ -128,6 +134,8 @@ class Kautz(Recursive):
     True
     """
 
+    rings = True
+
     def __init__(self, n_functions: Sizes, poles: Sequence[complex] | str = "auto") -> None:
         self.n_functions = n_functions
         self.poles = poles
@@ -142,6 +150,10 @@ class Kautz(Recursive):
 
     def with_pole(self, pole: complex) -> Self:
         return type(self)(self.n_functions, [complex(pole)])
+
+    def describe(self) -> str:
+        poles = ", ".join(f"{pole:.4g}" for pole in self.known_poles())
+        return f"Kautz({self.sizes}, poles=[{poles}])"
 
 
 def _stable(name: str, poles: Any) -> tuple[complex, ...]:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from volterrakit.cli.choices import Choices, Family, Penalty
+from volterrakit.cli.choices import Choices, ModelFamily, PenaltyName
 
 # The library's messages advise on its own arguments. These are the options that stand for them.
 OPTION_WORDS = {
@@ -51,8 +51,8 @@ def fit(
     output: Annotated[str, option("NAME", "The output channel.")],
     output_file: Annotated[Path | None, option("FILE", "Take the output from here.")] = None,
     model: Annotated[
-        Family, Option(help="Volterra series, separable network or perceptron.")
-    ] = Family.volterra,
+        ModelFamily, Option(help="Volterra series, separable network or perceptron.")
+    ] = ModelFamily.volterra,
     order: Annotated[
         int | None, option("Q", "The highest order. By default 3, or as many as sizes.", min=1)
     ] = None,
@@ -66,7 +66,7 @@ def fit(
         option("N|auto", "Dead time in samples. By default auto, or 0 with --lags or --laguerre."),
     ] = None,
     penalty: Annotated[
-        Penalty | None, Option(help="auto by default; none is least squares.")
+        PenaltyName | None, Option(help="auto by default; none is least squares.")
     ] = None,
     skip_missing: Skip = False,
     rate: Annotated[float | None, option("HZ", "The sampling rate, for the report.")] = None,
@@ -77,9 +77,9 @@ def fit(
 ) -> None:
     """Fit a model to a recording, and compare it with a linear one."""
     choices = Choices.of(model, order, lags, laguerre, pole, delay, penalty, holdout, rate)
-    from volterrakit.cli.fit import run
+    from volterrakit.cli.fit import run_fit
 
-    run(file, inputs, output, output_file, choices, skip_missing, save, report, json)
+    run_fit(file, inputs, output, output_file, choices, skip_missing, save, report, json)
 
 
 @app.command()
@@ -91,15 +91,15 @@ def predict(
     skip_missing: Skip = False,
 ) -> None:
     """Write a saved model's prediction as CSV."""
-    from volterrakit.cli.predict import run
+    from volterrakit.cli.predict import run_predict
 
-    run(model, file, inputs, to, skip_missing)
+    run_predict(model, file, inputs, to, skip_missing)
 
 
 @app.command()
 def show(model: Saved) -> None:
     """Describe a saved model."""
-    from volterrakit.io.model_file import load
+    from volterrakit.estimators.loading import load
 
     typer.echo(load(model).summary())
 
@@ -107,9 +107,9 @@ def show(model: Saved) -> None:
 @app.command()
 def demo() -> None:
     """Recover the kernels of a simulated system, then fit a million samples."""
-    from volterrakit.cli.demo import run
+    from volterrakit.cli.demo import run_demo
 
-    run()
+    run_demo()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

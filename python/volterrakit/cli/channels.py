@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from volterrakit.arguments import Floats
-from volterrakit.io.atomic import check_writable
-from volterrakit.io.recordings import Recording
+from volterrakit.base.arguments import Floats
+from volterrakit.base.files import check_writable
+from volterrakit.recordings.reading import Recording
 
 BLOCK = 2**18
 

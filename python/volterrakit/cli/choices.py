@@ -6,20 +6,20 @@ from enum import StrEnum, auto
 from typing import Self
 
 
-class Family(StrEnum):
+class ModelFamily(StrEnum):
     volterra = auto()
     svn = auto()
     tlp = auto()
 
 
-class Penalty(StrEnum):
+class PenaltyName(StrEnum):
     auto = "auto"
     none = "none"
 
 
 @dataclass(frozen=True)
 class Choices:
-    family: Family
+    family: ModelFamily
     order: int
     lags: int | None
     # One number of Laguerre functions, or one for each order.
@@ -36,19 +36,19 @@ class Choices:
     @classmethod
     def of(
         cls,
-        family: Family,
+        family: ModelFamily,
         order: int | None,
         lags: int | None,
         laguerre: str | None,
         pole: float | None,
         delay: str | None,
-        penalty: Penalty | None,
+        penalty: PenaltyName | None,
         holdout: float,
         rate: float | None,
     ) -> Self:
         sizes = None if laguerre is None else _sizes(laguerre)
         n_orders = len(sizes) if sizes and len(sizes) > 1 else None
-        is_network = family != Family.volterra
+        is_network = family != ModelFamily.volterra
         refusals = {
             "Give --lags or --laguerre, not both.": lags and sizes,
             "--pole belongs to Laguerre functions, so it cannot go with --lags.": (
@@ -61,7 +61,7 @@ class Choices:
             f"--model {family} takes one number for --laguerre.": is_network and n_orders,
             f"--model {family} takes no --penalty.": is_network and penalty,
             "--model tlp takes no --order: its sigmoids have every order.": (
-                family == Family.tlp and order
+                family == ModelFamily.tlp and order
             ),
             f"--delay must be a whole number of samples or auto, but is {delay!r}.": not (
                 delay in (None, "auto") or delay.isdecimal()
@@ -82,7 +82,7 @@ class Choices:
             pole,
             None if given == "auto" else int(given),
             delay is None,
-            penalty != Penalty.none,
+            penalty != PenaltyName.none,
             holdout,
             rate,
         )

@@ -8,11 +8,11 @@ import numpy as np
 from scipy.linalg import solve_toeplitz
 from scipy.signal import correlate, lfilter
 
-from volterrakit.arguments import Floats
+from volterrakit.base.arguments import Floats
 from volterrakit.bases import Basis, Laguerre, Taps
 from volterrakit.cli.channels import Channels
 from volterrakit.cli.choices import Choices
-from volterrakit.polynomial.regressor import VolterraRegressor
+from volterrakit.estimators.regressor import VolterraRegressor
 
 N_SAMPLES = 2**18
 TRIAL_WARMUP = 100
@@ -27,7 +27,7 @@ TIE = 0.01
 GAIN, SHORT_GAIN, SHORT = 0.1, 0.5, 5000
 
 
-def choose_delays(x: Channels, y: Channels, choices: Choices) -> list[int]:
+def find_delays(x: Channels, y: Channels, choices: Choices) -> list[int]:
     """One delay for each input, from a stretch in the middle of the record."""
     start = max(0, len(x) - N_SAMPLES) // 2
     output = y[start : start + N_SAMPLES]

@@ -6,9 +6,9 @@ import numpy as np
 import typer
 from scipy.signal import lfilter
 
-from volterrakit.arguments import Floats
+from volterrakit.base.arguments import Floats
 from volterrakit.bases import Laguerre
-from volterrakit.polynomial.regressor import VolterraRegressor
+from volterrakit.estimators.regressor import VolterraRegressor
 
 N_LAGS = 26
 N_SHORT = 500
@@ -18,7 +18,7 @@ FILTER = np.array([0.3, 1.0, -0.6, 0.4, -0.2]) @ Laguerre(5, 0.4).impulse_respon
 SQUARE_GAIN = 0.5
 
 
-def run() -> None:
+def run_demo() -> None:
     typer.echo(
         f"A second-order system with {N_LAGS} lags, like Marmarelis and Zhao's, driven by uniform\n"
         "white noise. Each kernel's error is given relative to its true norm.\n"

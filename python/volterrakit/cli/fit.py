@@ -8,14 +8,14 @@ import typer
 
 from volterrakit.cli.channels import Channels, check_destinations, check_lengths
 from volterrakit.cli.choices import Choices
-from volterrakit.cli.delay import choose_delays
+from volterrakit.cli.delay import find_delays
 from volterrakit.cli.models import build_models
 from volterrakit.cli.outcome import Outcome, Scored
-from volterrakit.io.recordings import Recording, read_recording
-from volterrakit.model.summary import tabulate
+from volterrakit.recordings.reading import Recording, read_recording
+from volterrakit.system.summary import tabulate
 
 
-def run(
+def run_fit(
     file: Path,
     inputs: list[str],
     output: str,
@@ -35,7 +35,7 @@ def run(
 
     x_train, y_train = x.window(0, split), y.window(0, split)
     if choices.delay is None:
-        delays = choose_delays(x_train, y_train, choices)
+        delays = find_delays(x_train, y_train, choices)
     elif choices.delay >= split:
         raise ValueError(f"--delay counts samples, and there are only {split:,} to fit.")
     else:
@@ -44,7 +44,7 @@ def run(
     def scored(model: Any) -> Scored:
         model.fit(x_train, y_train)
         holdout_nmse = _holdout_nmse(model, x, y, split) if split < len(x) else None
-        return Scored(model, model._state.outputs[0].nmse, holdout_nmse)
+        return Scored(model, model.system_.outputs[0].nmse, holdout_nmse)
 
     chosen, linear = map(scored, build_models(choices, split, delays, skip_missing))
     outcome = Outcome(file, output_file or file, x, y, rate, split, chosen, linear)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import volterrakit as vk
-from volterrakit.cli.choices import Choices, Family
+from volterrakit.cli.choices import Choices, ModelFamily
 
 # Laguerre functions by order; the last serves all higher orders. Many functions need many samples.
 SIZES_FOR_LONG = (24, 14, 10, 6, 4)
@@ -31,9 +31,9 @@ def build_models(
     penalty = "auto" if choices.is_penalized else None
     linear = vk.VolterraRegressor(1, penalty=penalty, **settings(max(sizes)))
     shared = settings(sizes if len(set(sizes)) > 1 else sizes[0])
-    if choices.family == Family.svn:
+    if choices.family == ModelFamily.svn:
         return vk.SeparableVolterraNetwork(degree=choices.order, **shared), linear
-    if choices.family == Family.tlp:
+    if choices.family == ModelFamily.tlp:
         return vk.ThreeLayerPerceptron(**shared), linear
     return vk.VolterraRegressor(choices.order, penalty=penalty, **shared), linear
 
@@ -43,7 +43,7 @@ def _sizes(choices: Choices, is_long: bool, n_inputs: int) -> list[int]:
         return [choices.lags]
     if choices.sizes:
         return list(choices.sizes)
-    if choices.family != Family.volterra:
+    if choices.family != ModelFamily.volterra:
         return [NETWORK_SIZE_FOR_LONG if is_long else NETWORK_SIZE_FOR_SHORT]
     table = SIZES_FOR_LONG if is_long else SIZES_FOR_SHORT
     # Inputs share the higher orders' functions, which keeps the number of cross terms level.

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from volterrakit.cli.channels import Channels
-from volterrakit.model.summary import Row
+from volterrakit.system.output import Row
 
 # One held-out stretch cannot tell apart errors that are within this ratio.
 CLEAR_RATIO = 1.1

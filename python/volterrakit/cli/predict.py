@@ -10,18 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from volterrakit.base.files import replacing
 from volterrakit.cli.channels import Channels, check_destinations
-from volterrakit.io.atomic import replacing
-from volterrakit.io.cells import is_value
-from volterrakit.io.model_file import load
-from volterrakit.io.recordings import read_recording
-from volterrakit.model.fitted import Setting
+from volterrakit.estimators.loading import load
+from volterrakit.recordings.cells import is_value
+from volterrakit.recordings.reading import read_recording
+from volterrakit.system.system import System
 
 # read_recording would take a file with one of these names for something other than text.
 OTHER_FORMATS = {".mat", ".npy", ".npz", ".wav", ".xlsm", ".xlsx"}
 
 
-def run(saved: Path, file: Path, inputs: list[str], to: Path | None, skip_missing: bool) -> None:
+def run_predict(
+    saved: Path, file: Path, inputs: list[str], to: Path | None, skip_missing: bool
+) -> None:
     check_destinations({"--to": to}, [saved, file])
     if to and to.suffix.lower() in OTHER_FORMATS:
         raise ValueError(f"--to writes CSV, not {to.suffix}. Name a .csv file.")
@@ -31,21 +33,21 @@ def run(saved: Path, file: Path, inputs: list[str], to: Path | None, skip_missin
     if skip_missing:
         inner.set_params(missing="skip")
     x = Channels.choose(read_recording(file), inputs)
-    _check_inputs(x.columns, inner._setting)
+    _check_inputs(x.columns, model.system_)
     x.check_values(inner.missing == "skip")
     with replacing(to) if to else nullcontext(sys.stdout.buffer) as destination:
-        for text in _table(model, x, inner._setting.n_outputs):
+        for text in _table(model, x, model.system_.n_outputs):
             destination.write(text.encode(errors="replace"))
         destination.flush()
 
 
-def _check_inputs(names: tuple[str, ...], setting: Setting) -> None:
+def _check_inputs(names: tuple[str, ...], system: System) -> None:
     """Another file may name its channels otherwise, but the model's own names must not move."""
-    known = setting.input_names or ()
+    known = system.input_names or ()
     listed = f": {', '.join(map(repr, known))}" if known else ""
-    if len(names) != setting.n_inputs:
+    if len(names) != system.n_inputs:
         raise ValueError(
-            f"--input names {len(names)} channel(s), but the model has {setting.n_inputs}{listed}."
+            f"--input names {len(names)} channel(s), but the model has {system.n_inputs}{listed}."
         )
     if any(name in known and known.index(name) != i for i, name in enumerate(names)):
         raise ValueError(f"Give --input in the model's order{listed}.")

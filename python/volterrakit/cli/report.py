@@ -15,17 +15,15 @@ from typing import Any
 import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 from scipy.signal import welch
 
 import volterrakit as vk
-from volterrakit import plot
+from volterrakit.base.files import replacing
 from volterrakit.cli.outcome import Outcome
-from volterrakit.io.atomic import replacing
-from volterrakit.networks.estimator import Network
-from volterrakit.plot.lags import orders_of
-from volterrakit.plot.style import PANEL, Unit
-from volterrakit.plot.view import View
 
+# In inches.
+PANEL = (4.4, 3.5)
 WIDTH = 3 * PANEL[0]
 # The page draws at most this many samples and inputs, so that it stays quick and small.
 MAX_SAMPLES = 1_000_000
@@ -65,7 +63,7 @@ def _prediction(outcome: Outcome) -> Iterator[str]:
     which = "held-out" if outcome.holds_out else "training"
     which = which if shown["stop"] == len(outcome.x) else f"first {MAX_SAMPLES:,} {which}"
     yield _heading("Prediction", f"On the {which} samples, from the input alone.")
-    whole = partial(plot.prediction, outcome.chosen.model, **shown, name=outcome.y.columns[0])
+    whole = partial(vk.plot.prediction, outcome.chosen.model, **shown, name=outcome.y.columns[0])
     yield _row("The prediction against the recording", [whole], fill=True)
     if shown["stop"] - shown["start"] > 2 * N_CLOSE_UP:
         close_up = partial(whole, stop=shown["start"] + N_CLOSE_UP)
@@ -78,13 +76,19 @@ def _kernels(outcome: Outcome) -> Iterator[str]:
         "Order 1 is the response to a small pulse. Order 2 is what two pulses add by acting "
         "together. Order 3 is shown as one slice. Red is positive and blue negative.",
     )
-    kernel, orders = partial(plot.kernel, outcome.chosen.model, rate=outcome.rate), _orders(outcome)
+    kernel, orders = (
+        partial(vk.plot.kernel, outcome.chosen.model, rate=outcome.rate),
+        _orders(outcome),
+    )
     for index in _inputs(outcome):
         panels = [partial(kernel, q, inputs=index) for q in orders]
         yield _row("The kernels", panels)
         if highest := _bandwidth(outcome, index):
-            unit = Unit.of_frequency(outcome.rate)
-            limit = f"{highest / (outcome.rate or 1) * unit.factor:.3g} {unit.name}"
+            limit = (
+                EngFormatter("Hz")(float(f"{highest:.3g}"))
+                if outcome.rate
+                else f"{highest:.3g} cycles per sample"
+            )
             yield (
                 f"<p>The input has almost no power above {limit}, so the recording does not "
                 "determine faster wiggles. Here are the same kernels without them.</p>"
@@ -102,7 +106,7 @@ def _frequency_responses(outcome: Outcome) -> Iterator[str]:
         "Over the frequencies that the input held. In the map, two tones make their sum above the "
         "axis, and their difference below it.",
     )
-    response = partial(plot.frequency_response, outcome.chosen.model, rate=outcome.rate)
+    response = partial(vk.plot.frequency_response, outcome.chosen.model, rate=outcome.rate)
     orders = _orders(outcome)
     for index in _inputs(outcome):
         own = partial(response, inputs=index, highest=_bandwidth(outcome, index))
@@ -113,7 +117,7 @@ def _frequency_responses(outcome: Outcome) -> Iterator[str]:
 
 def _filters(outcome: Outcome) -> Iterator[str]:
     model = outcome.chosen.model
-    is_network = isinstance(model, Network)
+    is_network = hasattr(model, "unit_curves")
     if not is_network and 2 not in _orders(outcome):
         return
     text = "The principal modes are the few filters that the first two kernels are made of."
@@ -122,9 +126,9 @@ def _filters(outcome: Outcome) -> Iterator[str]:
 
     def draw(index: int, axes: Any) -> None:
         rate, highest = outcome.rate, _bandwidth(outcome, index)
-        plot.modes(model, rate=rate, highest=highest, input=index, ax=axes[0])
+        vk.plot.modes(model, rate=rate, highest=highest, input=index, ax=axes[0])
         if is_network:
-            plot.units(model, rate=rate, highest=highest, input=index, axes=axes[1:])
+            vk.plot.units(model, rate=rate, highest=highest, input=index, axes=axes[1:])
 
     for index in _inputs(outcome):
         yield _figure("The model's filters", 3 if is_network else 1, partial(draw, index))
@@ -138,7 +142,7 @@ def _residual_checks(outcome: Outcome) -> Iterator[str]:
         "that a band around the order 1 kernel is too narrow.",
     )
     for index in _inputs(outcome):
-        checks = partial(plot.residuals, outcome.chosen.model, **_shown(outcome), input=index)
+        checks = partial(vk.plot.residuals, outcome.chosen.model, **_shown(outcome), input=index)
         yield _figure("Residual checks", 3, checks)
 
 
@@ -147,7 +151,7 @@ def _inputs(outcome: Outcome) -> range:
 
 
 def _orders(outcome: Outcome) -> list[int]:
-    return orders_of(View.of(outcome.chosen.model, 0))[:3]
+    return outcome.chosen.model.system_.outputs[0].orders[:3]
 
 
 def _shown(outcome: Outcome) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Models with one hidden layer, spike outputs and principal modes."""
+"""The trainer of models with one hidden layer."""

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from scipy.linalg import block_diag
 
-from volterrakit.arguments import Floats
-from volterrakit.bases import Basis, FilterBank, Laguerre, Taps
+from volterrakit.base.arguments import Floats
+from volterrakit.bases import Basis, Laguerre
 
 # Training widens through this many functions of each input, then takes all.
 STAGES = (8, 12, 16)
@@ -61,13 +61,13 @@ class Directions:
 
 def _ranks(basis: Basis) -> Floats:
     """Each function's place from the smoothest. A user's bank has no such order."""
-    return np.arange(basis.size, dtype=np.float64) * (not isinstance(basis, FilterBank))
+    return np.arange(basis.size, dtype=np.float64) * basis.is_ordered
 
 
 def _smoothest_first(basis: Basis) -> Floats:
     """Orthonormal combinations of the functions. On taps, Laguerre functions that fill the lags."""
     m = basis.size
-    if not isinstance(basis, Taps) or m <= STAGES[0]:
+    if not basis.is_taps or m <= STAGES[0]:
         return np.eye(m)
     smooth = Laguerre(min(m, STAGES[-1]), (m - STAGES[0]) / (m + STAGES[0])).impulse_responses(m)
     return np.linalg.qr(smooth.T, mode="complete")[0].T

@@ -1,24 +1,24 @@
 """What training minimises: a loss summed over rows, plus a ridge on the parameters."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import entr
 
 from volterrakit import _core
-from volterrakit.arguments import Floats
-from volterrakit.bases.front import Front, Units
-from volterrakit.model.training import Training
-from volterrakit.networks import series
+from volterrakit.base.arguments import Floats
+from volterrakit.base.work import Work
+from volterrakit.fitting.loss import Loss
+from volterrakit.fitting.training import Training
 from volterrakit.networks.directions import Directions
-from volterrakit.polynomial.statistics import N_FOLDS
-from volterrakit.signals.runs import count, split, subtract
-from volterrakit.signals.samples import Piece
-from volterrakit.work import Work
+from volterrakit.signals.runs import Runs, count
+from volterrakit.signals.samples import Excerpt, block_of_columns
+from volterrakit.signals.units import Units
+from volterrakit.system import series
+from volterrakit.system.filters import InputFilters
 
 # A mean squared error, in inner units, that counts as an exact fit.
 NOISE_FLOOR = 1e-20
@@ -48,12 +48,16 @@ class Point:
         """`(n_units, degree + 1)` powers, without `constant`."""
         return self.coefs @ series.hermite(self.coefs.shape[1])[1:]
 
+    def with_flat(self, flat: Floats) -> Self:
+        """A network of this size with other parameters."""
+        coefs, weights = flat[1 : self.n_linear], flat[self.n_linear :]
+        return type(self)(flat[0], coefs.reshape(self.coefs.shape), weights.reshape(len(self), -1))
+
     def moved(self, step: Floats) -> Self:
         """A step may leave the weights out."""
         flat = self.flat.copy()
         flat[: len(step)] += step
-        coefs, weights = flat[1 : self.n_linear], flat[self.n_linear :]
-        return type(self)(flat[0], coefs.reshape(self.coefs.shape), weights.reshape(len(self), -1))
+        return self.with_flat(flat)
 
     def resized(self, degree: int | None = None, n_directions: int | None = None) -> Self:
         """Cuts the coefficients or the weights, or pads them with zeros."""
@@ -86,21 +90,17 @@ class Rows(Protocol):
 
 
 class SampleRows:
-    """Rows whose basis outputs are in memory, in the order of time."""
+    """Some rows of a sample in memory."""
 
-    def __init__(self, piece: Piece, work: Work) -> None:
-        self.n_rows, self._piece, self._work = count(piece.runs), piece, work
-        self._block = Front.unchanged(piece.x.shape[1]).block(piece, Units.unchanged(1))
+    def __init__(self, v: Floats, y: Floats, runs: Runs, work: Work) -> None:
+        self.n_rows, self.runs, self._columns, self._work = count(runs), runs, (v, y), work
+        self._block = block_of_columns(v, y, runs)
 
     def sum(self, job: BlockJob, cost: float) -> Floats:
         return self._work.run(cost * self.n_rows, job, self._block, self._work.threads)
 
-    def folds(self) -> Iterator[tuple["SampleRows", "SampleRows"]]:
-        """For each contiguous fold, the other rows and its own."""
-        piece, work = self._piece, self._work
-        for held in split(piece.runs, min(N_FOLDS, self.n_rows)):
-            others = replace(piece, runs=subtract(piece.runs, held))
-            yield SampleRows(others, work), SampleRows(replace(piece, runs=held), work)
+    def only(self, runs: Runs) -> Self:
+        return type(self)(*self._columns, runs, self._work)
 
 
 @dataclass(frozen=True)
@@ -116,33 +116,34 @@ class AllRows:
 
     def sum(self, job: BlockJob, cost: float) -> Floats:
         training = self.training
-        on_piece = PieceJob(job, training.front, training.output_units, self.output)
-        return training.gather(on_piece, [training.runs], "a pass over all rows", cost)[0]
+        on_excerpt = OutputJob(job, training.filters, training.output_units, self.output)
+        return training.gather(on_excerpt, [training.runs], "a pass over all rows", cost)[0]
 
 
 @dataclass(frozen=True)
-class PieceJob:
-    """Runs a job on one output of a piece."""
+class OutputJob:
+    """Runs a job on one output of an excerpt."""
 
     job: BlockJob
-    front: Front
+    filters: InputFilters
     units: Units
     output: int
 
-    def __call__(self, piece: Piece) -> Floats:
-        own = slice(self.output, self.output + 1)
-        units = Units(self.units.centre[own], self.units.scale[own])
-        return self.job(self.front.block(replace(piece, y=piece.y[:, own]), units), piece.threads)
+    def __call__(self, excerpt: Excerpt) -> Floats:
+        block = self.filters.block(
+            excerpt.only_output(self.output), self.units.of_channel(self.output)
+        )
+        return self.job(block, excerpt.threads)
 
 
 @dataclass(frozen=True)
 class GradientJob:
     # The arguments of `_core.Network`, which unlike it can be pickled.
     network: tuple[Any, ...]
-    logistic: bool
+    loss: str
 
     def __call__(self, block: _core.Block, threads: int) -> Floats:
-        return _core.Network(*self.network).gradient(block, self.logistic, threads)
+        return _core.Network(*self.network).gradient(block, self.loss, threads)
 
 
 @dataclass(frozen=True)
@@ -151,43 +152,29 @@ class _EquationsJob(GradientJob):
 
     def __call__(self, block: _core.Block, threads: int) -> Floats:
         network = _core.Network(*self.network)
-        loss, matrix = network.normal_equations(block, self.logistic, self.directions, threads)
+        loss, matrix = network.normal_equations(block, self.loss, self.directions, threads)
         matrix[-1, -1] = loss
         return matrix
 
 
-@dataclass(frozen=True)
-class Kind:
-    """The units and the loss. With no `sigmoid`, units are polynomials of weights of unit norm."""
-
-    sigmoid: str | None = None
-    output_sigmoid: str | None = None
-    # The loss is the deviance of log-odds, and otherwise the squared error.
-    logistic: bool = False
-
-    @property
-    def is_quadratic(self) -> bool:
-        """Whether the loss is quadratic in the constant and the coefficients."""
-        return not self.logistic and self.output_sigmoid is None
-
-
 @dataclass(frozen=True, eq=False)
 class Objective:
-    kind: Kind
+    # With no `sigmoid`, units are polynomials, and their weights have unit norm.
+    sigmoid: str | None
+    output_sigmoid: str | None
+    loss: Loss
     directions: Directions
     rows: Rows
     work: Work
     # The mean loss of the best constant.
     baseline: float
-    # From 0 to 1; it narrows the prior. See `Search.temper`.
+    # From 0 to 1; it narrows the prior. See `NetworkSearch.temper`.
     caution: float = 0.0
 
-    @classmethod
-    def of(cls, kind: Kind, directions: Directions, v: Floats, y: Floats, work: Work) -> Self:
-        """The objective on a sample in memory."""
-        baseline = 2 * (entr(y.mean()) + entr(1 - y.mean())) if kind.logistic else y.var()
-        piece = Piece.whole(np.asfortranarray(v), y[:, None].copy(), 1)
-        return cls(kind, directions, SampleRows(piece, work), work, float(baseline) or 1.0)
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether the loss is quadratic in the constant and the coefficients."""
+        return self.loss.is_quadratic and self.output_sigmoid is None
 
     def affine(self, point: Point) -> Floats:
         """Each unit's bias and weights on v."""
@@ -197,7 +184,7 @@ class Objective:
         """The summed loss, and half its gradient."""
         rows = self.directions.rows[: point.weights.shape[1]]
         cost = 3 * len(point) * (rows.shape[1] + point.coefs.shape[1] + 20)
-        sums = self.rows.sum(GradientJob(self._network(point), self.kind.logistic), cost)
+        sums = self.rows.sum(GradientJob(self._network(point), self.loss.name), cost)
         by_powers = sums[2 : 1 + point.n_linear].reshape(point.coefs.shape)
         hermite = series.hermite(point.coefs.shape[1])[1:]
         by_coefs = by_powers @ hermite[:, 1:].T + sums[1] * hermite[:, 0]
@@ -209,28 +196,24 @@ class Objective:
         rows = self.directions.rows[: 0 if linear else point.weights.shape[1]]
         size = point.n_linear + len(point) * len(rows)
         cost = size * size / 2 + (len(point) + len(rows) + 12) * (rows.shape[1] + 20)
-        matrix = self.rows.sum(_EquationsJob(self._network(point), self.kind.logistic, rows), cost)
+        matrix = self.rows.sum(_EquationsJob(self._network(point), self.loss.name, rows), cost)
         return matrix[-1, -1], matrix[-1, :-1], matrix[:-1, :-1]
 
     def ridge(self, point: Point, loss: float) -> Floats:
-        """The factor on each parameter's square: the noise's variance over the prior's.
-
-        For the squared error the noise is what `loss` leaves, so an exact fit is not biased.
-        """
+        """The factor on each parameter's square: the noise's variance over the prior's."""
         noise = min(loss / self.rows.n_rows, self.baseline) + NOISE_FLOOR
         ridge, coefs, caution = np.zeros(len(point.flat)), slice(1, point.n_linear), self.caution
-        if self.kind.sigmoid is None:
-            scale = 1e-4 + 10 * caution**2 if self.kind.logistic else 10 * noise
-            ridge[coefs] = np.tile(scale * 3.0 ** np.arange(point.coefs.shape[1]), len(point))
+        on_powers, on_sigmoids = self.loss.unit_ridges(noise, caution)
+        if self.sigmoid is None:
+            ridge[coefs] = np.tile(on_powers * 3.0 ** np.arange(point.coefs.shape[1]), len(point))
         else:
             # Output weights must be free to grow: that is how sigmoids follow a polynomial.
-            scale = 0.01 + 0.3 * caution if self.kind.logistic else noise
-            ridge[coefs] = scale * (0.01 + 3 * caution)
-            ridge[coefs.stop :] = scale * (1 + 100 * caution)
+            ridge[coefs] = on_sigmoids * (0.01 + 3 * caution)
+            ridge[coefs.stop :] = on_sigmoids * (1 + 100 * caution)
         return ridge
 
     def constrained(self, point: Point) -> Point:
-        if self.kind.sigmoid is not None:
+        if self.sigmoid is not None:
             return point
         norms = np.sqrt(np.einsum("jk,jk->j", point.weights, point.weights))
         return Point(point.constant, point.coefs, point.weights / norms[:, None])
@@ -238,5 +221,5 @@ class Objective:
     def _network(self, point: Point) -> tuple[Any, ...]:
         polynomials = point.polynomials
         constant = point.constant + polynomials[:, 0].sum()
-        units = self.affine(point), self.kind.sigmoid, constant, polynomials[:, 1:]
-        return *units, self.kind.output_sigmoid
+        units = self.affine(point), self.sigmoid, constant, polynomials[:, 1:]
+        return *units, self.output_sigmoid

@@ -9,8 +9,10 @@ from itertools import islice
 
 import numpy as np
 
+from volterrakit.fitting.descent import Step
+from volterrakit.fitting.folds import N_FOLDS, cut_folds
 from volterrakit.networks.objective import Objective, Point, SampleRows
-from volterrakit.networks.solvers import Step
+from volterrakit.signals.runs import Runs
 
 Solver = Callable[[Objective, Point, bool], Iterator[Step]]
 
@@ -18,8 +20,6 @@ MAX_PARAMETERS = 4000
 MAX_GROWN_UNITS = 16
 AUTO_DEGREES = range(1, 10)
 TRIAL_DEGREE = 5
-# A mean squared error, in inner units, below which a larger network has nothing left to explain.
-EXACT = 1e-14
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Run:
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class NetworkSearch:
     objective: Objective
     solver: Solver
     # The most steps in one descent.
@@ -58,7 +58,7 @@ class Search:
                 steps.append(step.loss / self.objective.rows.n_rows)
                 self.advance(1)
         converged = len(steps) <= n_steps or _has_levelled(steps)
-        return Run(step.point, (*run.curve, *steps), converged)
+        return Run(run.point.with_flat(step.parameters), (*run.curve, *steps), converged)
 
     def find(self, n_units: int | None, degree: int | None) -> Run:
         """The best network of this size. None leaves the number of units, or the degree, open."""
@@ -88,14 +88,13 @@ class Search:
             run = self.descend(run, 1 / 4)
         return self.descend(run)
 
-    def temper(self, run: Run) -> tuple["Search", Run]:
+    def temper(self, run: Run) -> tuple["NetworkSearch", Run]:
         """Narrows the prior by the share of the output that is left unexplained, and refits.
 
         On a noisy record, sigmoids and log-odds single out a few samples under the wide prior. But
         a search under the narrow one could not leave zero on a system with no linear part.
         """
-        kind = self.objective.kind
-        if kind.sigmoid is None and not kind.logistic:
+        if self.objective.sigmoid is None and self.objective.is_quadratic:
             return self, run
         caution = min(run.loss / self.objective.baseline, 1)
         search = replace(self, objective=replace(self.objective, caution=caution))
@@ -131,7 +130,7 @@ class Search:
 
     def _start(self, base: Run | None, n_new: int, degree: int, n_directions: int) -> Point:
         weights = self.objective.directions.random(self.rng, n_new, n_directions)
-        if self.objective.kind.sigmoid is not None:
+        if self.objective.sigmoid is not None:
             # Sigmoids start in their nearly linear range.
             weights = weights / 2
         new = Point(0.0, np.zeros((n_new, degree)), weights)
@@ -153,14 +152,18 @@ class Search:
 
     def _validate(self, run: Run) -> float:
         """The summed loss on each contiguous fold, after a brief refit on the others."""
-        assert isinstance(self.objective.rows, SampleRows)
-        total = 0.0
-        for others, held in self.objective.rows.folds():
-            refit = replace(self, objective=replace(self.objective, rows=others)).descend(
-                run, 1 / 10
-            )
-            total += replace(self.objective, rows=held).gradient(refit.point)[0]
-        return total
+        objective, sample = self.objective, self.objective.rows
+        assert isinstance(sample, SampleRows)
+
+        def on_fold(others: Runs, held: Runs) -> float:
+            search = replace(self, objective=replace(objective, rows=sample.only(others)))
+            return replace(objective, rows=sample.only(held)).gradient(
+                search.descend(run, 1 / 10).point
+            )[0]
+
+        if sample.n_rows < N_FOLDS:
+            return np.inf
+        return sum(cut_folds(sample.runs).each(on_fold, objective.work))
 
     def _has_room(self, point: Point, degree: int | None) -> bool:
         each = self.objective.directions.stages[-1] + (degree or AUTO_DEGREES[-1])
@@ -168,9 +171,9 @@ class Search:
 
     def _score(self, run: Run) -> float:
         """The criterion, which rises without bound as the parameters near the number of rows."""
-        kind, n_rows = self.objective.kind, self.objective.rows.n_rows
-        n_free = len(run.point.flat) - (len(run.point) if kind.sigmoid is None else 0)
-        misfit = run.loss if kind.logistic else np.log(run.loss + EXACT)
+        objective, n_rows = self.objective, self.objective.rows.n_rows
+        n_free = len(run.point.flat) - (len(run.point) if objective.sigmoid is None else 0)
+        misfit = objective.loss.misfit(run.loss)
         return misfit + n_free * np.log(n_rows + 1) / max(n_rows - n_free, 1e-3)
 
 

@@ -1,20 +1,17 @@
 """Where a threshold fires, in a plane through the space of recent inputs."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from scipy.signal import fftconvolve
 
-from volterrakit.arguments import Floats, integer
-from volterrakit.bases.front import Front
-from volterrakit.model.fitted import Fitted
-from volterrakit.networks.modes import principal_modes
-from volterrakit.networks.threshold import ThresholdClassifier
+from volterrakit.analysis.modes import principal_modes
+from volterrakit.base.arguments import Floats, integer
 from volterrakit.plot import style
 from volterrakit.plot.record import Record
 from volterrakit.plot.view import input_name
+from volterrakit.system.system import system_of
 
 N_GRID = 150
 # Of each class.
@@ -22,7 +19,7 @@ N_DOTS = 1500
 
 
 def trigger_boundary(
-    classifier: ThresholdClassifier,
+    classifier: Any,
     x: Any,
     y: Any,
     *,
@@ -40,22 +37,22 @@ def trigger_boundary(
     lags : pair of int, optional
         Use the input at these two lags, delay included, in place of the modes.
     """
-    if not isinstance(classifier, ThresholdClassifier):
+    if (link := system_of(classifier).link) is None:
         raise TypeError(f"Only a ThresholdClassifier has a boundary, not {classifier!r}.")
     record = Record.of(classifier, x, y, 0, None, None)
     view = record.view
-    index, setting = view.check_input(input), view.setting
+    index, system = view.check_input(input), view.system
     functions, names = _plane(record, index, lags)
     # A lag is shown in the input's own units, and a mode's output about its mean.
-    origin = 0.0 if lags is None else setting.input_mean[index]
+    origin = 0.0 if lags is None else system.input_mean[index]
     points, spikes = _project(record, index, functions)
 
     low, high = points.min(axis=1), points.max(axis=1)
     sides = np.linspace(low - 0.05 * (high - low), high + 0.05 * (high - low), N_GRID).T
     grid = np.array(np.meshgrid(*sides))
     directions = view.at_lags(index, functions.shape[1]) @ functions.T
-    v = setting.front.steady(setting.input_mean) + grid.reshape(2, -1).T @ directions.T
-    margins = (_log_odds(view.model._state, v) - classifier.boundary_).reshape(N_GRID, N_GRID)
+    v = system.filters.steady(system.input_mean) + grid.reshape(2, -1).T @ directions.T
+    margins = (view.fit.readout.compile().evaluate(v, 1) - link.boundary).reshape(N_GRID, N_GRID)
 
     axes: Axes = style.one_axes(ax, (4.6, 4.3))
     for fired, name, colour in [(0, "silent", style.GUIDE), (1, "spike", style.ERROR)]:
@@ -72,13 +69,13 @@ def trigger_boundary(
 
 def _plane(record: Record, index: int, lags: tuple[int, int] | None) -> tuple[Floats, list[str]]:
     """Two orthonormal functions over the lags, and their names."""
-    setting = record.view.setting
-    basis, delay = setting.front.bases[index], setting.front.delays[index]
-    name = input_name(setting, index)
+    system = record.view.system
+    basis, delay = system.filters.bases[index], system.filters.delays[index]
+    name = input_name(system, index)
     if basis.size < 2:
         raise ValueError("A plane needs two lags or functions, but this input has one.")
     if lags is None:
-        found = principal_modes(record.model, 2)
+        found = principal_modes(record.view.system, 2)
         functions = (found[index] if isinstance(found, list) else found).functions
         return functions, [f"{name} through mode {i}" for i in (1, 2)]
     chosen = [integer("each of lags", lag, delay, delay + basis.reach - 1) for lag in lags]
@@ -90,23 +87,15 @@ def _plane(record: Record, index: int, lags: tuple[int, int] | None) -> tuple[Fl
 
 def _project(record: Record, index: int, functions: Floats) -> tuple[Floats, Floats]:
     """The functions' outputs, `(2, n)`, and the spikes, at the sampled rows that have both."""
-    setting = record.view.setting
-    filters = np.pad(functions, [(0, 0), (setting.front.delays[index], 0)])
+    system = record.view.system
+    filters = np.pad(functions, [(0, 0), (system.filters.delays[index], 0)])
     parts = []
     for start, stop in record.stretches():
         lead = min(start, filters.shape[1])
         x, spikes, probability = record.read(start - lead, stop)
-        centred = np.nan_to_num(x[:, index] - setting.input_mean[index])
+        centred = np.nan_to_num(x[:, index] - system.input_mean[index])
         outputs = fftconvolve(filters, centred[None], axes=1)[:, : len(x)]
         parts.append(np.vstack([outputs, spikes, probability])[:, lead:])
     rows = np.hstack(parts)
     rows = rows[:, np.isfinite(rows).all(axis=0)]
     return rows[:2], rows[2]
-
-
-def _log_odds(fitted: Fitted, v: Floats) -> Floats:
-    """The model's output for these basis outputs."""
-    bare = replace(fitted, setting=replace(fitted.setting, front=Front.unchanged(v.shape[1])))
-    values = np.empty((len(v), 1))
-    bare.predictor.predict(np.ascontiguousarray(v), values, 1)
-    return values[:, 0]

@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from volterrakit.arguments import Floats
-from volterrakit.networks.estimator import Network
-from volterrakit.networks.modes import principal_modes
+from volterrakit.analysis.modes import principal_modes
+from volterrakit.base.arguments import Floats
 from volterrakit.plot import style
 from volterrakit.plot.lags import VISIBLE, lag_label
 from volterrakit.plot.style import Unit
 from volterrakit.plot.view import View
+from volterrakit.system.network_outputs import NetworkOutput
 
 # More curves than this cannot be told apart. Those left out are the least important.
 MAX_MODES = 5
 MAX_UNITS = 8
+N_CURVE_POINTS = 200
 
 
 def modes(
@@ -59,14 +60,16 @@ def units(
     legend gives the importances. `highest` low-passes the filters, as in `kernel`.
     """
     view = View.of(network, output, cutoff=style.in_cycles(highest, rate))
-    model, index, front = view.model, view.check_input(input), view.setting.front
-    if not isinstance(model, Network):
-        raise TypeError(f"Only a network has units. For a {type(model).__name__}, draw its modes.")
-    u, added = view.own(model.unit_curves())
-    weights = np.split(view.own(model.weights_), np.cumsum(front.widths), axis=1)[index]
-    shares = view.own(model.importances_)[:MAX_UNITS]
+    fit, index, bank = view.fit, view.check_input(input), view.system.filters
+    if not isinstance(fit, NetworkOutput):
+        raise TypeError(
+            f"Only a network has units. For a {type(network).__name__}, draw its modes."
+        )
+    u, added = fit.curves(bank, view.system.output_units.scale[output], N_CURVE_POINTS)
+    weights = np.split(fit.weights(bank), np.cumsum(bank.widths), axis=1)[index]
+    shares = fit.importances[:MAX_UNITS]
     names = [f"unit {i}: {share:.0%}" for i, share in enumerate(shares, 1)]
-    filters = weights[:MAX_UNITS] @ front.bases[index].impulse_responses()
+    filters = weights[:MAX_UNITS] @ bank.bases[index].impulse_responses()
 
     row = style.row_of_axes(axes, 2)
     _draw_filters(view, index, filters, names, rate, row[0])
@@ -81,11 +84,11 @@ def units(
 def _draw_filters(
     view: View, index: int, filters: Floats, names: list[str], rate: float | None, ax: Axes
 ) -> None:
-    front, filters = view.setting.front, view.smoothed(filters)
-    if not front.bases[index].is_finite:
+    bank, filters = view.system.filters, view.smoothed(filters)
+    if not bank.bases[index].is_finite:
         sizes = abs(filters).max(axis=0)
         filters = filters[:, : int(1.2 * np.flatnonzero(sizes >= VISIBLE * sizes.max())[-1]) + 4]
-    lags = front.delays[index] + np.arange(filters.shape[1])
+    lags = bank.delays[index] + np.arange(filters.shape[1])
     unit, marker = Unit.of_time(rate, lags[-1]), "." if len(lags) <= 30 else ""
     for i, (values, name) in enumerate(zip(filters, names, strict=True)):
         ax.plot(lags * unit.factor, values, color=f"C{i}", marker=marker, label=name)

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from volterrakit.arguments import Floats
+from volterrakit.base.arguments import Floats
 from volterrakit.plot import style
 from volterrakit.plot.record import Record
 from volterrakit.plot.style import Unit
 from volterrakit.plot.view import View
+from volterrakit.system.polynomial_output import PolynomialOutput
 
 # A longer record is drawn as the range of each of N_BINS stretches.
 MAX_POINTS = 3000
@@ -50,7 +51,7 @@ def prediction(
     times = (record.start + width * np.arange(recorded.shape[1]) + (width - 1) / 2) * unit.factor
 
     axes: Axes = style.one_axes(ax, style.WIDE)
-    if record.is_binary:
+    if record.view.system.link:
         spikes = times[recorded[1] > 0]
         axes.vlines(spikes, 1.04, 1.14, color=style.RECORDING, linewidth=0.6, label="spikes")
         _trace(axes, times, predicted, width, "probability", style.MODEL, 1.0)
@@ -91,10 +92,10 @@ def _trace(
 
 def penalty_curve(model: Any, *, output: int = 0, ax: Axes | None = None) -> Axes:
     """The estimated error at each strength of a `KernelPenalty`, and the strength chosen."""
-    view = View.of(model, output)
-    if not hasattr(model, "penalty_curve_"):
+    fit = View.of(model, output).fit
+    if not isinstance(fit, PolynomialOutput) or fit.curve is None or fit.strength is None:
         raise ValueError("A penalty curve needs a KernelPenalty with strength 'gcv' or 'cv'.")
-    curve, strength = view.own(model.penalty_curve_), view.own(model.strength_)
+    curve, strength = fit.curve, fit.strength
     order = np.argsort(curve.strengths)
     axes: Axes = style.one_axes(ax)
     axes.semilogx(curve.strengths[order], curve.scores[order], color=style.MODEL)

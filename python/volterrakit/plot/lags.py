@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from volterrakit.arguments import Floats, choice, integer
-from volterrakit.model.kernels import About
-from volterrakit.networks.readouts import Separable
+from volterrakit.base.arguments import Floats, choice, integer
 from volterrakit.plot import style
 from volterrakit.plot.style import Unit
 from volterrakit.plot.view import Array, View, block_side, input_name
-from volterrakit.polynomial.readout import Polynomial
+from volterrakit.system.kernels import About
 
-MAX_ORDER = 9
+MAX_DRAWN_ORDER = 9
 # A map has at most this many lags on a side; a longer one shows every second, third, ...
 MAX_SIDE = 300
 MAX_BLOCKS = 8
@@ -59,7 +57,7 @@ def kernel(
     """
     view, q = (
         View.of(model, output, about, style.in_cycles(highest, rate)),
-        integer("q", q, 1, MAX_ORDER),
+        integer("q", q, 1, MAX_DRAWN_ORDER),
     )
     is_surface = choice("kind", kind, ["map", "surface"]) == "surface" and q > 1
     chosen = [view.check_input(index) for index in np.atleast_1d(inputs)]
@@ -70,7 +68,7 @@ def kernel(
     if n_lags is None:
         n_lags = max(visible_lags(view, index, q) for index in chosen)
     n_lags = integer("n_lags", n_lags, 1)
-    unit = Unit.of_time(rate, max(view.setting.front.delays) + n_lags)
+    unit = Unit.of_time(rate, max(view.system.filters.delays) + n_lags)
     if q == 1:
         return _curve(view, chosen[0], n_lags, unit, style.one_axes(ax))
 
@@ -79,7 +77,7 @@ def kernel(
     shown = np.arange(0, n_lags, _step(q, n_lags))
     across, along = (view.at_lags(index, n_lags)[:, shown] for index in (first, second))
     values = view.plane(q, across, along, held)
-    x, y = ((view.setting.front.delays[i] + shown) * unit.factor for i in (first, second))
+    x, y = ((view.system.filters.delays[i] + shown) * unit.factor for i in (first, second))
     colours = {"cmap": style.DIVERGING, "norm": style.centred_scale(values)}
     if is_surface:
         ax = style.one_axes(ax, (5.2, 4.2), projection="3d")
@@ -107,7 +105,7 @@ def kernels(
     axes: Sequence[Axes] | None = None,
 ) -> Any:
     """One input's kernels side by side, on an array of axes. By default, the first three."""
-    orders = orders_of(View.of(model, output))[:3] if orders is None else orders
+    orders = View.of(model, output).fit.orders[:3] if orders is None else orders
     row = style.row_of_axes(axes, len(orders))
     for q, ax in zip(orders, row, strict=True):
         kernel(
@@ -124,21 +122,13 @@ def kernels(
     return row
 
 
-def orders_of(view: View) -> list[int]:
-    """The orders that a model has terms of. A sigmoid has all, of which the first are given."""
-    readout = view.model._state.outputs[view.output].readout
-    if isinstance(readout, Polynomial):
-        return readout.layout.degrees
-    return list(range(1, readout.polynomials.shape[1] if isinstance(readout, Separable) else 4))
-
-
 def lag_label(view: View, index: int, unit: Unit) -> str:
-    name = f" of {input_name(view.setting, index)}" if view.setting.n_inputs > 1 else ""
+    name = f" of {input_name(view.system, index)}" if view.system.n_inputs > 1 else ""
     return f"lag{name} ({unit.name})"
 
 
 def visible_lags(view: View, index: int, q: int) -> int:
-    basis = view.setting.front.bases[index]
+    basis = view.system.filters.bases[index]
     if basis.is_finite:
         by_order = basis.sizes[q - 1 :] if isinstance(basis.sizes, list) else []
         return max(by_order, default=0) or basis.reach
@@ -166,7 +156,7 @@ def _held(
     view: View, q: int, index: int, n_lags: int, at: int | None, unit: Unit
 ) -> tuple[Floats, str]:
     """The column for the axes past the second, and the words for it."""
-    delay = view.setting.front.delays[index]
+    delay = view.system.filters.delays[index]
     if q == 2:
         return view.at_lags(index, 1)[:, 0], ""
     if at is None:
@@ -175,13 +165,13 @@ def _held(
         at = delay + step * int(abs(diagonal).argmax())
     column = view.at_lags(index, integer("at", at, delay) - delay + 1)[:, -1]
     which = "3rd lag" if q == 3 else "other lags"
-    which += f" of {input_name(view.setting, index)}" if view.setting.n_inputs > 1 else ""
+    which += f" of {input_name(view.system, index)}" if view.system.n_inputs > 1 else ""
     value = f"{at}" if unit.name == "samples" else f"{at * unit.factor:.3g} {unit.name}"
     return column, f", {which} at {value}"
 
 
 def _curve(view: View, index: int, n_lags: int, unit: Unit, ax: Axes) -> Axes:
-    lags = (view.setting.front.delays[index] + np.arange(n_lags)) * unit.factor
+    lags = (view.system.filters.delays[index] + np.arange(n_lags)) * unit.factor
     values = view.whole(1, view.at_lags(index, n_lags))
     ax.plot(lags, values, color=style.MODEL, marker="." if n_lags <= 50 else "")
     if (std := _standard_errors(view, n_lags)) is not None and np.isfinite(std).all():
@@ -196,13 +186,12 @@ def _curve(view: View, index: int, n_lags: int, unit: Unit, ax: Axes) -> Axes:
 
 
 def _standard_errors(view: View, n_lags: int) -> Floats | None:
-    model: Any = view.model
-    if view.cutoff or not hasattr(model, "kernel_std"):
+    if view.cutoff:
         return None
     try:
-        return view.own(model.kernel_std(1, n_lags, view.level))
+        return view.own(view.system.kernel_std(1, n_lags, view.level))
     except ValueError:
-        # The order was dropped, the kernels were given, or a saved model lacks this level.
+        # The model has none, the order was dropped, or a saved model lacks this level.
         return None
 
 

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit
 
-from volterrakit.arguments import Floats, integer
-from volterrakit.model.prediction import as_input
+from volterrakit.base.arguments import Floats, integer
 from volterrakit.plot.view import View
 from volterrakit.signals.arrays import as_columns, as_signal, check_paired
 
@@ -20,7 +18,6 @@ N_STRETCHES, STRETCH = 16, 8192
 class Record:
     """Rows `[start, stop)` of one record. The rows before them are their history."""
 
-    model: Any
     view: View
     x: Any
     y: Any
@@ -32,34 +29,29 @@ class Record:
         cls, model: Any, x: Any, y: Any, output: int, start: int | None, stop: int | None
     ) -> Self:
         view = View.of(model, output)
-        inputs, outputs = as_input(x, view.setting, model), as_signal("y", y)
+        inputs, outputs = view.system.check_input(x, model), as_signal("y", y)
         check_paired(inputs, outputs)
         if inputs.is_list:
             raise TypeError("x and y must be one record. Draw each record by itself.")
-        if outputs.n_channels != view.setting.n_outputs:
+        if outputs.n_channels != view.system.n_outputs:
             raise ValueError(
-                f"y has {outputs.n_channels} output(s), but the model has {view.setting.n_outputs}."
+                f"y has {outputs.n_channels} output(s), but the model has {view.system.n_outputs}."
             )
         (length,) = inputs.lengths
         stop = length if stop is None else min(length, integer("stop", stop, 1))
         if start is None:
-            start = view.setting.warmup if view.setting.warmup < stop - 1 else 0
+            start = view.system.warmup if view.system.warmup < stop - 1 else 0
         start = integer("start", start, 0, stop - 2)
-        return cls(model, view, inputs.records[0], outputs.records[0], start, stop)
-
-    @property
-    def is_binary(self) -> bool:
-        return self.model is not self.view.model
+        return cls(view, inputs.records[0], outputs.records[0], start, stop)
 
     def read(self, start: int, stop: int) -> tuple[Floats, Floats, Floats]:
         """x, y and its prediction; for a threshold, 0 or 1 and its probability."""
-        lead = min(start, self.view.setting.front.filters.depth)
+        lead = min(start, self.view.system.memory)
         x = as_columns(self.x[start - lead : stop])
         y = as_columns(self.y[start:stop])[:, self.view.output]
-        y_hat = as_columns(self.view.model.predict(x))[lead:, self.view.output]
-        if self.is_binary:
-            y = np.where(np.isnan(y), np.nan, y == self.model.classes_[1])
-            y_hat = expit(y_hat)
+        y_hat = as_columns(self.view.system.predict(x, skip_missing=True))[lead:, self.view.output]
+        if link := self.view.system.link:
+            y = link.observed(y)
         return x[lead:], y, y_hat
 
     def blocks(self, size: int) -> Iterator[tuple[Floats, Floats, Floats]]:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.signal import correlate
 
-from volterrakit.arguments import Floats, integer
+from volterrakit.base.arguments import Floats, integer
 from volterrakit.plot import style
 from volterrakit.plot.record import STRETCH, Record
 from volterrakit.plot.style import Unit
@@ -41,8 +41,8 @@ def residuals(
         The samples to check; those before are their history. By default, all past the warm-up.
     """
     record = Record.of(model, x, y, output, start, stop)
-    index, front = record.view.check_input(input), record.view.setting.front
-    memory = front.delays[index] + 3 * front.bases[index].reach // 2
+    index, filters = record.view.check_input(input), record.view.system.filters
+    memory = filters.delays[index] + 3 * filters.bases[index].reach // 2
     n_lags = max(2, min(max(memory, 20), (record.stop - record.start) // 4, STRETCH // 2))
     # The gaps between stretches keep any lag from reaching across them.
     gap, parts = np.full((3, n_lags), np.nan), []
@@ -55,7 +55,7 @@ def residuals(
 
     row, unit = style.row_of_axes(axes, 3), Unit.of_time(rate, n_lags)
     _against_prediction(row[0], predicted[known], errors[known])
-    lags, name = np.arange(n_lags) * unit.factor, input_name(record.view.setting, index)
+    lags, name = np.arange(n_lags) * unit.factor, input_name(record.view.system, index)
     own = _correlation(errors, errors, n_lags)
     square = (signal - np.nanmean(signal)) ** 2
     for values, words, colour in [(signal, "input", style.MODEL), (square, "square", style.ERROR)]:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from volterrakit.arguments import choice, integer
-from volterrakit.model.kernels import About
+from volterrakit.base.arguments import choice, integer
 from volterrakit.plot import style
-from volterrakit.plot.lags import MAX_ORDER
+from volterrakit.plot.lags import MAX_DRAWN_ORDER
 from volterrakit.plot.style import Unit
 from volterrakit.plot.view import View, input_name
+from volterrakit.system.kernels import About
 
 N_CURVE_POINTS = 600
 N_MAP_POINTS = 100
@@ -46,7 +46,7 @@ def frequency_response(
     inputs : int or pair of int
         A pair gives a cross term of order 2.
     """
-    view, q = View.of(model, output, about), integer("q", q, 1, MAX_ORDER)
+    view, q = View.of(model, output, about), integer("q", q, 1, MAX_DRAWN_ORDER)
     is_gain, unit = choice("part", part, ["gain", "phase"]) == "gain", Unit.of_frequency(rate)
     chosen = [view.check_input(index) for index in np.atleast_1d(inputs)]
     if not 1 <= len(chosen) <= 1 + (q == 2):
@@ -61,7 +61,7 @@ def frequency_response(
 
 
 def _curve(view: View, q: int, index: int, top: float, is_gain: bool, unit: Unit, ax: Axes) -> None:
-    lowest = min(top / 100, 0.2 / view.setting.front.bases[index].reach)
+    lowest = min(top / 100, 0.2 / view.system.filters.bases[index].reach)
     freqs = np.geomspace(lowest, top, N_CURVE_POINTS)
     response = view.diagonal(q, view.at_frequencies(index, freqs))
     if is_gain:
@@ -69,7 +69,7 @@ def _curve(view: View, q: int, index: int, top: float, is_gain: bool, unit: Unit
         values = np.maximum(values, values.max() - DECIBEL_RANGE)
     else:
         # A long delay turns the phase too fast to unwrap, so it is taken out and put back.
-        turn = 2 * np.pi * q * view.setting.front.delays[index] * freqs
+        turn = 2 * np.pi * q * view.system.filters.delays[index] * freqs
         values = np.degrees(np.unwrap(np.angle(response * np.exp(1j * turn))) - turn)
     ax.semilogx(freqs * unit.factor, values, color=style.MODEL)
     ax.grid(color=style.GUIDE, alpha=0.25)
@@ -101,5 +101,5 @@ def _map(
 
 
 def _label(view: View, index: int, unit: Unit) -> str:
-    name = f" of {input_name(view.setting, index)}" if view.setting.n_inputs > 1 else ""
+    name = f" of {input_name(view.system, index)}" if view.system.n_inputs > 1 else ""
     return f"frequency{name} ({unit.name})"

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
-from volterrakit.arguments import Floats, number
+from volterrakit.base.arguments import Floats, number
 
 MODEL, RECORDING, ERROR, GUIDE = "#1f6fb2", "#333333", "#d1622b", "#9a9a9a"
 DIVERGING = "RdBu_r"

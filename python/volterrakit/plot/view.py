@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.signal import fftconvolve, firwin
 
-from volterrakit.arguments import Floats, integer
-from volterrakit.model.estimator import Model
-from volterrakit.model.fitted import Setting
-from volterrakit.model.kernels import About, expansion_point
-from volterrakit.networks.threshold import ThresholdClassifier
+from volterrakit.base.arguments import Floats, integer
 from volterrakit.plot.style import as_text
+from volterrakit.system.kernels import About, expansion_point
+from volterrakit.system.output import Output
+from volterrakit.system.stages import Stages
+from volterrakit.system.system import System, system_of
 
 # Kernels are evaluated in blocks of at most this many entries.
 BLOCK_ENTRIES = 200_000
@@ -21,26 +21,17 @@ MAX_SMOOTHING = 10_000
 Array = NDArray[Any]
 
 
-def regressor_of(model: Any) -> Model:
-    """The model itself, or the one whose output is a threshold's log-odds."""
-    if isinstance(model, ThresholdClassifier):
-        return model._trained
-    if not isinstance(model, Model):
-        raise TypeError(f"model must be a fitted volterrakit model, not {type(model).__name__}.")
-    return model
-
-
-def input_name(setting: Setting, index: int) -> str:
-    if setting.input_names:
-        return as_text(setting.input_names[index])
-    return "x" if setting.n_inputs == 1 else f"x{index}"
+def input_name(system: Stages, index: int) -> str:
+    if system.input_names:
+        return as_text(system.input_names[index])
+    return "x" if system.n_inputs == 1 else f"x{index}"
 
 
 @dataclass(frozen=True)
 class View:
     """*Columns* are the basis's responses to one input, at some lags or frequencies."""
 
-    model: Model
+    system: System
     output: int
     level: Floats
     # In cycles per sample. Columns over lags are low-passed at it.
@@ -48,33 +39,33 @@ class View:
 
     @classmethod
     def of(cls, model: Any, output: int, about: About = None, cutoff: float | None = None) -> Self:
-        inner = regressor_of(model)
-        output = integer("output", output, 0, inner._setting.n_outputs - 1)
-        return cls(inner, output, expansion_point(inner._setting, about), cutoff)
+        system = system_of(model)
+        output = integer("output", output, 0, system.n_outputs - 1)
+        return cls(system, output, expansion_point(system, about), cutoff)
 
     @property
-    def setting(self) -> Setting:
-        return self.model._setting
+    def fit(self) -> Output:
+        return self.system.outputs[self.output]
 
     def own(self, values: Any) -> Any:
         """This output's part of a result that has outputs first."""
-        return values if self.setting.flat_output else values[self.output]
+        return values if self.system.flat_output else values[self.output]
 
     def check_input(self, index: int) -> int:
-        return integer("an input", index, 0, self.setting.n_inputs - 1)
+        return integer("an input", index, 0, self.system.n_inputs - 1)
 
     @property
     def about(self) -> str:
         """The operating point, in words."""
-        name = input_name(self.setting, 0) if len(self.level) == 1 else "inputs"
+        name = input_name(self.system, 0) if len(self.level) == 1 else "inputs"
         return f"about {name} = " + ", ".join(f"{level:.4g}" for level in self.level)
 
     def title(self, subject: str) -> str:
-        output = f" of output {self.output}" if self.setting.n_outputs > 1 else ""
+        output = f" of output {self.output}" if self.system.n_outputs > 1 else ""
         return f"{subject}{output}\n{self.about}"
 
     def at_lags(self, index: int, n_lags: int) -> Floats:
-        responses = self.setting.front.bases[index].impulse_responses(n_lags + self._spread)
+        responses = self.system.filters.bases[index].impulse_responses(n_lags + self._spread)
         return self._placed(index, self.smoothed(responses)[:, :n_lags])
 
     def smoothed(self, functions: Floats) -> Floats:
@@ -92,20 +83,20 @@ class View:
         return int(min(4 / self.cutoff, MAX_SMOOTHING))
 
     def at_frequencies(self, index: int, freqs: Floats) -> Array:
-        front = self.setting.front
-        delay = np.exp(-2j * np.pi * front.delays[index] * freqs)
-        return self._placed(index, front.bases[index].transfer(freqs) * delay)
+        filters = self.system.filters
+        delay = np.exp(-2j * np.pi * filters.delays[index] * freqs)
+        return self._placed(index, filters.bases[index].transfer(freqs) * delay)
 
     def _placed(self, index: int, responses: Array) -> Array:
-        front = self.setting.front
-        before, after = sum(front.widths[:index]), sum(front.widths[index + 1 :])
-        return np.pad(responses / front.units.scale[index], [(before, after), (0, 0)])
+        filters = self.system.filters
+        before, after = sum(filters.widths[:index]), sum(filters.widths[index + 1 :])
+        return np.pad(responses / filters.units.scale[index], [(before, after), (0, 0)])
 
     def whole(self, q: int, columns: Array) -> Array:
         """The kernel of order q with these columns on every axis."""
-        readout = self.model._state.outputs[self.output].readout
-        offset = self.setting.front.steady(self.level)
-        return self.setting.output_units.scale[self.output] * readout.kernel(q, columns, offset)
+        readout = self.fit.readout
+        offset = self.system.filters.steady(self.level)
+        return self.system.output_units.scale[self.output] * readout.kernel(q, columns, offset)
 
     def diagonal(self, q: int, columns: Array) -> Array:
         """`k(c, …, c)` for each column c."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from volterrakit.arguments import Floats
+from volterrakit.base.arguments import Floats
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,16 @@ def check_names(label: str, found: tuple[str, ...] | None, known: tuple[str, ...
         raise ValueError(
             f"{label} has the columns {list(found)}, but {list(known)} are expected, in that order."
         )
+
+
+def check_channels(x: Signal, count: int, names: tuple[str, ...] | None, owner: Any) -> None:
+    if x.n_channels != count:
+        # The wording is scikit-learn's, whose checks look for it.
+        raise ValueError(
+            f"X has {x.n_channels} features, but {type(owner).__name__} is expecting {count} "
+            f"features as input. Reshape your data to (n_samples, {count}).{x.transpose_hint()}"
+        )
+    check_names(x.name, x.channel_names, names)
 
 
 def check_paired(x: Signal, y: Signal) -> None:

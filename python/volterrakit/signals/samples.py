@@ -1,19 +1,20 @@
 """Walking the samples in blocks, here or on Dask's workers, and adding up what a job returns."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from volterrakit.arguments import Floats
+from volterrakit import _core
+from volterrakit.base.arguments import Floats
+from volterrakit.base.work import BRIEF_WORK, Work
 from volterrakit.signals import runs as rows
 from volterrakit.signals.arrays import Signal, as_signal, check_names, check_paired
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.timeline import Timeline, join
-from volterrakit.work import BRIEF_WORK, Work
 
 T = TypeVar("T")
 
@@ -22,7 +23,7 @@ BLOCK_VALUES = 2**21
 
 
 @dataclass(frozen=True)
-class Piece:
+class Excerpt:
     """One block in memory. `runs` are the rows to use, counted from row `start` of the timeline."""
 
     x: Floats
@@ -31,10 +32,13 @@ class Piece:
     start: int
     threads: int
 
-    @classmethod
-    def whole(cls, x: Floats, y: Floats, threads: int) -> Self:
-        """Arrays in memory, with every row used."""
-        return cls(x, y, rows.as_runs([0, len(x)]), 0, threads)
+    def only_output(self, index: int) -> Self:
+        return replace(self, y=self.y[:, index : index + 1])
+
+
+def block_of_columns(v: Floats, y: Floats, runs: Runs | None = None) -> _core.Block:
+    """Basis outputs and outputs in inner units, for a Rust kernel. By default, all their rows."""
+    return _core.Block.of_columns(v, y, rows.as_runs([0, len(v)]) if runs is None else runs)
 
 
 class Samples:
@@ -61,7 +65,7 @@ class Samples:
         return int(max(min(most, max(BRIEF_WORK / cost, least)), 4 * depth, 256))
 
     def calls(
-        self, job: Callable[[Piece], T], runs: Runs, depth: int, size: int, threads: int
+        self, job: Callable[[Excerpt], T], runs: Runs, depth: int, size: int, threads: int
     ) -> Iterator[tuple[Runs, tuple[Any, ...]]]:
         """For each block: its runs, and the arguments with which `run_job` does the job on it."""
         position = 0
@@ -80,7 +84,7 @@ class Samples:
 
     def gather(
         self,
-        job: Callable[[Piece], T],
+        job: Callable[[Excerpt], T],
         row_sets: Sequence[Runs],
         work: Work,
         label: str,
@@ -108,7 +112,7 @@ class Samples:
         with work.stage(label, sum(map(rows.count, row_sets))) as advance:
             return [reduce(add, results(runs)) for runs in row_sets]
 
-    def excerpt(self, runs: Runs, depth: int, work: Work) -> Piece:
+    def excerpt(self, runs: Runs, depth: int, work: Work) -> Excerpt:
         """The rows of `runs`, and `depth` samples before each, as one block in memory."""
         kept = rows.merge(np.maximum(runs - [depth, 0], 0))
         (stretches,) = self.gather(_copy_runs, [kept], work, "sampling")
@@ -119,11 +123,11 @@ class Samples:
         joined[rows.indices(kept + shifts[:, None])] = np.concatenate(stretches)
         moved = runs + shifts[kept[:, 1].searchsorted(runs[:, 0], "right"), None]
         x, y = (np.ascontiguousarray(part) for part in np.hsplit(joined, [self.n_inputs]))
-        return Piece(x, y, moved, 0, work.threads)
+        return Excerpt(x, y, moved, 0, work.threads)
 
 
 def run_job(
-    job: Callable[[Piece], T],
+    job: Callable[[Excerpt], T],
     x: list[tuple[int, Any]],
     y: list[tuple[int, Any]],
     shape: tuple[int, int, int],
@@ -132,10 +136,10 @@ def run_job(
     threads: int,
 ) -> T:
     n_rows, n_inputs, n_outputs = shape
-    return job(Piece(join(x, n_rows, n_inputs), join(y, n_rows, n_outputs), runs, start, threads))
+    return job(Excerpt(join(x, n_rows, n_inputs), join(y, n_rows, n_outputs), runs, start, threads))
 
 
-def delay(call: tuple[Any, ...]) -> Any:
+def as_task(call: tuple[Any, ...]) -> Any:
     """A Dask task for one of `Samples.calls`."""
     import dask
 
@@ -150,12 +154,12 @@ def _gather_with_dask(call_sets: list[list[tuple[Any, ...]]]) -> list[Any]:
         middle = len(tasks) // 2
         return total(tasks[:middle]) + total(tasks[middle:]) if middle else tasks[0]
 
-    return list(dask.compute(*[total([delay(call) for call in calls]) for calls in call_sets]))
+    return list(dask.compute(*[total([as_task(call) for call in calls]) for calls in call_sets]))
 
 
-def _copy_runs(piece: Piece) -> list[Floats]:
-    chosen = rows.indices(piece.runs)
-    return [np.hstack([piece.x[chosen], piece.y[chosen]])]
+def _copy_runs(excerpt: Excerpt) -> list[Floats]:
+    chosen = rows.indices(excerpt.runs)
+    return [np.hstack([excerpt.x[chosen], excerpt.y[chosen]])]
 
 
 def _as_history(history: Any, x: Signal) -> Signal:

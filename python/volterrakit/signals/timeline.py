@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from volterrakit.arguments import Floats
+from volterrakit.base.arguments import Floats
 from volterrakit.signals.arrays import Signal, as_columns, is_dask
 from volterrakit.signals.runs import Runs
 

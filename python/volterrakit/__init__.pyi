@@ -1,0 +1,22 @@
+from . import penalties as penalties
+from . import plot as plot
+from . import probe as probe
+from . import symmetry as symmetry
+from .analysis.modes import principal_modes as principal_modes
+from .bases import Basis as Basis
+from .bases import FilterBank as FilterBank
+from .bases import Kautz as Kautz
+from .bases import Laguerre as Laguerre
+from .bases import Taps as Taps
+from .estimators.features import VolterraFeatures as VolterraFeatures
+from .estimators.loading import load as load
+from .estimators.perceptron import ThreeLayerPerceptron as ThreeLayerPerceptron
+from .estimators.regressor import VolterraRegressor as VolterraRegressor
+from .estimators.separable import SeparableVolterraNetwork as SeparableVolterraNetwork
+from .estimators.threshold import ThresholdClassifier as ThresholdClassifier
+from .linear.kernel_penalty import KernelPenalty as KernelPenalty
+from .recordings.reading import Recording as Recording
+from .recordings.reading import read_recording as read_recording
+from .system.scores import nmse as nmse
+
+__version__: str

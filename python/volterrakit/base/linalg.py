@@ -1,0 +1,134 @@
+"""Dense factorisations that Ctrl-C can interrupt, and that can run side by side.
+
+SciPy's Python wrappers hold the GIL, and NumPy's take twice as long. So cubic work calls
+SciPy's LAPACK through the function pointers that it exports. A lower triangle in C order is an
+upper one to LAPACK.
+"""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache, partial
+
+import numpy as np
+from scipy.linalg import blas, cython_lapack, lapack
+
+from volterrakit.base.arguments import Floats
+from volterrakit.base.work import Work
+
+# One pass over a large matrix takes as long as this many multiply-adds an entry.
+PASS_COST = 200
+
+
+def cholesky(matrix: Floats, work: Work, overwrite: bool = False) -> Floats | None:
+    """The lower factor from the lower triangle, or None if it is not positive definite."""
+    convert = partial(np.array, dtype=np.float64, order="C", copy=None if overwrite else True)
+    factor = work.run(PASS_COST * matrix.size, convert, matrix)
+    if work.run(len(factor) ** 3 / 6, _in_place, "dpotrf", [b"U"], factor):
+        return None
+    if (rest := len(factor) - 1) > 0:
+        zero, sizes = ctypes.pointer(ctypes.c_double()), map(_integer, [rest, rest])
+        _routine("dlaset")(b"L", *sizes, zero, zero, factor[0, 1:].ctypes, _integer(rest + 1))
+    return factor
+
+
+def guarded_cholesky(
+    matrix: Floats, ridge: Floats | float, work: Work, growth: float = 100.0
+) -> tuple[Floats, float]:
+    """The factor of `matrix + k · diag(ridge)`, and k: the first power of `growth` that has one."""
+    for k in growth ** np.arange(round(18 / np.log10(growth))):
+        factor = cholesky(add_to_diagonal(matrix.copy(), k * ridge), work, overwrite=True)
+        if factor is not None:
+            return factor, k
+    raise ValueError("The terms overflow float64. Use a lower order, or remove outliers from x.")
+
+
+def condition(matrix: Floats, factor: Floats | None, work: Work) -> float:
+    """An estimate of the condition number of `matrix`, from its Cholesky factor."""
+    if factor is None:
+        return np.inf
+    if not len(matrix):
+        return 1.0
+    # The matrices here are equilibrated, so a norm below 1 means that all columns have vanished.
+    norm, reciprocal = np.array(max(1.0, lapack.dlange("1", matrix.T))), np.zeros(())
+    size, scratch = _integer(len(factor)), [np.empty(3 * len(factor)).ctypes for _ in range(2)]
+    arguments = size, factor.ctypes, size, norm.ctypes, reciprocal.ctypes, *scratch, _integer(0)
+    work.run(PASS_COST * factor.size, _routine("dpocon"), b"U", *arguments)
+    return float(1 / reciprocal) if reciprocal > 0 else np.inf
+
+
+def solve(factor: Floats, vectors: Floats) -> Floats:
+    """`(factor @ factor.T)⁻¹` times one vector, or times each row."""
+    if not vectors.size:
+        return vectors
+    if vectors.size > len(factor):
+        return lapack.dpotrs(factor.T, vectors.T)[0].T
+    halfway = blas.dtrsv(factor.T, vectors.ravel(), trans=1)
+    return blas.dtrsv(factor.T, halfway, overwrite_x=True).reshape(vectors.shape)
+
+
+def invert_lower(factor: Floats, work: Work) -> Floats:
+    """The inverse of a lower triangular matrix."""
+    inverse = work.run(PASS_COST * factor.size, partial(np.array, order="C"), factor)
+    work.run(len(factor) ** 3 / 6, _in_place, "dtrtri", [b"U", b"N"], inverse)
+    return inverse
+
+
+def invert_factored(factor: Floats, work: Work) -> Floats:
+    """Turns a factor from `cholesky` into the lower triangle of its matrix's inverse, in place."""
+    work.run(len(factor) ** 3 / 3, _in_place, "dpotri", [b"U"], factor)
+    return factor
+
+
+def multiply_symmetric(lower: Floats, rows: Floats) -> Floats:
+    """Each row times the symmetric matrix that has this lower triangle."""
+    return np.array([blas.dsymv(1.0, lower.T, row) for row in rows])
+
+
+def multiply(a: Floats, b: Floats, work: Work) -> Floats:
+    return work.run(a.size * b.shape[-1], np.matmul, a, b)
+
+
+def eigh(matrix: Floats, work: Work) -> tuple[Floats, Floats]:
+    return work.run(4 * len(matrix) ** 3, np.linalg.eigh, matrix)
+
+
+def scaled(matrix: Floats, scales: Floats) -> Floats:
+    """`diag(scales) @ matrix @ diag(scales)`"""
+    result = matrix * scales
+    result *= scales[:, None]
+    return result
+
+
+def add_to_diagonal(matrix: Floats, values: Floats | float) -> Floats:
+    """Changes `matrix` in place, and returns it."""
+    np.einsum("...ii->...i", matrix)[...] += values
+    return matrix
+
+
+def add_ridge(matrix: Floats, ridge: Floats | float = 0.0) -> Floats:
+    """As `add_to_diagonal`, with just enough more to outweigh the matrix's rounding errors."""
+    return add_to_diagonal(matrix, ridge + 1e-13 * np.einsum("...ii->...i", matrix))
+
+
+def _in_place(name: str, options: list[bytes], matrix: Floats) -> int:
+    """Calls a routine whose arguments are `(*options, n, a, lda, info)`, and returns `info`."""
+    size, stride, info = map(_integer, [len(matrix), max(len(matrix), 1), 0])
+    _routine(name)(*options, size, matrix.ctypes, stride, info)
+    return info.contents.value
+
+
+def _integer(value: int) -> "ctypes._Pointer[ctypes.c_int64]":
+    """On a little-endian processor, this serves a LAPACK of either integer width."""
+    return ctypes.pointer(ctypes.c_int64(value))
+
+
+@cache
+def _routine(name: str) -> Callable[..., None]:
+    capsule, api, text = cython_lapack.__pyx_capi__[name], ctypes.pythonapi, ctypes.c_char_p
+    name_of = ctypes.PYFUNCTYPE(text, ctypes.py_object)(("PyCapsule_GetName", api))
+    address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, text)(
+        ("PyCapsule_GetPointer", api)
+    )
+    signature = name_of(capsule)
+    pointers = [ctypes.c_void_p] * signature.count(b"*")
+    return ctypes.CFUNCTYPE(None, *pointers)(address_of(capsule, signature))

@@ -1,0 +1,1 @@
+"""The public classes. Each checks its settings, calls a trainer and keeps the system."""

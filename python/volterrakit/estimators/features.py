@@ -1,0 +1,168 @@
+"""The regressor matrix, for use with other estimators."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import TransformerMixin
+from sklearn.exceptions import NotFittedError
+
+from volterrakit.base.arguments import Floats
+from volterrakit.base.fields import Fields
+from volterrakit.base.limits import MAX_TERMS
+from volterrakit.base.work import Work, blas_threads
+from volterrakit.bases import Basis
+from volterrakit.estimators.stored import Stored
+from volterrakit.fitting.poles import choose_poles
+from volterrakit.fitting.training import Options, Training, open_samples
+from volterrakit.signals import runs as rows
+from volterrakit.signals.arrays import as_signal, check_channels, check_names
+from volterrakit.signals.samples import Samples, run_job
+from volterrakit.signals.scan import scan_samples
+from volterrakit.signals.units import Units
+from volterrakit.system.filters import InputFilters, check_bases, check_delays
+from volterrakit.system.terms import TermLayout
+
+MAX_MATRIX_ENTRIES = 2_000_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class _Columns:
+    filters: InputFilters
+    layout: TermLayout
+    input_names: tuple[str, ...] | None
+
+
+class VolterraFeatures(TransformerMixin, Stored):
+    """The regressor matrix: one row for each sample, raw products, no constant.
+
+    Columns go by order, then as `itertools.combinations_with_replacement` lists the functions,
+    input by input. The input before a record is taken to be the training mean, and no warm-up is
+    removed. `VolterraRegressor` is far faster, as it never forms this matrix.
+
+    Parameters
+    ----------
+    order : int
+        The highest order of product.
+    n_lags, basis, delay, n_jobs
+        As for every `Model`. An automatic pole needs `y` in `fit`.
+
+    Examples
+    --------
+    >>> VolterraFeatures(2, n_lags=2).fit([1.0, 2.0, 3.0]).get_feature_names_out().tolist()
+    ['x[0]', 'x[1]', 'x[0]^2', 'x[0] x[1]', 'x[1]^2']
+    """
+
+    kind = "features"
+    _fitted: _Columns | None = None
+    _fit_attributes = ("_fitted",)
+
+    def __init__(
+        self,
+        order: int = 2,
+        *,
+        n_lags: int | list[int] | None = None,
+        basis: Basis | list[Basis] | None = None,
+        delay: int | list[int] = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.order = order
+        self.n_lags = n_lags
+        self.basis = basis
+        self.delay = delay
+        self.n_jobs = n_jobs
+
+    def fit(self, x: Any, y: Any = None) -> Self:
+        """Measures the input's mean, and chooses automatic poles."""
+        signal, work = as_signal("x", x), Work(self.n_jobs)
+        bases = check_bases(self.n_lags, self.basis, signal.n_channels)
+        delays, layout = check_delays(self.delay, len(bases)), TermLayout.of(bases, self.order)
+        layout.check_size(bases, MAX_TERMS, "in a regressor matrix")
+        if any(basis.is_automatic for basis in bases):
+            if y is None:
+                raise ValueError("An automatic pole is chosen from y. Pass y, or give the pole.")
+            with blas_threads(1):
+                options = Options(bases, delays, None, from_rest=False, skip_missing=False)
+                training = choose_poles(Training.prepare(open_samples(x, y), options, work), layout)
+            bases, mean = training.filters.bases, training.scan.x.mean
+        else:
+            mean = scan_samples(Samples(signal), False, work).x.mean
+        filters = InputFilters(bases, delays, Units.unchanged(len(bases)), mean)
+        self._fitted = _Columns(filters, layout, signal.channel_names)
+        return self
+
+    def transform(self, x: Any, history: Any = None) -> Any:
+        """The `(n, n_terms)` matrix; for a list of records, a list of them."""
+        columns, signal, work = self._state, as_signal("x", x), Work(self.n_jobs)
+        filters, n_terms = columns.filters, columns.layout.n_terms
+        check_channels(signal, len(filters.bases), columns.input_names, self)
+        if sum(signal.lengths) * n_terms > MAX_MATRIX_ENTRIES:
+            raise ValueError(
+                f"{sum(signal.lengths):,} rows of {n_terms:,} terms are over the limit of "
+                f"{MAX_MATRIX_ENTRIES:,} entries. Transform the record in blocks with history=, "
+                "or use VolterraRegressor, which never forms this matrix."
+            )
+        samples, terms = Samples(signal, history=history), columns.layout.compile()
+        if samples.is_lazy:
+            raise TypeError("VolterraFeatures builds its matrix in memory. Pass x.compute().")
+        scan_samples(samples, False, work)
+        runs, size = rows.as_runs(samples.x.records), int(samples.x.records[-1, 1])
+        matrix: Floats = np.empty((0, n_terms))
+        for _, call in samples.calls(
+            filters.block, runs, filters.compiled.depth, size, work.threads
+        ):
+            block = run_job(*call)
+            matrix = work.run(30 * block.n_rows * n_terms, terms.regressors, block, work.threads)
+        return np.split(matrix, np.cumsum(signal.lengths)[:-1]) if signal.is_list else matrix
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
+        """Names such as `x[0] x[3]` for lags, delay included, and `x[b2]` for basis functions."""
+        columns, n_inputs = self._state, self.n_features_in_
+        names = columns.input_names or (
+            [f"x{i}" for i in range(n_inputs)] if n_inputs > 1 else ["x"]
+        )
+        if input_features is not None:
+            names = tuple(map(str, np.asarray(input_features)))
+            if len(names) != n_inputs:
+                raise ValueError(f"input_features should have length equal to {n_inputs}.")
+            check_names("input_features", names, columns.input_names)
+        functions = [
+            f"{name}[{delay + j}]" if basis.is_taps else f"{name}[b{j}]"
+            for name, basis, delay in zip(
+                names, columns.filters.bases, columns.filters.delays, strict=True
+            )
+            for j in range(basis.size)
+        ]
+        return np.array(list(columns.layout.names(functions)), dtype=object)
+
+    def write_fit(self) -> Fields:
+        if (columns := self._fitted) is None:
+            return {}
+        order, names = len(columns.layout.sizes), columns.input_names
+        return {"order": order, "inputs": columns.filters.to_fields(), "input_names": names}
+
+    def read_fit(self, fields: Fields) -> None:
+        if "inputs" in fields:
+            filters = InputFilters.from_fields(fields["inputs"])
+            layout = TermLayout.of(filters.bases, fields["order"])
+            self._fitted = _Columns(filters, layout, fields["input_names"])
+
+    @property
+    def basis_(self) -> Basis | list[Basis]:
+        """The basis with its poles chosen; with several inputs, a list of one for each."""
+        return self._state.filters.public_bases()
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of inputs."""
+        return len(self._state.filters.bases)
+
+    @property
+    def _state(self) -> _Columns:
+        if self._fitted is None:
+            raise NotFittedError("This VolterraFeatures is not fitted yet. Call fit first.")
+        return self._fitted
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None

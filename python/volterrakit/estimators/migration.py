@@ -1,0 +1,173 @@
+"""Opening the pickles of volterrakit 0.1, which hold its private objects, by way of format 2."""
+
+import inspect
+import pickle
+from typing import Any, Self
+
+import numpy as np
+
+import volterrakit as vk
+from volterrakit.base.fields import Fields
+from volterrakit.estimators.regressor import SUMMED_SETTINGS
+from volterrakit.estimators.stored import Stored, write_settings
+from volterrakit.signals.scan import ChannelMoments
+from volterrakit.signals.units import Units
+from volterrakit.system.archive import stamped
+from volterrakit.system.filters import InputFilters
+from volterrakit.system.links import Threshold
+from volterrakit.system.values import write_value
+
+# The classes that were pickled as a call, and the names of their arguments.
+ARGUMENTS = {
+    "Front": "bases delays units rest",
+    "Fitted": "setting outputs",
+    "PolynomialFit": "setting outputs layout sums",
+    "Pieces": "problem options x y buffer length n_summed position summed work",
+    "PenaltyCurve": "strengths scores",
+}
+OLD_PACKAGES = ("polynomial", "model", "networks", "io", "signals", "bases.front")
+
+
+class _Old:
+    """Stands in for any private object of that release, and only holds its attributes."""
+
+    def __new__(cls, *arguments: Any) -> Self:
+        self = super().__new__(cls)
+        vars(self).update(zip(ARGUMENTS.get(cls.__name__, "").split(), arguments, strict=False))
+        return self
+
+
+class MigratingUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if not module.startswith(tuple(f"volterrakit.{each}" for each in OLD_PACKAGES)):
+            found = super().find_class(module, name)
+        elif name in dir(vk):
+            found = getattr(vk, name)
+        else:
+            return type(name, (_Old,), {})
+        if not (isinstance(found, type) and issubclass(found, Stored)):
+            return found
+
+        def restore(self: Any, state: Fields) -> None:
+            self.__class__ = found
+            self.__setstate__(state if "format" in state else _estimator(self, state))
+
+        return type(name, (found,), {"__setstate__": restore})
+
+
+def _estimator(estimator: Stored, state: Fields) -> Fields:
+    fitted, pieces = state.pop("_fitted", None), state.pop("_pieces", None)
+    names = [name for name in inspect.signature(type(estimator)).parameters if name in state]
+    fields = stamped({"settings": write_settings({name: state.pop(name) for name in names})})
+    summed = {k: v for k, v in fields["settings"].items() if k in SUMMED_SETTINGS}
+    if "model_" in state:
+        link = Threshold(state.pop("classes_"), state.pop("boundary_"))
+        fields |= link.to_fields() | {"log_odds": state.pop("model_")}
+    elif hasattr(fitted, "front"):
+        fields |= {"order": len(fitted.layout.sizes), "input_names": fitted.input_names}
+        fields["inputs"] = _inputs(fitted.front)
+    elif fitted:
+        fields |= _system(fitted, estimator.kind)
+    if pieces:
+        options, problem = pieces.options, pieces.problem
+        own = {"penalty": problem.penalty, "fit_intercept": problem.has_constant}
+        fields["paused"] = {
+            "settings": summed | write_settings(own) | {"order": len(problem.layout.sizes)},
+            "bases": write_value(options.bases),
+            **_pick(options, "delays warmup from_rest"),
+            "input_names": pieces.x.channel_names,
+            "flat_output": pieces.y.records[0].ndim == 1,
+            **_pick(pieces, "buffer position"),
+            "context": pieces.n_summed,
+            "summed": pieces.summed and _summed(pieces.summed.sums, pieces.summed),
+        }
+    elif getattr(fitted, "sums", None):
+        setting, front = fitted.setting, fitted.setting.front
+        fields["paused"] = {
+            "settings": summed | {"order": len(fitted.layout.sizes)},
+            "bases": write_value(front.bases),
+            "delays": front.delays,
+            "from_rest": summed["initial"] == "zero",
+            **_pick(setting, "warmup input_names flat_output"),
+            "buffer": np.empty((0, len(front.bases) + len(fitted.outputs))),
+            "context": 0,
+            "position": 0,
+            "summed": _summed(fitted.sums, setting),
+        }
+    unused = ("_pieces_key", "_sklearn_version")
+    return fields | {"attributes": {k: v for k, v in state.items() if k not in unused}}
+
+
+def _pick(old: Any, names: str) -> Fields:
+    return {name: getattr(old, name) for name in names.split() if hasattr(old, name)}
+
+
+def _units(units: Any) -> list[Fields]:
+    return Units(units.centre, units.scale).to_fields()
+
+
+def _inputs(front: Any) -> list[Fields]:
+    units = Units(front.units.centre, front.units.scale)
+    return InputFilters(front.bases, front.delays, units, front.rest).to_fields()
+
+
+def _summed(sums: Any, units: Any) -> Fields:
+    x, y = (
+        ChannelMoments(**_pick(each, "count mean squares low high")) for each in (sums.x, sums.y)
+    )
+    return {
+        "folds": [{"matrix": each.matrix, "rows": round(each.matrix[0, 0])} for each in sums.folds],
+        "x": x.to_fields(),
+        "y": y.to_fields(),
+        "inputs": _inputs(units.front),
+        "outputs": _units(units.output_units),
+    }
+
+
+def _system(fitted: Any, kind: str) -> Fields:
+    setting = fitted.setting
+    names = setting.input_names or [None] * len(setting.input_mean)
+    inputs = zip(_inputs(setting.front), names, setting.input_mean, setting.input_std, strict=True)
+    outputs = zip(_units(setting.output_units), fitted.outputs, strict=True)
+    return {
+        "kind": kind,
+        "order": hasattr(fitted, "layout") and len(fitted.layout.sizes),
+        "rows": setting.n_rows,
+        **_pick(setting, "warmup flat_output"),
+        "inputs": [
+            own | {"name": name, "mean": mean, "std": std} for own, name, mean, std in inputs
+        ],
+        "outputs": [units | _output(output) for units, output in outputs],
+    }
+
+
+def _output(output: Any) -> Fields:
+    readout, fields = output.readout, {"training_nmse": output.nmse, "order_shares": output.shares}
+    if not hasattr(readout, "layout"):
+        layer = _pick(
+            readout, "weights biases quantiles polynomials gains constant means covariance"
+        )
+        record = "stretches importances loss_curve converged activation output_activation"
+        return fields | layer | _pick(output, record)
+    errors = output.uncertainty
+    fields |= {
+        "orders": [q for q, sizes in enumerate(readout.layout.sizes, 1) if any(sizes)],
+        "coefficients": readout.coefs,
+        "has_constant": readout.has_constant,
+        "effective_parameters": output.dof,
+        **_pick(output, "penalty strength"),
+        "penalty_curve": output.curve and vars(output.curve),
+        "standard_errors": None,
+    }
+    if hasattr(errors, "tables"):
+        orders = {str(q): vars(table) for q, table in errors.tables.items()}
+        fields["standard_errors"] = {"levels": errors.levels, "orders": orders}
+    elif errors:
+        own, noise = errors.coordinates, errors.noise if np.isfinite(errors.noise) else None
+        if hasattr(own, "kept"):
+            unknowns = {"kept": own.kept, "gains": own.scales}
+        else:
+            unknowns = {"products": [_pick(order, "mix tuples") for order in own.orders]}
+        covariance = _pick(errors, "matrix is_factor means constant_variance")
+        fields["posterior"] = unknowns | covariance | {"noise": noise}
+    return fields

@@ -1,0 +1,227 @@
+"""The estimator that all three kinds of model extend."""
+
+import os
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import RegressorMixin
+from sklearn.exceptions import NotFittedError
+
+from volterrakit.base.arguments import Floats, choice, skips_missing
+from volterrakit.base.fields import Fields
+from volterrakit.base.files import check_writable
+from volterrakit.base.work import Work, blas_threads
+from volterrakit.bases import Basis
+from volterrakit.estimators.stored import Stored, file_header
+from volterrakit.fitting.loss import Loss, SquaredLoss
+from volterrakit.fitting.training import Options, Training, open_samples
+from volterrakit.signals.samples import Samples
+from volterrakit.system.archive import write_archive
+from volterrakit.system.kernels import About
+from volterrakit.system.scores import r_squared
+from volterrakit.system.stream import Stream
+from volterrakit.system.summary import Summary, describe_system, tabulate
+from volterrakit.system.system import System
+
+
+class Model(RegressorMixin, Stored, ABC):
+    """What every model takes and does.
+
+    Parameters
+    ----------
+    n_lags : int or list of int, optional
+        Short for `basis=Taps(n_lags)`.
+    basis : Taps, Laguerre, Kautz, FilterBank, your own Basis, or a list of them, optional
+        One basis for all inputs, or one for each. With neither this nor `n_lags`, `Laguerre(8)`.
+    delay : int or list of int
+        The basis sees the input this many samples late; one number, or one for each input.
+    warmup : int or "auto"
+        The samples at the start of each record that `fit` and `score` leave out.
+    initial : "mean" or "zero"
+        The input before a record: the training mean, or rest, which needs no warm-up.
+    missing : "raise" or "skip"
+        "skip" treats NaN in `x` as a break between records, and leaves out rows where `y` is NaN.
+    n_jobs : int, optional
+        The number of threads. By default, all the cores that the process may use.
+    progress : "auto" or bool
+        "auto" shows a bar on a terminal or in a notebook, once work passes two seconds.
+    """
+
+    n_lags: Any
+    basis: Any
+    delay: Any
+    warmup: int | str
+    initial: str
+    missing: str
+    n_jobs: int | None
+    progress: bool | str
+
+    # All that `fit` learns. The attributes that end in an underscore are views of it.
+    _system: System | None = None
+    _fit_attributes: ClassVar[tuple[str, ...]] = ("_system",)
+
+    @abstractmethod
+    def _train(self, samples: Samples, options: Options, loss: Loss, work: Work) -> Training:
+        """Checks the model's own settings, and trains it. Only success may change `self`."""
+
+    def fit_samples(self, samples: Samples, loss: Loss) -> Training:
+        # An estimator that wraps this one brings its own loss.
+        options = Options.of(self, samples.n_inputs)
+        with blas_threads(1):
+            return self._train(samples, options, loss, self._work())
+
+    def fit(self, x: Any, y: Any) -> Self:
+        """Fits the model.
+
+        Parameters
+        ----------
+        x : array of shape (n,) or (n, n_inputs), or a list of them
+            A list is several records. Arrays on disk are read block by block.
+        y : array of shape (n,) or (n, n_outputs), or a list of them
+        """
+        self.fit_samples(open_samples(x, y), SquaredLoss())
+        return self
+
+    def predict(self, x: Any, history: Any = None, out: Any = None) -> Any:
+        """One prediction for each sample, in the shape that `y` had.
+
+        Parameters
+        ----------
+        x : array of shape (n,) or (n, n_inputs), or a list of them
+            A list gives a list, and a Dask array a Dask array.
+        history : array or list of arrays, optional
+            The input just before each record, oldest first.
+        out : array or list of arrays, optional
+            Where to write the result, such as a `np.memmap`.
+        """
+        skip, work = skips_missing(self.missing), self._work()
+        return self.system_.predict(x, history, out, skip_missing=skip, work=work, owner=self)
+
+    def score(self, x: Any, y: Any, history: Any = None) -> float:
+        """R² without the warm-up, which `history` shortens by its length."""
+        samples = self.system_.check_pair(x, y, history, self)
+        return r_squared(self.system_, samples, skips_missing(self.missing), self._work())
+
+    def stream(self) -> Stream:
+        """An object whose `process(block)` continues where the last block ended."""
+        return self.system_.stream(skips_missing(self.missing))
+
+    def kernel(self, q: int, n_lags: int | None = None, about: About = None) -> Any:
+        """The symmetric Volterra kernel of order q, in the user's units.
+
+        Parameters
+        ----------
+        q : int
+            The order; 0 is the constant.
+        n_lags : int, optional
+            By default the basis's length or reach. Index i is lag `delay + i`.
+        about : float, list of float or "mean", optional
+            The kernel is for the input `x - about`. By default, `operating_point_`.
+
+        Returns
+        -------
+        array of shape (n_lags,) * q, or (n_inputs, n_lags) * q with several inputs
+            With a 2-D `y`, outputs come first.
+        """
+        return self.system_.kernel(q, n_lags, about)
+
+    def frequency_response(self, q: int, freqs: ArrayLike, about: About = None) -> Any:
+        """The q-fold Fourier transform of `kernel(q)`, over all lags and with the delay.
+
+        `freqs` are in cycles per sample. The shape is that of the kernel, with frequencies for
+        lags.
+        """
+        return self.system_.frequency_response(q, freqs, about)
+
+    def wiener_kernel(self, q: int, variance: ArrayLike, n_lags: int | None = None) -> Any:
+        """The Wiener kernel of order q, for white Gaussian input around the operating point.
+
+        `variance` is one number, or one for each input. The shape is that of `kernel(q)`.
+        """
+        return self.system_.wiener_kernel(q, variance, n_lags)
+
+    def summary(self) -> Summary:
+        """A short table of the model's size, penalty and fit, and each order's share."""
+        return tabulate(type(self).__name__, describe_system(self.system_))
+
+    def save(self, path: str | os.PathLike[str], resumable: bool = False) -> None:
+        """Writes the model to exactly this path, for `vk.load`. It holds none of the samples.
+
+        With `resumable`, it keeps all that `partial_fit` needs, which may include recent samples.
+        """
+        check_writable(path)
+        write_archive(path, self.file_fields(resumable))
+
+    def file_fields(self, resumable: bool) -> Fields:
+        whole = self.write_fit() if choice("resumable", resumable, [True, False]) else None
+        return file_header(self) | (whole or self.system_.condensed(self._work()).to_fields())
+
+    def write_fit(self) -> Fields:
+        return self._system.to_fields() if self._system else {}
+
+    def read_fit(self, fields: Fields) -> None:
+        if "outputs" in fields:
+            self._system = System.from_fields(fields)
+
+    @property
+    def system_(self) -> System:
+        """The fitted `System`, which holds all that the model has learned."""
+        if self._system is None:
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._system
+
+    @system_.setter
+    def system_(self, system: System) -> None:
+        self._system = system
+
+    @property
+    def basis_(self) -> Basis | list[Basis]:
+        """The basis with its poles chosen; with several inputs, a list of one for each."""
+        return self.system_.filters.public_bases()
+
+    @property
+    def operating_point_(self) -> Floats:
+        """For each input: zero, or its mean if zero is over three standard deviations away."""
+        return self.system_.operating_point
+
+    @property
+    def warmup_(self) -> int:
+        """The samples left out at the start of each record."""
+        return self.system_.warmup
+
+    @property
+    def n_rows_(self) -> int:
+        """The rows that the fit used."""
+        return self.system_.n_rows
+
+    @property
+    def n_parameters_(self) -> int:
+        """The free parameters, over all outputs."""
+        return sum(output.readout.n_parameters for output in self.system_.outputs)
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of inputs."""
+        return self.system_.n_inputs
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        """The inputs' names, if `x` had named columns."""
+        names = self.system_.input_names
+        if names is None:
+            raise AttributeError("x had no column names.")
+        return np.array(names, dtype=object)
+
+    def _work(self) -> Work:
+        return Work(self.n_jobs, self.progress)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._system is not None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "skip"
+        tags.target_tags.multi_output = True
+        return tags

@@ -1,0 +1,149 @@
+"""The three-layer perceptron: a filter and a sigmoid for each unit."""
+
+from typing import Any
+
+from volterrakit.base.arguments import Floats, choice, count_or_auto, integer, number
+from volterrakit.bases import Basis
+from volterrakit.estimators.network import Network
+from volterrakit.fitting.loss import Loss
+from volterrakit.networks.designs import Design, PerceptronDesign
+from volterrakit.system import kernels, series
+from volterrakit.system.kernels import About
+from volterrakit.system.layers import FIT_DEGREE
+from volterrakit.system.network_outputs import ACTIVATIONS, PerceptronOutput
+
+
+class ThreeLayerPerceptron(Network):
+    """A weighted sum of sigmoids, each of one filter's output: Marmarelis and Zhao's eqs. 1 to 5.
+
+    With `u = basis.filter(x) @ weights_.T`, the output is
+    `intercept_ + S(slope * (u - offsets_)) @ output_weights_`, or `output_activation` of that.
+    It suits systems that saturate, and stays bounded on any input.
+
+    Parameters
+    ----------
+    n_units : int or "auto"
+        "auto" adds units, up to 16, while both the Bayesian information criterion and the
+        cross-validated error fall.
+    activation : "logistic", "tanh" or "arctan"
+        S.
+    slope : float
+        The paper's λ. It rescales `weights_` and `offsets_`, and does not change the fit.
+    output_activation : "linear", "logistic", "tanh" or "arctan"
+        With a sigmoid, `y` must lie in its range, noise aside. "sigmoid" is "logistic".
+    n_init, max_iter, solver, random_state
+        As for every `Network`. Here "auto" is 3 starts and 150 steps.
+    n_lags, basis, delay, warmup, initial, missing, n_jobs, progress
+        As for every `Model`.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).normal(size=500)
+    >>> y = np.tanh(2 * x + np.roll(x, 1))
+    >>> network = ThreeLayerPerceptron(1, "tanh", n_lags=2).fit(x, y)
+    >>> network.weights_.round(3).tolist()
+    [[2.0, 1.0]]
+    """
+
+    kind = "perceptron"
+    _auto_starts = 3
+    _auto_steps = 150
+
+    def __init__(
+        self,
+        n_units: int | str = 8,
+        activation: str = "logistic",
+        slope: float = 1.0,
+        output_activation: str = "linear",
+        *,
+        n_lags: int | None = None,
+        basis: Basis | list[Basis] | None = None,
+        n_init: int | str = "auto",
+        max_iter: int | str = "auto",
+        solver: str = "auto",
+        random_state: Any = 0,
+        delay: int | list[int] = 0,
+        warmup: int | str = "auto",
+        initial: str = "mean",
+        missing: str = "raise",
+        n_jobs: int | None = None,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.n_units = n_units
+        self.activation = activation
+        self.slope = slope
+        self.output_activation = output_activation
+        self.n_lags = n_lags
+        self.basis = basis
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.solver = solver
+        self.random_state = random_state
+        self.delay = delay
+        self.warmup = warmup
+        self.initial = initial
+        self.missing = missing
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    def kernel(
+        self,
+        q: int,
+        n_lags: int | None = None,
+        about: About = None,
+        *,
+        method: str = "fit",
+        degree: int = FIT_DEGREE,
+    ) -> Any:
+        """The symmetric Volterra kernel of order q. See `Model.kernel` for its shape.
+
+        Parameters
+        ----------
+        method : "fit" or "taylor"
+            "fit" replaces each sigmoid by the polynomial nearest to it over its training values,
+            so that the kernels up to `degree` predict as the network does. "taylor" is eq. 16:
+            exact for small inputs, but its series diverges over the range of most trained units.
+            With a sigmoid output, "fit" fits one polynomial to the whole network, taking the
+            units' training values to be Gaussian.
+        degree : int
+            Of the fitted polynomials.
+        """
+        fits = choice("method", method, ["fit", "taylor"]) == "fit"
+        degree = integer("degree", degree, 1, series.MAX_DEGREE)
+
+        def evaluate(output: PerceptronOutput, *at: Floats) -> Any:
+            responses, offset = at
+            if fits:
+                return output.readout.fitted_kernel(q, responses, offset, degree)
+            return output.readout.taylor_kernel(q, responses, offset)
+
+        return kernels.over_lags(self.system_, q, n_lags, about, evaluate)
+
+    @property
+    def offsets_(self) -> Any:
+        """The paper's θ: the value of u at the middle of each sigmoid."""
+        return self._each(lambda out, *_: -out.sums_at_zero(self.system_.filters) / out.stretches)
+
+    @property
+    def output_weights_(self) -> Any:
+        """The paper's r: each unit's weight in the output."""
+        return self._each(lambda output, *units: output.output_unit(*units)[1])
+
+    @property
+    def intercept_(self) -> Any:
+        """The constant in the output unit's sum."""
+        return self._each(lambda output, *units: output.output_unit(*units)[0])
+
+    def _design(self, loss: Loss) -> Design:
+        names = ["linear", *ACTIVATIONS, "sigmoid"]
+        outer = choice("output_activation", self.output_activation, names).replace(
+            "sigmoid", "logistic"
+        )
+        return PerceptronDesign(
+            count_or_auto("n_units", self.n_units),
+            1,
+            choice("activation", self.activation, ACTIVATIONS),
+            number("slope", self.slope, 1e-100, 1e100),
+            # Any other loss brings its own link, which takes the place of the output unit.
+            outer if loss.is_quadratic else "linear",
+        )

@@ -1,0 +1,194 @@
+"""The separable Volterra network: a filter and a polynomial for each unit."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+
+from volterrakit.base.arguments import count_or_auto, integer, skips_missing
+from volterrakit.base.work import Work, blas_threads
+from volterrakit.bases import Basis
+from volterrakit.estimators.network import Network
+from volterrakit.fitting.logistic import LogisticLoss
+from volterrakit.fitting.loss import Loss, SquaredLoss
+from volterrakit.fitting.training import Options
+from volterrakit.networks.designs import Design, SeparableDesign
+from volterrakit.networks.objective import GradientJob, OutputJob, Point
+from volterrakit.networks.search import NetworkSearch, Run
+from volterrakit.signals import runs as rows
+from volterrakit.signals.runs import Runs
+from volterrakit.signals.samples import Samples
+from volterrakit.signals.scan import scan_samples, usable_rows
+from volterrakit.signals.units import Units
+from volterrakit.system import series
+from volterrakit.system.filters import InputFilters
+from volterrakit.system.given import system_of_units
+
+LOSSES = {loss.name: loss for loss in (SquaredLoss(), LogisticLoss())}
+
+
+class SeparableVolterraNetwork(Network):
+    """A sum of polynomials, each of one filter's output: Marmarelis and Zhao's eqs. 24 and 25.
+
+    With `u = basis.filter(x) @ weights_.T`, the output is `Σ_j Σ_q polynomials_[j, q] u_j^q`. Its
+    size grows only linearly with the degree, so it reaches orders whose kernels could not be
+    estimated entry by entry.
+
+    Parameters
+    ----------
+    n_units : int or "auto"
+        "auto" adds units, up to 16, while both the Bayesian information criterion and the
+        cross-validated error fall.
+    degree : int or "auto"
+        Of every unit's polynomial, and so the model's order. "auto" chooses from 1 to 9.
+    n_init, max_iter, solver, random_state
+        As for every `Network`. Here "auto" is 7 starts and 100 steps.
+    n_lags, basis, delay, warmup, initial, missing, n_jobs, progress
+        As for every `Model`.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).normal(size=500)
+    >>> u = 0.6 * x + 0.8 * np.roll(x, 1)
+    >>> network = SeparableVolterraNetwork(degree="auto", n_lags=2).fit(x, u + u**4)
+    >>> network.weights_.round(3).tolist()
+    [[0.6, 0.8]]
+    >>> abs(network.polynomials_).round(3).tolist()
+    [[0.0, 1.0, 0.0, 0.0, 1.0]]
+    """
+
+    kind = "separable"
+    _auto_starts = 7
+    _auto_steps = 100
+
+    def __init__(
+        self,
+        n_units: int | str = "auto",
+        degree: int | str = 3,
+        *,
+        n_lags: int | None = None,
+        basis: Basis | list[Basis] | None = None,
+        n_init: int | str = "auto",
+        max_iter: int | str = "auto",
+        solver: str = "auto",
+        random_state: Any = 0,
+        delay: int | list[int] = 0,
+        warmup: int | str = "auto",
+        initial: str = "mean",
+        missing: str = "raise",
+        n_jobs: int | None = None,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.n_units = n_units
+        self.degree = degree
+        self.n_lags = n_lags
+        self.basis = basis
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.solver = solver
+        self.random_state = random_state
+        self.delay = delay
+        self.warmup = warmup
+        self.initial = initial
+        self.missing = missing
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    @classmethod
+    def from_parameters(cls, weights: ArrayLike, polynomials: ArrayLike) -> Self:
+        """A ready network on taps, which starts from rest and keeps its parameters as given.
+
+        Parameters
+        ----------
+        weights : array of shape (n_units, n_lags)
+        polynomials : array of shape (n_units, degree + 1)
+            Ascending powers.
+        """
+        system = system_of_units(weights, polynomials)
+        (n_units, n_lags), degree = np.shape(weights), system.outputs[0].orders[-1]
+        network = cls(n_units, degree, n_lags=n_lags, warmup=n_lags - 1, initial="zero")
+        network.system_ = system
+        return network
+
+    def prune(self, x: Any, y: Any, n_units: int) -> Self:
+        """A new network with only `n_units`, refitted on `x` and `y`. This one is left as it is.
+
+        Units go one at a time, each time the one that the others can best stand in for. The loss
+        stays the one that the network was trained with, so a classifier's `model_` takes spikes.
+        """
+        old: Any = self.system_
+        layers = [output.readout for output in old.outputs]
+        n_units = integer("n_units", n_units, 1, min(len(layer.weights) for layer in layers))
+        samples, trainer = old.check_pair(x, y, None, self), self._trainer(LOSSES[old.loss])
+        trainer = replace(trainer, design=replace(trainer.design, n_units=n_units))
+        options = replace(Options.of(self, samples.n_inputs), bases=old.filters.bases)
+
+        def strategy(search: NetworkSearch, filters: InputFilters, output: int) -> Run:
+            weights = layers[output].weights * filters.scales / old.filters.scales
+            coefs = np.zeros_like(layers[output].polynomials[:, 1:])
+            start = Point(0.0, coefs, search.objective.directions.coordinates(weights))
+            return search.prune(start, n_units)
+
+        pruned = clone(self).set_params(n_units=n_units)
+        with blas_threads(1):
+            pruned.system_ = trainer.fit(trainer.prepare(samples, options, self._work()), strategy)
+        return pruned
+
+    def loss_and_gradient(self, x: Any, y: Any) -> Any:
+        """The mean squared error past the warm-up, and its gradients, in one pass.
+
+        Returns
+        -------
+        loss : float
+        (d_weights, d_polynomials) : arrays shaped as `weights_` and `polynomials_`
+            The weights are not held to unit norm. With a 2-D `y`, the result is a list of one
+            such pair for each output.
+        """
+        system, work = self.system_, self._work()
+        samples = system.check_pair(x, y, None, self)
+        runs = rows.as_runs(samples.known + np.array([system.warmup, 0]))
+        if len(runs) and not skips_missing(self.missing):
+            # A bad value in these rows spoils the loss, so they need no pass of their own.
+            if len(warmups := rows.subtract(samples.known, runs)):
+                scan_samples(samples, False, work, warmups)
+            results = self._differentiate(samples, runs, work)
+            if all(np.isfinite(loss) for loss, _ in results):
+                return system.per_output(results)
+        runs = usable_rows(
+            samples, scan_samples(samples, skips_missing(self.missing), work), system.warmup
+        )
+        return system.per_output(self._differentiate(samples, runs, work))
+
+    def _differentiate(self, samples: Samples, runs: Runs, work: Work) -> list[Any]:
+        system: Any = self.system_
+        filters = replace(system.filters, units=Units.unchanged(system.n_inputs))
+        results = []
+        for index, output in enumerate(system.outputs):
+            weights, polynomials = (
+                output.weights(system.filters),
+                output.polynomials(system.filters, *system.output_units.pairs()[index]),
+            )
+            (n_units, width), degree = weights.shape, polynomials.shape[1] - 1
+            affine = np.column_stack([np.zeros(n_units), weights])
+            network = affine, None, polynomials[:, 0].sum(), polynomials[:, 1:], None
+            units = Units.unchanged(system.n_outputs)
+            job = OutputJob(GradientJob(network, SquaredLoss.name), filters, units, index)
+            cost, depth = 2 * n_units * (width + 2 * degree), filters.compiled.depth
+            (sums,) = samples.gather(job, [runs], work, "differentiating", depth=depth, cost=cost)
+            loss, by_constant, by_powers, by_affine = np.split(
+                sums / rows.count(runs), [1, 2, 2 + n_units * degree]
+            )
+            d_polynomials = np.insert(by_powers.reshape(n_units, -1), 0, by_constant[0], axis=1)
+            results.append((float(loss[0]), (by_affine.reshape(n_units, -1)[:, 1:], d_polynomials)))
+        return results
+
+    @property
+    def polynomials_(self) -> Any:
+        """`(n_units, degree + 1)`, in ascending powers of u. The units share the constant."""
+        return self._each(lambda output, *units: output.polynomials(self.system_.filters, *units))
+
+    def _design(self, loss: Loss) -> Design:
+        degree = count_or_auto("degree", self.degree, series.MAX_DEGREE)
+        return SeparableDesign(count_or_auto("n_units", self.n_units), degree)

@@ -1,0 +1,68 @@
+"""Estimators as versioned fields, which a model file and a pickle both hold."""
+
+import inspect
+from typing import ClassVar
+
+from sklearn.base import BaseEstimator
+
+from volterrakit.base.fields import Fields
+from volterrakit.linear.kernel_penalty import KernelPenalty
+from volterrakit.system.archive import check_version, stamped
+from volterrakit.system.values import BASES, Types, read_value, write_value
+
+SETTING_TYPES: Types = {
+    **BASES,
+    "kernel penalty": (KernelPenalty, {"matrix": "matrix", "strength": "strength", "form": "form"}),
+}
+
+
+class Stored(BaseEstimator):
+    """A pickle names only the class, so the modules of the public classes must not move."""
+
+    # Its name in a model file.
+    kind: ClassVar[str]
+    # The attributes that `write_fit` covers.
+    _fit_attributes: ClassVar[tuple[str, ...]]
+
+    def write_fit(self) -> Fields:
+        """All that has been learned. Empty if not fitted."""
+        raise NotImplementedError
+
+    def read_fit(self, fields: Fields) -> None:
+        raise NotImplementedError
+
+    def __getstate__(self) -> Fields:
+        own, names = dict(vars(self)), self._get_param_names()
+        settings = write_settings({name: own.pop(name) for name in names if name in own})
+        fields = stamped({"kind": self.kind, "settings": settings, **self.write_fit()})
+        # A subclass, or scikit-learn's configuration, may have added attributes.
+        others = {name: value for name, value in own.items() if name not in self._fit_attributes}
+        return fields | ({"attributes": others} if others else {})
+
+    def __setstate__(self, fields: Fields) -> None:
+        if "format" not in fields:
+            raise ValueError(
+                "This pickle is from volterrakit 0.1. Use vk.load(path, allow_pickle=True)."
+            )
+        check_version(fields)
+        # Settings that an earlier release did not have take their defaults.
+        for name, parameter in inspect.signature(type(self).__init__).parameters.items():
+            if parameter.default is not parameter.empty:
+                self.__dict__[name] = parameter.default
+        self.__dict__.update(read_settings(fields["settings"]), **fields.get("attributes", {}))
+        self.read_fit(fields)
+
+
+def write_settings(settings: Fields) -> Fields:
+    return {name: write_value(value, SETTING_TYPES) for name, value in settings.items()}
+
+
+def read_settings(fields: Fields) -> Fields:
+    return {name: read_value(value, SETTING_TYPES) for name, value in fields.items()}
+
+
+def file_header(estimator: Stored) -> Fields:
+    """The kind and the settings, if `load` could build the estimator from them."""
+    if "kind" not in vars(type(estimator)):
+        raise TypeError(f"A model file has no place for a {type(estimator).__name__}. Use pickle.")
+    return {"kind": estimator.kind, "settings": write_settings(estimator.get_params(deep=False))}

@@ -1,0 +1,96 @@
+"""What a fit minimises, summed over rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from volterrakit.base.arguments import Floats
+from volterrakit.fitting.training import Training
+from volterrakit.system.output import Output
+from volterrakit.system.system import System
+
+
+@dataclass(frozen=True, eq=False)
+class RowSample:
+    """Basis outputs and one output in memory, in inner units and in the order of time."""
+
+    v: Floats
+    y: Floats
+    # What the way of choosing these rows adds to the readout.
+    offset: float = 0.0
+
+
+class Loss(ABC):
+    """The loss of a readout f against the output y. Its work per sample is in `loss.rs`."""
+
+    # Its name there, and in a model file.
+    name: ClassVar[str]
+    # Whether it is quadratic in f, so that one pass of sums decides a linear model.
+    is_quadratic: ClassVar[bool] = False
+
+    def prepare(self, training: Training) -> Training:
+        """Checks the output, and puts it in the units that this loss expects."""
+        return training
+
+    def system(self, training: Training, outputs: Sequence[Output]) -> System:
+        """The trained system, which predicts the readout."""
+        return replace(training.system(outputs), loss=self.name)
+
+    def samples(self, training: Training, n_rows: int) -> list[RowSample]:
+        """For each output, about `n_rows` rows that stand for all."""
+        v, y = training.sample(n_rows)
+        return [RowSample(v, own) for own in y.T]
+
+    @abstractmethod
+    def best_constant(self, y: Floats) -> tuple[float, float]:
+        """The best constant readout, and its mean loss."""
+
+    def misfit(self, mean_loss: float) -> float:
+        """Twice the negative log-likelihood of a row, up to a constant."""
+        return mean_loss
+
+    def noise(self, loss: float, n_spare: float) -> float:
+        """The dispersion, from a fit's summed loss and its rows less its parameters."""
+        return 1.0
+
+    def nmse(self, loss: float, variation: float) -> float | None:
+        """The training error that the summary gives."""
+        return None
+
+    def reported_factor(self, scale: float) -> float:
+        """Takes a loss in inner units to the user's. A log loss is half the deviance."""
+        return 0.5
+
+    def unit_ridges(self, mean_loss: float, caution: float) -> tuple[float, float]:
+        """The scale of a network's ridge: on polynomial units, and on sigmoids."""
+        return 1e-4 + 10 * caution**2, 0.01 + 0.3 * caution
+
+
+class SquaredLoss(Loss):
+    """`(f - y)²`, with the noise's variance left to be estimated."""
+
+    name = "squared"
+    is_quadratic = True
+
+    def best_constant(self, y: Floats) -> tuple[float, float]:
+        return float(y.mean()), float(y.var())
+
+    def misfit(self, mean_loss: float) -> float:
+        # Below this error, a larger model has nothing left to explain.
+        return float(np.log(mean_loss + 1e-14))
+
+    def noise(self, loss: float, n_spare: float) -> float:
+        return loss / n_spare if n_spare > 1e-6 else np.inf
+
+    def nmse(self, loss: float, variation: float) -> float:
+        return float(loss / variation) if variation > 0 else 0.0
+
+    def reported_factor(self, scale: float) -> float:
+        return scale**2
+
+    def unit_ridges(self, mean_loss: float, caution: float) -> tuple[float, float]:
+        # The noise is what the fit leaves, so an exact fit is not biased.
+        return 10 * mean_loss, mean_loss

@@ -1,1 +1,0 @@
-"""Recordings and saved models on disk."""

@@ -1,0 +1,202 @@
+"""Least squares from the normal equations, kept accurate when they are badly conditioned."""
+
+import warnings
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import LinAlgWarning, lapack
+
+from volterrakit.base import linalg
+from volterrakit.base.arguments import Floats
+from volterrakit.base.work import Work
+from volterrakit.fitting.equations import NormalEquations
+from volterrakit.fitting.loss import RowSample
+from volterrakit.fitting.statistics import Statistics, gather_statistics, total_of
+from volterrakit.fitting.training import Training
+from volterrakit.linear.penalty import Choice, LinearModel, Penalty
+from volterrakit.linear.results import Solution, build_output
+from volterrakit.linear.sums import UnknownSums
+from volterrakit.system.polynomial_output import PolynomialOutput
+from volterrakit.system.system import System
+from volterrakit.system.terms import TermLayout
+from volterrakit.system.unknowns import ScaledTerms
+
+# Condition numbers: below the first the solution is accurate as it is, and below the second
+# refinement makes it so.
+WELL_CONDITIONED = 1e8
+SOLVABLE = 1e14
+# A term is dependent if the earlier ones explain all but this share of its energy.
+DEPENDENT = 1e-11
+# A ridge, relative to each term's mean square, that keeps θ finite when classes are separable.
+LEAST_RIDGE = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Factored:
+    """`factor` is the Cholesky factor of the Gram matrix of the `kept` terms, times `scales`."""
+
+    factor: Floats
+    kept: NDArray[np.intp]
+    scales: Floats
+    condition: float
+    # What was done about a singular problem, for the summary and for a warning.
+    remedy: str = ""
+    warning: str = ""
+
+    def solve(self, cross: Floats) -> Floats:
+        coefs = np.zeros(len(cross))
+        coefs[self.kept] = self.scales * linalg.solve(self.factor, self.scales * cross[self.kept])
+        return coefs
+
+
+class NoPenalty(Penalty):
+    phrase = "without a penalty"
+
+    def check_rows(self, model: LinearModel, n_rows: int) -> None:
+        if n_rows < (size := model.layout.n_terms + model.has_constant):
+            raise ValueError(
+                f"There are {n_rows:,} rows after the warm-up, but {size:,} terms to estimate. "
+                "Use penalty='auto', a smaller model or a longer record."
+            )
+
+    def solve(
+        self,
+        model: LinearModel,
+        folds: list[Statistics],
+        blank: System,
+        work: Work,
+        training: Training | None,
+    ) -> list[PolynomialOutput]:
+        statistics, layout = total_of(folds), model.layout
+        self.check_rows(model, statistics.n_rows)
+        cost = linalg.PASS_COST * statistics.gram.size
+        equations = work.run(cost, NormalEquations.of, statistics, model.has_constant)
+        factored = factorise(equations, layout, blank.filters.taps is not None, work)
+        if factored.warning:
+            warnings.warn(factored.warning, LinAlgWarning, stacklevel=2)
+        unknowns, outputs = ScaledTerms(layout, factored.kept, factored.scales), []
+        for output, cross in enumerate(equations.cross):
+            coefs = equations.with_constant(factored.solve(cross), output)
+            if factored.condition > WELL_CONDITIONED and training is not None:
+                for _ in range(2):
+                    coefs += _correction(training, layout, equations, factored, coefs, output)
+            solution = Solution(
+                layout,
+                coefs,
+                equations.residual(coefs[1:], output),
+                statistics.variation(output),
+                statistics.shares(layout.term_degrees, coefs[1:]),
+                float(len(factored.kept) + model.has_constant),
+                unknowns,
+                factored.factor,
+                equations.means[factored.kept] * factored.scales,
+                is_factor=True,
+            )
+            outputs.append(build_output(model, equations, solution, "none" + factored.remedy))
+        return outputs
+
+    def choose(self, model: LinearModel, training: Training, sample: RowSample) -> Choice:
+        self.check_rows(model, training.n_rows)
+        equations, on_taps = summed_equations(model, training), training.filters.taps is not None
+        # This leaves out the terms that a binary or spike input makes dependent.
+        kept = factorise(equations, model.layout, on_taps, training.work).kept
+        unknowns = ScaledTerms(model.layout, kept, unit_gains(equations)[kept])
+        return Choice(model.layout, unknowns, LEAST_RIDGE * np.eye(len(kept)), "none")
+
+
+def summed_equations(model: LinearModel, training: Training) -> NormalEquations:
+    (statistics,) = gather_statistics(training, model.layout, [training.runs])
+    return NormalEquations.of(statistics, model.has_constant)
+
+
+def unit_gains(equations: NormalEquations) -> Floats:
+    """The gains that give each term a mean square of 1."""
+    return np.where(equations.energies > 0, equations.energies / equations.weight, 1) ** -0.5
+
+
+def factorise(
+    equations: NormalEquations, layout: TermLayout, on_taps: bool, work: Work
+) -> Factored:
+    energies = equations.energies
+    for order in layout.orders if on_taps else ():
+        # Moments on taps carry rounding errors from the largest term of their order, so a term
+        # that is always zero must not be scaled up until those errors look like a signal.
+        own = energies[order.span.start - 1 : order.span.stop - 1]
+        np.maximum(own, 1e-4 * own.max(), out=own)
+    scales = np.where(energies > 0, energies, 1) ** -0.5
+    matrix = work.run(linalg.PASS_COST * equations.gram.size, linalg.scaled, equations.gram, scales)
+    every = np.arange(len(scales))
+    factor = linalg.cholesky(matrix, work)
+    condition = linalg.condition(matrix, factor, work)
+    if factor is not None and condition < WELL_CONDITIONED:
+        return Factored(factor, every, scales, condition)
+
+    kept, reduced = _independent_terms(matrix, layout, work)
+    reduced_condition = linalg.condition(matrix[np.ix_(kept, kept)], reduced, work)
+    if len(kept) < len(every) and reduced_condition < WELL_CONDITIONED:
+        remedy = f"; {len(every) - len(kept):,} dependent terms left out"
+        lowest = layout.orders[0]
+        # Few-valued inputs make higher orders redundant, which is no cause for alarm.
+        unexcited = np.count_nonzero(kept < lowest.n_terms) < lowest.n_terms
+        warning = (
+            f"Some terms of order {lowest.degree} are sums of others, so the input does not "
+            "determine the kernels, and those terms were left out. Use an input with more "
+            "frequencies in it, remove duplicate inputs, or use penalty='auto'."
+        )
+        return Factored(
+            reduced, kept, scales[kept], reduced_condition, remedy, warning if unexcited else ""
+        )
+    if factor is not None and condition < SOLVABLE:
+        return Factored(factor, every, scales, condition)
+
+    ridge = np.abs(matrix).sum(axis=0).max() / SOLVABLE
+    factor, growth = linalg.guarded_cholesky(matrix, ridge, work, growth=10)
+    ridge *= growth
+    warning = (
+        f"The terms are nearly dependent, so a ridge of {ridge:.0e} was added. The model fits this "
+        "kind of input, but its kernels are unreliable. Use penalty='auto', or fewer functions."
+    )
+    return Factored(
+        factor, every, scales, SOLVABLE, f"; singular, so a ridge of {ridge:.0e}", warning
+    )
+
+
+def _independent_terms(
+    matrix: Floats, layout: TermLayout, work: Work
+) -> tuple[NDArray[np.intp], Floats]:
+    """Pivoted Cholesky in order of degree, so an effect stays in the lowest order possible."""
+    # SciPy's pivoted Cholesky holds the GIL, so it is given only blocks.
+    step = 512
+    columns, kept = np.zeros_like(matrix), np.zeros(0, dtype=np.intp)
+    for order in layout.orders:
+        for start in range(order.span.start - 1, order.span.stop - 1, step):
+            end, rank = min(start + step, order.span.stop - 1), len(kept)
+            known = columns[start:, :rank]
+            rest = matrix[start:, start:end] - linalg.multiply(known, known[: end - start].T, work)
+            if rest.diagonal().max() <= DEPENDENT:
+                continue
+            factor, pivots, gained, _ = lapack.dpstrf(rest[: end - start], DEPENDENT, lower=True)
+            chosen = pivots[:gained] - 1
+            inverse = linalg.invert_lower(np.tril(factor[:gained, :gained]), work)
+            columns[start:, rank : rank + gained] = rest[:, chosen] @ inverse.T
+            kept = np.r_[kept, start + chosen]
+    return kept, np.tril(columns[kept, : len(kept)])
+
+
+def _correction(
+    training: Training,
+    layout: TermLayout,
+    equations: NormalEquations,
+    factored: Factored,
+    coefs: Floats,
+    output: int,
+) -> Floats:
+    """The least-squares fit of the residuals, which are computed from the samples themselves."""
+    sums = UnknownSums(ScaledTerms.every(layout))
+    job = partial(sums.slopes, coefs[None], False)
+    (slopes,) = sums.over_rows(job, training, output, [training.runs], 16 * len(coefs))
+    total, products = -slopes.gradients[0, 0], -slopes.gradients[0, 1:]
+    step = factored.solve(products - total * equations.means)
+    return np.r_[equations.has_constant * total / equations.weight - step @ equations.means, step]

@@ -1,0 +1,222 @@
+"""A linear model under any loss, with a quadratic penalty, by Newton's method."""
+
+import itertools
+import warnings
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from volterrakit.base import linalg
+from volterrakit.base.arguments import Floats
+from volterrakit.base.work import Work
+from volterrakit.fitting.descent import Expansion, Step, levenberg_marquardt, solve_or_nan
+from volterrakit.fitting.equations import NormalEquations
+from volterrakit.fitting.folds import cut_folds
+from volterrakit.fitting.loss import RowSample
+from volterrakit.fitting.statistics import Statistics
+from volterrakit.fitting.training import Training
+from volterrakit.linear.penalty import Choice, LinearModel
+from volterrakit.linear.results import Solution, build_output
+from volterrakit.linear.sums import Slopes, UnknownSums
+from volterrakit.signals import runs as rows
+from volterrakit.signals.runs import Runs
+from volterrakit.signals.samples import block_of_columns
+from volterrakit.system.polynomial_output import PolynomialOutput
+from volterrakit.system.unknowns import Unknowns
+
+MAX_STEPS = 100
+# The damping that a descent starts with, which is next to none.
+DAMPING = 1e-12
+# A fold's fit stops within this of its least cost, which is as accurate as a search needs. Where
+# the classes are nearly separable the whole cost is smaller than that, and a share of it decides.
+FOLD_GAIN = 0.02
+FOLD_SHARE = 1e-4
+
+# Takes the parameters of each model, with a constant first, and whether to sum the curvature.
+Measure = Callable[[Floats, bool], Slopes]
+
+
+@dataclass(frozen=True, eq=False)
+class _Measured(Step):
+    slopes: Slopes
+
+
+@dataclass(frozen=True, eq=False)
+class _FoldsStep(Step):
+    """Each field has a row for each fold. The parameters are those rows, joined."""
+
+    # Half the gradient and half the Hessian of the cost on the other folds.
+    gradients: Floats
+    matrices: Floats
+    held_losses: Floats
+    held_gradients: Floats
+
+
+class NewtonProblem:
+    """The unknowns of a model on a sample of rows. Without a constant, θ starts at the unknowns."""
+
+    def __init__(
+        self, model: LinearModel, unknowns: Unknowns, sample: RowSample, work: Work
+    ) -> None:
+        self.model, self.unknowns, self.sample, self.work = model, unknowns, sample, work
+        self.free = slice(int(not model.has_constant), None)
+        self.size = 1 + len(unknowns.gains)
+        self._variables = np.asfortranarray(unknowns.variables(sample.v))
+        constant = model.loss.best_constant(sample.y)[0] - sample.offset
+        self.start = (constant * np.eye(1, self.size)[0])[self.free]
+
+    def padded(self, thetas: Floats, offset: float = 0.0) -> Floats:
+        padded = np.zeros((thetas.size // len(self.start), self.size))
+        padded[:, self.free] = thetas.reshape(len(padded), -1)
+        padded[:, 0] += offset
+        return padded
+
+    def on_sample(
+        self, sums: UnknownSums, runs: Runs | None, thetas: Floats, curved: bool
+    ) -> Slopes:
+        block = block_of_columns(self._variables, self.sample.y[:, None], runs)
+        arguments = self.padded(thetas, self.sample.offset), curved, block, self.work.threads
+        return self.work.run(curved * block.n_rows * self.size**2 / 8, sums.slopes, *arguments)
+
+    def hessian(self, curvature: Statistics | None) -> Floats:
+        assert curvature is not None
+        return curvature.gram[self.free, self.free]
+
+    def penalty(self, matrix: Floats) -> Floats:
+        """The penalty over θ. The constant is free."""
+        return np.pad(matrix, (int(self.model.has_constant), 0))
+
+    def minimise(self, measure: Measure, penalty: Floats, theta: Floats) -> tuple[Floats, Slopes]:
+        """The best θ from this start, and the slopes there."""
+        scales = np.zeros(len(theta))
+
+        def reach(theta: Floats) -> _Measured:
+            (loss,) = (slopes := measure(theta, True)).losses
+            return _Measured(theta, loss, loss + theta @ penalty @ theta, slopes)
+
+        def expand(step: _Measured) -> Expansion[_Measured]:
+            slopes = step.slopes
+            matrix = linalg.add_ridge(self.hessian(slopes.curvature) + penalty, 1e-30)
+            # Far from the optimum the curvature can be all but zero, so the largest so far damps.
+            np.maximum(scales, matrix.diagonal(), out=scales)
+            gradient = slopes.gradients[0, self.free] + penalty @ step.parameters
+            least = 1e-9 + 1e-12 * step.cost
+            return Expansion(
+                step.cost, gradient, matrix, scales, lambda d: reach(step.parameters + d), least
+            )
+
+        steps = levenberg_marquardt(reach(theta), expand, self.work, DAMPING)
+        (step,) = deque(itertools.islice(steps, MAX_STEPS), maxlen=1)
+        if next(steps, None):
+            warnings.warn(
+                "Newton's method did not converge. Use penalty='auto', or fewer terms.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return step.parameters, step.slopes
+
+
+class NewtonFolds:
+    """Cross-validation on the sample. All folds are fitted at once, each from its last fit."""
+
+    def __init__(self, problem: NewtonProblem) -> None:
+        self.problem = problem
+        self.folds = cut_folds(rows.as_runs([0, len(problem.sample.y)]))
+        n_folds = len(self.folds.held)
+        self.sums = UnknownSums(problem.unknowns, problem.model.loss.name, n_folds)
+        self.thetas = np.tile(problem.start, (n_folds, 1))
+
+    def validate(self, matrix: Floats) -> tuple[Floats, Floats]:
+        """Each fold's held-out loss, and the gradient of their sum in the penalty's diagonal."""
+        problem, penalty, shape = self.problem, self.problem.penalty(matrix), self.thetas.shape
+        others, counter = 1 - np.eye(len(self.thetas)), itertools.count()
+
+        def reach(thetas: Floats, matrices: Floats | None) -> _FoldsStep:
+            parts = [
+                problem.on_sample(self.sums, held, thetas, matrices is None)
+                for held in self.folds.held
+            ]
+            if matrices is None:
+                own = [problem.hessian(part.curvature) for part in parts]
+                matrices = linalg.add_ridge(np.tensordot(others, own, 1) + penalty, 1e-30)
+            # The axes are the fold whose rows are summed, then the fold whose fit is scored.
+            losses = np.array([part.losses for part in parts])
+            gradients = np.array([part.gradients[:, problem.free] for part in parts])
+            pulls, loss = thetas.reshape(shape) @ penalty, np.vdot(others, losses)
+            fitted = np.einsum("fk,fki->ki", others, gradients) + pulls
+            held = losses.diagonal(), np.einsum("kki->ki", gradients)
+            return _FoldsStep(thetas, loss, loss + np.vdot(pulls, thetas), fitted, matrices, *held)
+
+        def expand(step: _FoldsStep) -> Expansion[_FoldsStep]:
+            # A Hessian costs as much as many steps, so one serves several.
+            near = (
+                reach(step.parameters, None) if (taken := next(counter)) % 3 == 0 < taken else step
+            )
+            return Expansion(
+                near.cost,
+                near.gradients,
+                near.matrices.copy(),
+                np.einsum("kii->ki", near.matrices),
+                lambda change: reach(near.parameters + change, near.matrices),
+                1e-12 * near.cost,
+            )
+
+        steps = levenberg_marquardt(reach(self.thetas.ravel(), None), expand, problem.work, DAMPING)
+        last = next(steps)
+        for step in itertools.islice(steps, MAX_STEPS):
+            change = (last.parameters - step.parameters).reshape(shape)
+            gains, last = np.sum(last.gradients * change, axis=1), step
+            # A damped step gains little even far from the least cost.
+            is_newton = np.vdot(change, step.matrices @ change[..., None]) > gains.sum() / 2
+            if is_newton and gains.max() < min(FOLD_GAIN, FOLD_SHARE * step.cost):
+                break
+        self.thetas = last.parameters.reshape(shape)
+        # By implicit differentiation, dθ = -(XᵀWX + Λ)⁻¹ dΛ θ.
+        adjoints = solve_or_nan(last.matrices, last.held_gradients, problem.work)
+        return last.held_losses, -2 * np.sum(adjoints * self.thetas, 0)[
+            problem.model.has_constant :
+        ]
+
+
+def fit_by_newton(
+    model: LinearModel, training: Training, sample: RowSample, output: int, choice: Choice
+) -> PolynomialOutput:
+    """On the sample, then on all rows. Error bars are Laplace's approximation."""
+    work, unknowns = training.work, choice.unknowns
+    problem, sums = (
+        NewtonProblem(model, unknowns, sample, work),
+        UnknownSums(unknowns, model.loss.name),
+    )
+
+    def on_all_rows(theta: Floats, curved: bool) -> Slopes:
+        job = partial(sums.slopes, problem.padded(theta), curved)
+        return sums.over_rows(job, training, output, [training.runs], problem.size**2 / 8)[0]
+
+    theta, penalty = problem.start, problem.penalty(choice.matrix)
+    measures: list[Measure] = [partial(problem.on_sample, sums, None)]
+    for measure in measures + [on_all_rows] * (len(sample.y) < training.n_rows):
+        theta, slopes = problem.minimise(measure, penalty, theta)
+
+    assert slopes.curvature is not None
+    equations = NormalEquations.of(slopes.curvature, model.has_constant)
+    ridge = 1e-12 * equations.energies + 1e-30
+    factor, _ = linalg.guarded_cholesky(equations.gram + choice.matrix, ridge, work)
+    root, (theta,) = linalg.invert_lower(factor, work), problem.padded(theta)
+    v, y = training.sample(2000)
+    plain = sums.statistics(block_of_columns(unknowns.variables(v), y[:, [output]]), work.threads)
+    solution = Solution(
+        choice.layout,
+        np.r_[theta[0], unknowns.coefficients(theta[1:])],
+        slopes.losses[0],
+        training.n_rows * model.loss.best_constant(y[:, output])[1],
+        plain.shares(unknowns.degrees, theta[1:]),
+        model.has_constant + float(np.vdot(linalg.multiply(root, equations.gram, work), root)),
+        unknowns,
+        root,
+        equations.means,
+    )
+    return build_output(model, equations, solution, choice.words, choice.strength, choice.curve)

@@ -1,1 +1,0 @@
-"""What all models share: preparing to train, predicting, and describing themselves."""

@@ -1,0 +1,143 @@
+"""The course of a network's fit: a search on a sample, then a descent on all the rows."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from volterrakit.base.arguments import Floats
+from volterrakit.base.work import Work
+from volterrakit.bases.basis import Basis
+from volterrakit.fitting.loss import Loss
+from volterrakit.fitting.poles import choose_poles
+from volterrakit.fitting.training import Options, Training
+from volterrakit.networks.designs import Design
+from volterrakit.networks.directions import Directions
+from volterrakit.networks.objective import AllRows, Objective, Point, SampleRows
+from volterrakit.networks.search import MAX_PARAMETERS, NetworkSearch, Run, Solver
+from volterrakit.signals import runs as rows
+from volterrakit.signals.samples import Samples
+from volterrakit.system.filters import InputFilters
+from volterrakit.system.network_outputs import NetworkOutput
+from volterrakit.system.output import as_shares
+from volterrakit.system.system import System
+from volterrakit.system.terms import TermLayout
+
+# The search sees this many rows. Its winner then takes a share of `max_iter` steps on all of them.
+SEARCH_ROWS = 10_000
+FINAL_SHARE = 0.3
+
+# Takes the search, the filters that it sees the input through, and the number of the output.
+Strategy = Callable[[NetworkSearch, InputFilters, int], Run]
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkTrainer:
+    design: Design
+    loss: Loss
+    solver: Solver
+    max_iter: int
+    n_starts: int
+    seed: int
+
+    def prepare(self, samples: Samples, options: Options, work: Work) -> Training:
+        _check_size(options.bases, self.design)
+        training = self.loss.prepare(Training.prepare(samples, options, work))
+        units = self.design.output_units(training)
+        # Poles are chosen for a polynomial, which is quick to cross-validate.
+        order = 3 if self.design.sigmoids[0] else min(self.design.degree or 3, 3)
+        training = choose_poles(training, TermLayout.of(options.bases, order))
+        return replace(training, output_units=units)
+
+    def fit(self, training: Training, strategy: Strategy | None = None) -> System:
+        design, filters, work = self.design, training.filters, training.work
+        v, _ = training.sample(SEARCH_ROWS)
+        directions = Directions.of(v, filters.bases, with_bias=design.sigmoids[0] is not None)
+        outputs = []
+        for index, sample in enumerate(self.loss.samples(training, SEARCH_ROWS)):
+            columns = np.asfortranarray(sample.v), sample.y[:, None].copy()
+            seen = SampleRows(*columns, rows.as_runs([0, len(sample.y)]), work)
+            baseline = self.loss.best_constant(sample.y)[1] or 1.0
+            objective = Objective(*design.sigmoids, self.loss, directions, seen, work, baseline)
+            with work.stage("training") as advance:
+                rng = np.random.default_rng(self.seed)
+                search = NetworkSearch(
+                    objective, self.solver, self.max_iter, self.n_starts, rng, advance
+                )
+                if strategy is None:
+                    run = search.find(design.n_units, design.degree)
+                else:
+                    run = strategy(search, filters, index)
+                search, run = search.temper(run)
+                if len(v) < training.n_rows:
+                    whole = replace(search.objective, rows=AllRows(training, index))
+                    point = run.point.moved(np.array([-sample.offset]))
+                    run = run.at(point.resized(n_directions=len(directions.rows)))
+                    run = replace(search, objective=whole).descend(run, FINAL_SHARE)
+            _check_result(run, self.max_iter)
+            outputs.append(self._output(run, objective, v, training, index))
+        return self.loss.system(training, outputs)
+
+    def _output(
+        self, run: Run, objective: Objective, v: Floats, training: Training, index: int
+    ) -> NetworkOutput:
+        """With the most important unit first, and how the output divides among units and orders."""
+
+        def output_of(point: Point) -> NetworkOutput:
+            return self.design.output(point, objective.affine(point), v, training.filters)
+
+        unsorted = output_of(run.point).readout
+        variances = unsorted.activations(unsorted.sums(v)).var(axis=0)
+        order = np.argsort(-variances, kind="stable")
+        output, shares = output_of(run.point.reordered(order)), {}
+        if objective.output_sigmoid is None:
+            readout = output.readout
+            powers, distances = readout.expansions(0 * v[0]), readout.sums(v) - readout.biases
+            orders = range(1, powers.shape[1])
+            shares = as_shares({q: float(np.var(distances**q @ powers[:, q])) for q in orders})
+        curve = np.array(run.curve) * self.loss.reported_factor(training.output_units.scale[index])
+        return replace(
+            output,
+            nmse=self.loss.nmse(curve[-1], training.scan.y.std[index] ** 2),
+            shares=shares,
+            importances=np.array(list(as_shares(dict(enumerate(variances[order]))).values())),
+            loss_curve=curve,
+            converged=run.converged,
+        )
+
+
+def _check_size(bases: Sequence[Basis], design: Design) -> None:
+    for basis in bases:
+        if isinstance(basis.sizes, list):
+            raise ValueError(
+                f"The sizes {basis.sizes} give each order its own, but all orders of a network "
+                "share its weights. Give one number."
+            )
+    width = sum(basis.size for basis in bases)
+    each = width + (2 if design.sigmoids[0] else design.degree or 9)
+    n_units = design.n_units or 1
+    if 1 + n_units * each > MAX_PARAMETERS:
+        most = (MAX_PARAMETERS - 1) // each
+        fewer_units = f"at most {most} unit(s), or " if most else ""
+        raise ValueError(
+            f"{n_units:,} unit(s) on {width:,} functions have {1 + n_units * each:,} parameters, "
+            f"over the limit of {MAX_PARAMETERS:,}. Use {fewer_units}fewer functions: "
+            "basis=Laguerre(12) spans a long memory."
+        )
+
+
+def _check_result(run: Run, max_iter: int) -> None:
+    if not (np.isfinite(run.loss) and np.isfinite(run.point.flat).all()):
+        raise ValueError(
+            "Training overflowed from every start. Look for extreme outliers in x, or use a "
+            "lower degree."
+        )
+    if not run.converged:
+        warnings.warn(
+            f"The loss was still falling when training reached max_iter={max_iter}. Raise "
+            "max_iter for a closer fit.",
+            ConvergenceWarning,
+            stacklevel=5,
+        )

@@ -1,1 +1,0 @@
-"""Volterra models that are linear in their coefficients: samples, statistics, solve."""

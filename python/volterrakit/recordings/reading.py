@@ -1,0 +1,135 @@
+"""Read a recording from a file as named channels."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from volterrakit.base.files import UnreadableError
+from volterrakit.recordings.contents import Contents
+from volterrakit.recordings.matlab import read_matlab
+from volterrakit.recordings.numpy_files import read_npy, read_npz
+from volterrakit.recordings.text import read_text
+from volterrakit.recordings.wav import read_wav
+from volterrakit.recordings.xlsx import read_xlsx
+
+# Loggers give text any suffix they like, so text is what remains.
+_READERS: dict[str, Callable[[Path], Contents]] = {
+    ".mat": read_matlab,
+    ".npy": read_npy,
+    ".npz": read_npz,
+    ".wav": read_wav,
+    ".xlsm": read_xlsx,
+    ".xlsx": read_xlsx,
+}
+
+
+class Recording(Mapping[str, Any]):
+    """A read-only mapping from channel name to 1-D array, in the file's order.
+
+    Attributes
+    ----------
+    rate : float or None
+        The sampling rate in Hz, where the file gives one.
+    skipped : dict
+        The reason for each column, variable or sheet that is not a channel.
+    """
+
+    def __init__(
+        self,
+        channels: Mapping[str, Any],
+        rate: float | None = None,
+        skipped: Mapping[str, str] | None = None,
+    ) -> None:
+        self._channels = dict(channels)
+        self.rate = rate
+        self.skipped = dict(skipped or {})
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._channels:
+            raise KeyError(self._explain_missing(name))
+        return self._channels[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._channels)
+
+    def __len__(self) -> int:
+        return len(self._channels)
+
+    def __repr__(self) -> str:
+        parts = [f"{name!r}: {len(samples):,} samples" for name, samples in self.items()]
+        if self.rate is not None:
+            parts.append(f"rate={self.rate:.10g} Hz")
+        if self.skipped:
+            parts.append(f"skipped={list(self.skipped)}")
+        return f"Recording({', '.join(parts)})"
+
+    def channel(self, key: str | int) -> Any:
+        """Return a channel by its name, in any letter case, or by its position, counted from 1.
+
+        An exact name comes first, even one made of digits.
+        """
+        if isinstance(key, str) and key in self._channels:
+            return self._channels[key]
+        wanted = str(key).strip().casefold()
+        names = list(self)
+        matches = [name for name in names if name.casefold() == wanted and isinstance(key, str)]
+        if len(matches) > 1:
+            raise ValueError(f"{key!r} could be any of {matches}. {self._list_channels()}")
+        if matches:
+            return self[matches[0]]
+        if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+            return self[names[int(wanted) - 1]]
+        raise ValueError(self._explain_missing(key))
+
+    def _explain_missing(self, key: object) -> str:
+        for name, reason in self.skipped.items():
+            if name.casefold() == str(key).casefold():
+                return f"{name!r} is not a channel: it {reason}. {self._list_channels()}"
+        return f"There is no channel {key!r}. {self._list_channels()}"
+
+    def _list_channels(self) -> str:
+        listed = ", ".join(f"{position}: {name!r}" for position, name in enumerate(self, start=1))
+        return f"The channels are {listed}."
+
+
+def read_recording(path: str | os.PathLike[str]) -> Recording:
+    """Read the channels of a delimited text, xlsx, MATLAB, npy, npz or wav file.
+
+    Empty cells become NaN and integer audio is scaled to ±1. The samples of an npy file, and of
+    a long wav file, stay on disk until they are used.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, holds no channel, or can be read in more than one way.
+    OSError
+        If the file does not exist or may not be opened.
+
+    Examples
+    --------
+    >>> np.savez("pump.npz", Voltage=[1.0, 2.0], level=[0.5, 0.7])
+    >>> read_recording("pump.npz").channel("voltage").tolist()
+    [1.0, 2.0]
+    """
+    path = Path(path).expanduser()
+    n_bytes = path.stat().st_size
+    try:
+        if not path.is_file():
+            raise UnreadableError("it is not a regular file")
+        if n_bytes == 0:
+            raise UnreadableError("the file is empty")
+        contents = _READERS.get(path.suffix.lower(), read_text)(path)
+        if not contents.channels:
+            reasons = "".join(f". {name!r} {why}" for name, why in contents.skipped.items())
+            raise UnreadableError(f"it holds no channel{reasons}")
+    except (ImportError, PermissionError):
+        raise
+    except Exception as error:
+        # Each library has its own errors for a damaged file, from IndexError to zlib.error.
+        cause = str(error).rstrip(".")
+        if not isinstance(error, UnreadableError):
+            cause = f"it is damaged, cut short or not a {path.suffix or 'text'} file ({cause})"
+        raise ValueError(f"Cannot read {path}: {cause}.") from error
+    rate = next(iter(contents.rates)) if len(contents.rates) == 1 else None
+    return Recording(contents.channels, rate, contents.skipped)

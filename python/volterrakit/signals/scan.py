@@ -1,0 +1,177 @@
+"""The first pass over the samples: it refuses bad values, finds gaps and measures each channel."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+
+from volterrakit import _core
+from volterrakit.base.arguments import Floats, integer
+from volterrakit.base.fields import Fields, array_field
+from volterrakit.base.work import Work
+from volterrakit.signals import runs as rows
+from volterrakit.signals.arrays import Signal
+from volterrakit.signals.runs import Runs
+from volterrakit.signals.samples import Excerpt, Samples
+from volterrakit.signals.timeline import Locator
+
+# Arrays up to this size are checked whole.
+SHORT = 2**15
+
+
+@dataclass(frozen=True)
+class ChannelMoments:
+    """The count, mean, summed squared deviation and range of each channel."""
+
+    count: int
+    mean: Floats
+    squares: Floats
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def of(cls, values: Floats, threads: int = 1) -> Self:
+        """Measures `(n, n_channels)` values. A NaN or an infinity shows in the mean."""
+        return cls(len(values), *_core.spread(values, threads))
+
+    def __add__(self, other: Self) -> Self:
+        count = self.count + other.count
+        step, share = other.mean - self.mean, other.count / max(count, 1)
+        return type(self)(
+            count,
+            self.mean + share * step,
+            self.squares + other.squares + self.count * share * step * step,
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+        )
+
+    def to_fields(self) -> Fields:
+        return {
+            "count": self.count,
+            "moments": np.array([self.mean, self.squares, self.low, self.high]),
+        }
+
+    @classmethod
+    def from_fields(cls, fields: Fields, n_channels: int) -> Self:
+        moments = array_field(fields, "moments", 4, n_channels, finite=False)
+        return cls(integer("count", fields["count"]), *moments)
+
+    @cached_property
+    def std(self) -> Floats:
+        """Exactly zero for a constant channel."""
+        return np.sqrt(self.squares / max(self.count, 1)) * (self.high > self.low)
+
+
+@dataclass(frozen=True)
+class SampleScan:
+    """What the samples hold. Gaps are lists of runs, so that adding scans copies little."""
+
+    x: ChannelMoments
+    y: ChannelMoments
+    x_gaps: list[Runs]
+    y_gaps: list[Runs]
+    error: ValueError | None = None
+
+    def __add__(self, other: Self) -> Self:
+        # Workers return their errors, so that the first in time is raised and not the first found.
+        gaps = self.x_gaps + other.x_gaps, self.y_gaps + other.y_gaps
+        return type(self)(self.x + other.x, self.y + other.y, *gaps, self.error or other.error)
+
+    def segments(self, samples: Samples) -> Runs:
+        """The stretches of input with no break: records, cut at their gaps."""
+        return _without(samples.known, self.x_gaps)
+
+    def usable(self, samples: Samples, warmup: int) -> Runs:
+        """The rows past each segment's warm-up that have an output."""
+        warm = rows.as_runs(self.segments(samples) + np.array([warmup, 0]))
+        return _without(warm, self.y_gaps)
+
+
+def scan_samples(
+    samples: Samples, skip_missing: bool, work: Work, runs: Runs | None = None
+) -> SampleScan:
+    """Checks and measures every value, or those of `runs`."""
+    if not len(samples.known):
+        raise ValueError(f"{samples.x.signal.name} has 0 samples. Give at least 1 sample.")
+    y_locator = None if samples.y is None else samples.y.locator
+    job = partial(_scan_excerpt, samples.x.locator, y_locator, skip_missing)
+    with np.errstate(over="ignore", invalid="ignore"):
+        (found,) = samples.gather(
+            job, [samples.known if runs is None else runs], work, "checking", cost=50
+        )
+    if found.error:
+        raise found.error
+    return found
+
+
+def usable_rows(samples: Samples, found: SampleScan, warmup: int) -> Runs:
+    runs = found.usable(samples, warmup)
+    if len(runs):
+        return runs
+    longest = rows.lengths(found.segments(samples)).max(initial=0)
+    if longest > warmup:
+        raise ValueError("No rows are left: y is NaN on every row after the warm-up.")
+    raise ValueError(
+        f"No rows are left after the warm-up of {warmup} samples: the longest unbroken record has "
+        f"{longest}. Use longer records or a shorter memory, or initial='zero' if records start "
+        "from rest."
+    )
+
+
+def check_values(signal: Signal, skip_missing: bool, first_index: int = 0) -> None:
+    """Refuses infinity, and NaN unless it is skipped. Short arrays take no detour."""
+    arrays = [r for r in signal.records if type(r) is np.ndarray and r.size <= SHORT]
+    if len(arrays) == len(signal.records) and all(np.isfinite(array).all() for array in arrays):
+        return
+    if any(signal.lengths):
+        scan_samples(Samples(signal, first_index=first_index), skip_missing, Work())
+
+
+def find_gaps(values: Floats, runs: Runs, start: int, locator: Locator, allowed: bool) -> Runs:
+    """The rows of `runs` that hold NaN. Refuses infinity, and NaN unless it is `allowed`."""
+    if not len(runs) or np.isfinite(values[runs[0, 0] : runs[-1, 1]]).all():
+        return runs[:0]
+    finite = rows.from_mask(np.asarray(np.isfinite(values).all(axis=1)))
+    gaps = rows.subtract(runs, finite)
+    suspects = rows.indices(gaps)
+    refused = suspects[np.isinf(values[suspects]).any(axis=1)] if allowed else suspects
+    if len(refused):
+        raise locator.refuse(start + int(refused[0]), values[refused[0]])
+    return gaps
+
+
+def _scan_excerpt(
+    x_locator: Locator, y_locator: Locator | None, skip_missing: bool, excerpt: Excerpt
+) -> SampleScan:
+    if len(excerpt.runs) == 1:
+        # The usual excerpt is one stretch of finite samples, and one pass shows that.
+        stretch = slice(*excerpt.runs[0].tolist())
+        x, y = (
+            ChannelMoments.of(values[stretch], excerpt.threads) for values in (excerpt.x, excerpt.y)
+        )
+        if np.isfinite(x.mean).all() and np.isfinite(y.mean).all():
+            return SampleScan(x, y, [], [])
+    x_rows = y_rows = x_gaps = y_gaps = excerpt.runs[:0]
+    error = None
+    try:
+        x_gaps = find_gaps(excerpt.x, excerpt.runs, excerpt.start, x_locator, skip_missing)
+        if y_locator is not None:
+            # The rows of a history have no output: they count as a gap, but not as an error.
+            end = excerpt.start + len(excerpt.y)
+            given = rows.clip(y_locator.records, excerpt.start, end) - excerpt.start
+            y_gaps = find_gaps(excerpt.y, given, excerpt.start, y_locator, skip_missing)
+            y_rows = rows.subtract(given, y_gaps)
+            if rows.count(given) < rows.count(excerpt.runs):
+                y_gaps = rows.subtract(excerpt.runs, y_rows)
+        x_rows = rows.subtract(excerpt.runs, x_gaps)
+    except ValueError as refusal:
+        error = refusal
+    kept = [(excerpt.x, x_rows), (excerpt.y, rows.subtract(y_rows, x_gaps))]
+    x, y = (ChannelMoments.of(values[rows.indices(runs)]) for values, runs in kept)
+    x_list, y_list = ([gaps + excerpt.start] if len(gaps) else [] for gaps in (x_gaps, y_gaps))
+    return SampleScan(x, y, x_list, y_list, error)
+
+
+def _without(runs: Runs, gaps: list[Runs]) -> Runs:
+    return rows.subtract(runs, np.concatenate(gaps)) if gaps else runs

@@ -1,0 +1,53 @@
+"""The centred, scaled units that models compute in."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from volterrakit.base.arguments import Floats
+from volterrakit.base.fields import Fields, column_field
+from volterrakit.signals import runs as rows
+from volterrakit.signals.samples import Excerpt
+from volterrakit.signals.scan import ChannelMoments
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """Models compute on `(signal - centre) / scale`, channel by channel."""
+
+    centre: Floats
+    scale: Floats
+
+    @classmethod
+    def unchanged(cls, n_channels: int) -> Self:
+        return cls(np.zeros(n_channels), np.ones(n_channels))
+
+    def pairs(self) -> list[tuple[float, float]]:
+        return list(zip(self.centre.tolist(), self.scale.tolist(), strict=True))
+
+    def of_channel(self, index: int) -> Self:
+        return type(self)(self.centre[[index]], self.scale[[index]])
+
+    def to_fields(self) -> list[Fields]:
+        return [{"centre": centre, "scale": scale} for centre, scale in self.pairs()]
+
+    @classmethod
+    def from_fields(cls, channels: list[Fields]) -> Self:
+        return cls(column_field(channels, "centre"), column_field(channels, "scale", least=1e-300))
+
+
+def standard_units(name: str, moments: ChannelMoments, centred: bool) -> Units:
+    """Units in which each channel has unit power, and zero mean if it is `centred`."""
+    constant = moments.high == moments.low
+    if not (constant | (moments.std > 1e-150) & (moments.std < 1e150) | (moments.count == 0)).all():
+        raise ValueError(f"{name} is too large or too small to square in float64. Rescale it.")
+    # The mean of a constant can be off by a rounding error, which would be fitted as a signal.
+    mean = np.where(constant, moments.low, moments.mean)
+    scale = moments.std if centred else np.hypot(moments.std, mean)
+    return Units(mean if centred else 0 * mean, scale + (scale == 0))
+
+
+def inner_outputs(excerpt: Excerpt, units: Units) -> Floats:
+    """The outputs at the excerpt's rows, in inner units."""
+    return (excerpt.y[rows.indices(excerpt.runs)] - units.centre) / units.scale

@@ -1,0 +1,143 @@
+"""Unknowns that the prior makes independent: products of its eigenfunctions.
+
+With `K^½ R K^½ = Q Λ Qᵀ`, the outputs `z = Qᵀ K^½ v` are uncorrelated with powers Λ, and an order's
+prior is the identity on tensors over z. The products of z with the most power are the part of a
+large model that data can inform, so a fit may keep only those.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volterrakit import _core
+from volterrakit.base import packed
+from volterrakit.base.arguments import Floats
+from volterrakit.base.fields import Fields, array_field, index_field
+from volterrakit.system.terms import Order, TermLayout
+from volterrakit.system.unknowns import Unknowns, summed_squares
+
+# Random draws that estimate the prior variance of the products that were not kept.
+N_DRAWS = 48
+
+
+@dataclass(frozen=True, eq=False)
+class Products:
+    """One order's kept products, as ascending rows of indices into `z = v[variables] @ mix`."""
+
+    variables: NDArray[np.intp]
+    mix: Floats
+    tuples: NDArray[np.uint32]
+
+    @property
+    def degree(self) -> int:
+        return self.tuples.shape[1]
+
+    @cached_property
+    def n_used(self) -> int:
+        """The leading columns of `mix` that the kept products use."""
+        return int(self.tuples.max(initial=0)) + 1
+
+    @cached_property
+    def places(self) -> NDArray[np.uint32]:
+        """The kept products' positions among all products of those columns."""
+        return packed.locate(self.n_used, self.tuples)
+
+    @cached_property
+    def gains(self) -> Floats:
+        """The prior standard deviation of each product's coefficient."""
+        return np.sqrt(_core.multiplicities(self.n_used, self.degree)[self.places])
+
+    def coefficients(self, unknowns: Floats) -> Floats:
+        """The order's coefficients over v, for unknowns along the last axis."""
+        entries = np.zeros((*unknowns.shape[:-1], packed.n_tuples(self.n_used, self.degree)))
+        entries[..., self.places] = unknowns / self.gains
+        over_v = packed.substitute(entries, self.mix[:, : self.n_used].T, self.degree)
+        return over_v * _core.multiplicities(len(self.mix), self.degree)
+
+
+@dataclass(frozen=True, eq=False)
+class Eigenterms(Unknowns):
+    """The unknowns of all orders. Under the prior each is standard normal."""
+
+    orders: tuple[Products, ...]
+
+    @property
+    def degrees(self) -> NDArray[np.intp]:
+        """The order of each unknown."""
+        return np.concatenate([np.full(len(order.tuples), order.degree) for order in self.orders])
+
+    def rescaled(self, ratios: dict[int, float]) -> Self:
+        """The given orders only, for a prior whose variances are larger by `ratios`."""
+        kept = [order for order in self.orders if order.degree in ratios]
+        mixes = [order.mix * ratios[order.degree] ** (0.5 / order.degree) for order in kept]
+        return type(self)(tuple(replace(o, mix=m) for o, m in zip(kept, mixes, strict=True)))
+
+    def split(self, values: Floats) -> list[Floats]:
+        """Values over the unknowns, order by order."""
+        return np.split(values, np.cumsum([len(order.tuples) for order in self.orders])[:-1], -1)
+
+    def coefficients(self, values: Floats) -> Floats:
+        pairs = zip(self.orders, self.split(values), strict=True)
+        return np.concatenate([order.coefficients(own) for order, own in pairs])
+
+    @cached_property
+    def gains(self) -> Floats:  # type: ignore[override]
+        return np.concatenate([order.gains for order in self.orders])
+
+    def variables(self, v: Floats) -> Floats:
+        return np.vstack([o.mix[:, : o.n_used].T @ v[:, o.variables].T for o in self.orders]).T
+
+    def compile(self) -> _core.Terms:
+        starts = np.cumsum([0, *(order.n_used for order in self.orders)], dtype=np.uint32)
+        groups = [order.tuples + start for order, start in zip(self.orders, starts, strict=False)]
+        return _core.Terms(int(starts[-1]), groups)
+
+    def to_fields(self) -> Fields:
+        return {"products": [{"mix": order.mix, "tuples": order.tuples} for order in self.orders]}
+
+    @classmethod
+    def from_fields(cls, fields: Fields, layout: TermLayout) -> Self:
+        def products(own: Fields, order: Order) -> Products:
+            size = len(order.variables)
+            tuples = index_field(own, "tuples", size, None, order.degree).astype(np.uint32)
+            return Products(order.variables, array_field(own, "mix", size, size), tuples)
+
+        return cls(
+            tuple(products(*pair) for pair in zip(fields["products"], layout.orders, strict=True))
+        )
+
+    def squares(self, directions: Floats, q: int, responses: Floats, offset: Floats) -> Floats:
+        layout, *at = self._over_z([order.n_used for order in self.orders], responses, offset)
+        pairs = zip(layout.orders, self.orders, strict=True)
+        places = np.concatenate([[0], *(each.span.start + own.places for each, own in pairs)])
+        return summed_squares(layout, places, directions * np.r_[1, self.gains], q, *at)
+
+    def left_out(self, q: int, responses: Floats, offset: Floats) -> Floats | float:
+        layout, *at = self._over_z([len(order.mix) for order in self.orders], responses, offset)
+        gains = np.zeros(1 + layout.n_terms)
+        for each, own in zip(layout.orders, self.orders, strict=True):
+            gains[each.span] = np.sqrt(each.multiplicities)
+            gains[each.span][packed.locate(len(own.mix), own.tuples)] = 0
+        places, rng = np.flatnonzero(gains), np.random.default_rng(0)
+        batches = np.array_split(range(N_DRAWS), min(N_DRAWS, 1 + N_DRAWS * len(places) // 2**22))
+        draws = (rng.choice([-1, 1], (len(b), len(places))) * gains[places] for b in batches)
+        squares = (summed_squares(layout, places, draw, q, *at) for draw in draws)
+        return sum(squares) / N_DRAWS if len(places) else 0.0
+
+    def _over_z(
+        self, widths: list[int], responses: Floats, offset: Floats
+    ) -> tuple[TermLayout, Floats, Floats]:
+        """A layout in which each order has its own first `widths` of z, and the map to that z."""
+        pairs = list(zip(self.orders, widths, strict=True))
+        degrees = range(1, self.orders[-1].degree + 1)
+        sizes = tuple(tuple(width * (order.degree == q) for order, width in pairs) for q in degrees)
+        mapped_responses, mapped_offset = (
+            np.concatenate(
+                [order.mix[:, :width].T @ values[order.variables] for order, width in pairs]
+            )
+            for values in (responses, offset)
+        )
+        return TermLayout(tuple(widths), sizes), mapped_responses, mapped_offset

@@ -1,0 +1,171 @@
+"""The standard errors that a saved polynomial model keeps, in place of its whole covariance.
+
+With r(a) the basis functions at lag a, the variance of k1(a) is linear in r(a) r(a)ᵀ, and that of
+k2(a, b) is linear in r(a) r(a)ᵀ and in r(b) r(b)ᵀ. A few *anchor* lags span all of these matrices:
+2L - 1 for L Laguerre functions, however long their reach. So the variances at the anchors give
+those at every lag.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import block_diag
+
+from volterrakit.base import packed
+from volterrakit.base.arguments import Floats, integer
+from volterrakit.base.fields import Fields, array_field
+from volterrakit.base.limits import MAX_ENTRIES
+from volterrakit.base.work import Work
+from volterrakit.bases import Basis
+from volterrakit.system.filters import InputFilters
+from volterrakit.system.posterior import Posterior
+from volterrakit.system.terms import TermLayout
+
+KEPT_ORDERS = (0, 1, 2)
+# A lag is spanned once the anchors leave this share of the squared norm of its r rᵀ.
+SPANNED = 1e-13
+
+Lags = NDArray[np.intp]
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """One order's variances at each ascending tuple of anchors, about each level."""
+
+    # For each input.
+    anchors: list[Lags]
+    # (n_levels, n_tuples), or one row for the highest order, which no level changes.
+    variances: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorTables:
+    field_name: ClassVar[str] = "standard_errors"
+
+    filters: InputFilters
+    layout: TermLayout
+    # (n_levels, n_inputs), in the user's units.
+    levels: Floats
+    tables: dict[int, Table]
+
+    @classmethod
+    def of(
+        cls,
+        posterior: Posterior,
+        filters: InputFilters,
+        layout: TermLayout,
+        levels: Floats,
+        work: Work,
+    ) -> Self:
+        source = posterior.inverted(work)
+        tables = {}
+        for q in _orders(layout):
+            pairs = zip(filters.bases, _sizes(layout, q), strict=True)
+            anchors = [_choose_anchors(basis, size) for basis, size in pairs]
+            blocks = map(_functions_at, filters.bases, anchors)
+            responses = block_diag(*blocks) / filters.scales[:, None] if q else filters.responses(1)
+            offsets = map(filters.steady, levels[: 1 if q == layout.degrees[-1] else None])
+            rows = [source.variances(q, responses, offset, work) for offset in offsets]
+            tables[q] = Table(anchors, np.array(rows))
+        return cls(filters, layout, levels, tables)
+
+    def variances(self, q: int, responses: Floats, offset: Floats, work: Work) -> Floats:
+        if q not in self.tables:
+            raise ValueError(
+                f"A saved model keeps standard errors up to order 2. For order {q}, fit it again."
+            )
+        table = self.tables[q]
+        values = table.variances[0 if q == self.layout.degrees[-1] else self._level(offset)]
+        if q == 0:
+            return values
+        if not np.isfinite(values).all():
+            return np.full(packed.n_tuples(responses.shape[1], q), np.inf)
+        filters, sizes = self.filters, _sizes(self.layout, q)
+        columns = np.split(responses * filters.scales[:, None], np.cumsum(filters.widths)[:-1])
+        weights = [
+            _interpolation(basis, anchors, own[:size])
+            for basis, anchors, own, size in zip(
+                filters.bases, table.anchors, columns, sizes, strict=True
+            )
+        ]
+        return packed.substitute(values, np.vstack(weights), q)
+
+    def _level(self, offset: Floats) -> int:
+        for index, level in enumerate(self.levels):
+            if np.allclose(self.filters.steady(level), offset, rtol=1e-12, atol=1e-12):
+                return index
+        raise ValueError(
+            "A saved model keeps standard errors about its operating point, 0 and 'mean'. "
+            "For another level, fit it again."
+        )
+
+    def to_fields(self) -> Fields:
+        orders = {
+            str(q): {"anchors": [lags.tolist() for lags in t.anchors], "variances": t.variances}
+            for q, t in self.tables.items()
+        }
+        return {"levels": self.levels, "orders": orders}
+
+    @classmethod
+    def from_fields(cls, fields: Fields, filters: InputFilters, layout: TermLayout) -> Self:
+        levels, tables = array_field(fields, "levels", None, len(filters.bases)), {}
+        for q in _orders(layout):
+            own = fields["orders"][str(q)]
+            anchors = [
+                np.array([integer("an anchor", lag, 0, MAX_ENTRIES) for lag in lags], np.intp)
+                for lags, _ in zip(own["anchors"], filters.bases, strict=True)
+            ]
+            n_tuples = packed.n_tuples(sum(map(len, anchors)), q) if q else 1
+            shape = 1 if q == layout.degrees[-1] else len(levels), n_tuples
+            tables[q] = Table(anchors, array_field(own, "variances", *shape, finite=False))
+        return cls(filters, layout, levels, tables)
+
+
+def _orders(layout: TermLayout) -> list[int]:
+    return [q for q in KEPT_ORDERS if q == 0 or q in layout.degrees]
+
+
+def _sizes(layout: TermLayout, q: int) -> Any:
+    """The functions of each input that reach the kernel of order q, from it or a higher order."""
+    return np.max(layout.sizes[q - 1 :], axis=0) if q else np.zeros(len(layout.widths), int)
+
+
+def _functions_at(basis: Basis, lags: Lags) -> Floats:
+    return basis.impulse_responses(int(lags.max(initial=0)) + 1)[:, lags]
+
+
+def _normalised(functions: Floats) -> tuple[Floats, Floats]:
+    """Columns of unit norm, and their squared norms. Faint lags then count as much as others."""
+    energies = np.sum(functions**2, axis=0)
+    return functions / np.sqrt(np.where(energies > 1e-200, energies, np.inf)), energies
+
+
+def _choose_anchors(basis: Basis, size: int) -> Lags:
+    """The pivots of a Cholesky factorisation of the inner products `(r(a) · r(b))²`."""
+    if basis.is_taps or size == 0:
+        return np.arange(size)
+    n_lags = basis.reach if basis.is_finite else 2 * (basis.reach + size)
+    n_lags = min(n_lags, MAX_ENTRIES // basis.size)
+    columns, _ = _normalised(basis.impulse_responses(n_lags)[:size])
+    left, factor, anchors = np.sum(columns**2, axis=0) ** 2, np.empty((0, n_lags)), []
+    while left.max() > SPANNED:
+        lag = int(left.argmax())
+        row = ((columns[:, lag] @ columns) ** 2 - factor[:, lag] @ factor) / np.sqrt(left[lag])
+        left, factor = left - row**2, np.vstack([factor, row])
+        left[lag] = 0
+        anchors.append(lag)
+    return np.sort(np.array(anchors, np.intp))
+
+
+def _interpolation(basis: Basis, anchors: Lags, columns: Floats) -> Floats:
+    """W, `(n_anchors, n_columns)`, that brings `Σ_s W[s, c] r(s) r(s)ᵀ` nearest to each `c cᵀ`.
+
+    That is exact for a lag. For an orthonormal span of the lags it is exact in sum, which is all
+    that `principal_modes` uses.
+    """
+    if basis.is_taps or not len(anchors):
+        return columns[anchors] ** 2
+    known, energies = _normalised(_functions_at(basis, anchors)[: len(columns)])
+    return np.linalg.solve((known.T @ known) ** 2, (known.T @ columns) ** 2) / energies[:, None]

@@ -1,0 +1,150 @@
+"""The first stage of every system: each input's units, delay and basis."""
+
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import block_diag
+
+from volterrakit import _core
+from volterrakit.base.arguments import Floats, integer, is_list
+from volterrakit.base.fields import Fields, column_field
+from volterrakit.base.limits import MAX_LAGS
+from volterrakit.bases.basis import Basis, linear_terms
+from volterrakit.bases.finite import Taps
+from volterrakit.bases.recursive import Laguerre
+from volterrakit.signals.samples import Excerpt
+from volterrakit.signals.units import Units
+from volterrakit.system.values import read_value, write_value
+
+
+@dataclass(frozen=True, eq=False)
+class InputFilters:
+    """Maps the user's inputs to the basis outputs v, which are numbered input by input."""
+
+    bases: tuple[Basis, ...]
+    delays: tuple[int, ...]
+    units: Units
+    # The level, in the user's units, that each input is taken to hold before a record.
+    rest: Floats
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.bases, self.delays, self.units, self.rest)
+
+    def to_fields(self) -> list[Fields]:
+        inputs = zip(self.bases, self.delays, self.units.to_fields(), self.rest, strict=True)
+        return [
+            {"basis": write_value(basis), "delay": delay, **units, "rest": rest}
+            for basis, delay, units, rest in inputs
+        ]
+
+    @classmethod
+    def from_fields(cls, inputs: list[Fields]) -> Self:
+        return cls(
+            check_bases(None, [read_value(each["basis"]) for each in inputs], len(inputs)),
+            check_delays([each["delay"] for each in inputs], len(inputs)),
+            Units.from_fields(inputs),
+            column_field(inputs, "rest"),
+        )
+
+    def public_bases(self) -> Basis | list[Basis]:
+        """Copies that a user may change: the one input's basis, or a list with each input's."""
+        copies = [deepcopy(basis) for basis in self.bases]
+        return copies[0] if len(copies) == 1 else copies
+
+    def with_basis(self, index: int, basis: Basis) -> Self:
+        return replace(self, bases=(*self.bases[:index], basis, *self.bases[index + 1 :]))
+
+    @cached_property
+    def compiled(self) -> _core.Filters:
+        rests = (self.rest - self.units.centre) * (1 / self.units.scale)
+        channels = zip(self.bases, self.delays, self.units.pairs(), rests, strict=True)
+        return _core.Filters([(b.compile(), d, *units, rest) for b, d, units, rest in channels])
+
+    @cached_property
+    def widths(self) -> list[int]:
+        return [basis.size for basis in self.bases]
+
+    @property
+    def width(self) -> int:
+        return sum(self.widths)
+
+    @property
+    def n_lags(self) -> int:
+        """The default length of a kernel."""
+        return max(basis.reach for basis in self.bases)
+
+    @property
+    def taps(self) -> tuple[int, ...] | None:
+        """The lags of each input, if every basis is taps."""
+        return tuple(self.widths) if all(basis.is_taps for basis in self.bases) else None
+
+    @property
+    def scales(self) -> Floats:
+        """The scale of each basis output's input."""
+        return np.repeat(self.units.scale, self.widths)
+
+    def block(self, excerpt: Excerpt, outputs: Units | None = None) -> _core.Block:
+        """The excerpt for a Rust kernel, with its outputs if their units are given."""
+        if outputs is None:
+            return _core.Block(self.compiled, excerpt.x, excerpt.x[:, :0], [], excerpt.runs)
+        return _core.Block(self.compiled, excerpt.x, excerpt.y, outputs.pairs(), excerpt.runs)
+
+    def collect(self, excerpt: Excerpt) -> Floats:
+        """v at the excerpt's rows, `(n_rows, width)`."""
+        return linear_terms(self.width).regressors(self.block(excerpt), excerpt.threads)
+
+    def responses(self, n_lags: int) -> Floats:
+        """The change in v per unit of each input at each lag, `(width, n_inputs * n_lags)`."""
+        blocks = [basis.impulse_responses(n_lags) for basis in self.bases]
+        return block_diag(*blocks) / self.scales[:, None]
+
+    def transfer(self, freqs: Floats) -> NDArray[np.complex128]:
+        """As `responses`, by frequency and with the delay: `(width, n_inputs * len(freqs))`."""
+        blocks = [
+            basis.transfer(freqs) * np.exp(-2j * np.pi * delay * freqs)
+            for basis, delay in zip(self.bases, self.delays, strict=True)
+        ]
+        return block_diag(*blocks) / self.scales[:, None]
+
+    def steady(self, level: Floats) -> Floats:
+        """v when the inputs have long held `level`, in the user's units."""
+        gains = np.concatenate([basis.transfer(np.zeros(1))[:, 0].real for basis in self.bases])
+        return gains * np.repeat(level - self.units.centre, self.widths) / self.scales
+
+    def covariance(self, variance: Floats) -> Floats:
+        """The covariance of v for independent white inputs of these variances."""
+        pairs = zip(self.bases, variance / self.units.scale**2, strict=True)
+        return block_diag(*[power * basis.inner_products() for basis, power in pairs])
+
+
+def check_bases(n_lags: Any, basis: Any, n_inputs: int) -> tuple[Basis, ...]:
+    """One checked copy of a basis for each input, from an estimator's settings."""
+    if n_lags is not None and basis is not None:
+        raise ValueError("Give n_lags or basis, not both: n_lags=m is short for basis=Taps(m).")
+    if basis is None:
+        basis = Laguerre(8) if n_lags is None else Taps(n_lags)
+    listed = isinstance(basis, list | tuple)
+    bases = list(basis) if listed else [basis]
+    for each in bases:
+        if not isinstance(each, Basis):
+            raise TypeError(f"basis must be Taps, Laguerre, Kautz or another Basis, not {each!r}.")
+    if listed and len(bases) != n_inputs:
+        raise ValueError(f"basis lists {len(bases)} bases, but x has {n_inputs} input(s).")
+    if not listed and n_inputs > 1 and isinstance(basis.sizes, list):
+        raise ValueError(
+            f"The sizes {basis.sizes} are ambiguous with {n_inputs} inputs. Give one basis for "
+            "each input, as in basis=[Taps(20), Taps(10)]; each may list its sizes by order."
+        )
+    copies = tuple(deepcopy(each) for each in bases)
+    return copies if listed else copies * n_inputs
+
+
+def check_delays(delay: Any, n_inputs: int) -> tuple[int, ...]:
+    delays = list(delay) if is_list(delay) else [delay] * n_inputs
+    if len(delays) != n_inputs:
+        raise ValueError(f"delay lists {len(delays)} values, but x has {n_inputs} input(s).")
+    return tuple(integer("delay", each, 0, MAX_LAGS) for each in delays)

@@ -1,0 +1,172 @@
+"""What a network's fit leaves behind for one output, and its parameters in the user's units."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from volterrakit.base.arguments import Floats, choice, number
+from volterrakit.base.fields import Fields, array_field, flag_field
+from volterrakit.system import series
+from volterrakit.system.distribution import LEVELS
+from volterrakit.system.filters import InputFilters
+from volterrakit.system.layers import Perceptron, Separable
+from volterrakit.system.output import Output, Row, read_errors
+
+
+@dataclass(frozen=True)
+class Activation:
+    """`S(z) = centre + scale · sigmoid(scale · z)`, whose values lie within `reach` of `centre`."""
+
+    sigmoid: str
+    centre: float
+    scale: float
+    reach: float
+
+
+ACTIVATIONS = {
+    "logistic": Activation("tanh", 0.5, 0.5, 0.5),
+    "tanh": Activation("tanh", 0.0, 1.0, 1.0),
+    "arctan": Activation("arctan", 0.0, 1.0, np.pi / 2),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkOutput(Output):
+    readout: Separable | Perceptron
+    # The user's u of unit j is its inner sum, less that at x = 0, over `stretches[j]`.
+    stretches: Floats
+    # Shares of the units' summed variances, largest first. Empty if not trained.
+    importances: Floats = field(default_factory=lambda: np.empty(0))
+    # The mean loss after each step, in the user's units.
+    loss_curve: Floats = field(default_factory=lambda: np.empty(0))
+    converged: bool = True
+
+    def weights(self, filters: InputFilters) -> Floats:
+        return self.readout.weights / filters.scales / self.stretches[:, None]
+
+    def sums_at_zero(self, filters: InputFilters) -> Floats:
+        return self.readout.sums(filters.steady(np.zeros(len(filters.bases))))
+
+    def total_units(self, centre: float, scale: float) -> tuple[float, float]:
+        """Given the output's units, those that take the sum over the units to the user's."""
+        return centre, scale
+
+    def curves(self, filters: InputFilters, scale: float, n_points: int) -> tuple[Floats, Floats]:
+        """As `Network.unit_curves`."""
+        if (quantiles := self.readout.quantiles) is None:
+            raise ValueError("This network was not trained, so its units have no range.")
+        sums = np.linspace(quantiles[:, 0], quantiles[:, -1], n_points)
+        added = self.total_units(0, scale)[1] * self.readout.activations(sums)
+        u = (sums - self.sums_at_zero(filters)) / self.stretches
+        return u.T, (added - added.mean(axis=0)).T
+
+    def describe(self, is_trained: bool) -> list[Row]:
+        state = "converged" if self.converged else "not converged"
+        return is_trained * [
+            ("importances", ", ".join(f"{share:.1%}" for share in self.importances)),
+            ("training", f"{len(self.loss_curve):,} steps, {state}"),
+        ]
+
+    def to_fields(self) -> Fields:
+        layer = {key: getattr(self.readout, key) for key in ("weights", "biases", "quantiles")}
+        keys = "stretches", "importances", "loss_curve", "converged"
+        return super().to_fields() | layer | {key: getattr(self, key) for key in keys}
+
+
+def _read_units(fields: Fields, width: int) -> tuple[tuple[Any, Any, Any], tuple[Any, ...]]:
+    """The fields of a `Layer`, and those of a `NetworkOutput` after its readout."""
+    weights = array_field(fields, "weights", None, width)
+    n_units, is_trained = len(weights), fields["quantiles"] is not None
+    quantiles = array_field(fields, "quantiles", n_units, len(LEVELS)) if is_trained else None
+    return (weights, array_field(fields, "biases", n_units), quantiles), (
+        *read_errors(fields),
+        array_field(fields, "stretches", n_units),
+        array_field(fields, "importances", n_units if is_trained else 0),
+        array_field(fields, "loss_curve", None, finite=False),
+        flag_field(fields, "converged"),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class SeparableOutput(NetworkOutput):
+    kind = "separable"
+
+    readout: Separable
+
+    @property
+    def orders(self) -> list[int]:
+        return list(range(1, self.readout.polynomials.shape[1]))
+
+    def polynomials(self, filters: InputFilters, centre: float, scale: float) -> Floats:
+        at_zero = self.sums_at_zero(filters)
+        powers = scale * series.shifted(self.readout.polynomials, at_zero, self.stretches)
+        if self.readout.quantiles is not None:
+            powers[:, 0] = (centre + powers[:, 0].sum()) / len(powers)
+        return powers
+
+    def describe(self, is_trained: bool) -> list[Row]:
+        units = f"{len(self.stretches)} of degree {self.orders[-1]}"
+        return [("units", units), *super().describe(is_trained)]
+
+    def to_fields(self) -> Fields:
+        return super().to_fields() | {"polynomials": self.readout.polynomials}
+
+    @classmethod
+    def from_fields(cls, fields: Fields, header: Fields, filters: InputFilters) -> Self:
+        layer, record = _read_units(fields, filters.width)
+        polynomials = array_field(fields, "polynomials", len(layer[0]), None)
+        return cls(Separable(*layer, polynomials), *record)
+
+
+@dataclass(frozen=True, eq=False)
+class PerceptronOutput(NetworkOutput):
+    kind = "perceptron"
+
+    readout: Perceptron
+    # The names that the user's attributes are worked out for.
+    activation: str = "logistic"
+    output_activation: str = "linear"
+
+    @property
+    def orders(self) -> list[int]:
+        return [1, 2, 3]
+
+    def total_units(self, centre: float, scale: float) -> tuple[float, float]:
+        outer = ACTIVATIONS.get(self.output_activation)
+        return (0.0, 1 / outer.scale) if outer else (centre, scale)
+
+    def output_unit(self, centre: float, scale: float) -> tuple[float, Floats]:
+        """The intercept and the output weights, for the user's S in place of the inner sigmoid."""
+        (centre, scale), hidden = self.total_units(centre, scale), ACTIVATIONS[self.activation]
+        weights = scale * self.readout.gains / hidden.scale
+        intercept = centre + scale * self.readout.constant - hidden.centre * weights.sum()
+        return float(intercept), weights
+
+    def describe(self, is_trained: bool) -> list[Row]:
+        units = f"{len(self.stretches)} {self.activation}, {self.output_activation} output"
+        return [("units", units), *super().describe(is_trained)]
+
+    def to_fields(self) -> Fields:
+        names = {"activation": self.activation, "output_activation": self.output_activation}
+        keys = "gains", "constant", "means", "covariance"
+        return super().to_fields() | names | {key: getattr(self.readout, key) for key in keys}
+
+    @classmethod
+    def from_fields(cls, fields: Fields, header: Fields, filters: InputFilters) -> Self:
+        layer, record = _read_units(fields, filters.width)
+        hidden = choice("activation", fields["activation"], ACTIVATIONS)
+        outer = choice("output_activation", fields["output_activation"], ["linear", *ACTIVATIONS])
+        if fields["quantiles"] is None:
+            raise ValueError("a perceptron needs its quantiles")
+        n_units = len(layer[0])
+        readout = Perceptron(
+            *layer,
+            sigmoid=ACTIVATIONS[hidden].sigmoid,
+            gains=array_field(fields, "gains", n_units),
+            constant=number("constant", fields["constant"]),
+            output_sigmoid=None if outer == "linear" else ACTIVATIONS[outer].sigmoid,
+            means=array_field(fields, "means", n_units),
+            covariance=array_field(fields, "covariance", n_units, n_units),
+        )
+        return replace(cls(readout, *record), activation=hidden, output_activation=outer)

@@ -1,0 +1,91 @@
+"""What every kind of model keeps for one output."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, Self
+
+from numpy.typing import NDArray
+
+from volterrakit import _core
+from volterrakit.base.arguments import Floats, number
+from volterrakit.base.fields import Fields, optional_number
+from volterrakit.base.work import Work
+from volterrakit.system.filters import InputFilters
+
+Row = tuple[str, str]
+
+
+class Readout(Protocol):
+    """A function f from the basis outputs v to one output, both in inner units."""
+
+    @property
+    def n_parameters(self) -> int:
+        """The number of free parameters."""
+
+    def compile(self) -> _core.Readout:
+        """f for the Rust predictor."""
+
+    def kernel(
+        self, q: int, responses: NDArray[Any], offset: Floats, covariance: Floats | None = None
+    ) -> NDArray[Any]:
+        """The symmetric kernel of order q of `d -> f(offset + responses @ d)`.
+
+        `responses` is `(width, m)` and may be complex; the result is `(m,) * q`. With a
+        `covariance`, f is first averaged over Gaussian v around `offset`: the Wiener kernel.
+        """
+
+
+@dataclass(frozen=True, eq=False)
+class Output(ABC):
+    """A readout, and how its fit went. Each kind of model adds its own fields."""
+
+    # The name of this kind in a model file.
+    kind: ClassVar[str]
+
+    readout: Readout
+    # The error on the training rows, and each order's share of the summed variances of the orders
+    # about the centre. A model that was not trained has None and no shares.
+    nmse: float | None
+    shares: Mapping[int, float]
+
+    @property
+    @abstractmethod
+    def orders(self) -> list[int]:
+        """The orders that have terms. A sigmoid has all, of which the first three are given."""
+
+    @abstractmethod
+    def describe(self, is_trained: bool) -> list[Row]:
+        """This kind's own rows in the summary."""
+
+    def variances(self, q: int, responses: Floats, offset: Floats, work: Work) -> Floats | None:
+        """The variance of each entry of `readout.kernel`, if there are standard errors."""
+        return None
+
+    def condensed(self, filters: InputFilters, levels: Floats, work: Work) -> Self:
+        """Without what only `kernel_std` at high orders, or about other `levels`, would need."""
+        return self
+
+    def header_fields(self) -> Fields:
+        """The fields that all outputs share."""
+        return {}
+
+    def to_fields(self) -> Fields:
+        shares = {str(q): share for q, share in self.shares.items()}
+        return {"training_nmse": self.nmse, "order_shares": shares}
+
+    @classmethod
+    @abstractmethod
+    def from_fields(cls, fields: Fields, header: Fields, filters: InputFilters) -> Self:
+        """Checks the fields before anything is allocated for them."""
+
+
+def read_errors(fields: Fields) -> tuple[float | None, dict[int, float]]:
+    """The `nmse` and the `shares` of an output."""
+    shares = {int(q): number("a share", share) for q, share in fields["order_shares"].items()}
+    return optional_number(fields, "training_nmse"), shares
+
+
+def as_shares(variances: Mapping[int, Any]) -> dict[int, float]:
+    positive = {key: max(0.0, float(variance)) for key, variance in variances.items()}
+    return {key: value / (sum(positive.values()) or 1) for key, value in positive.items()}

@@ -1,0 +1,91 @@
+"""A polynomial in the basis outputs, and its kernels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import comb
+
+import numpy as np
+
+from volterrakit import _core
+from volterrakit.base import packed
+from volterrakit.base.arguments import Floats
+from volterrakit.base.packed import Array
+from volterrakit.system.terms import Order, TermLayout
+
+
+@dataclass(frozen=True, eq=False)
+class Polynomial:
+    """`coefs[..., 0]` is the constant. Leading axes hold several polynomials of one layout."""
+
+    layout: TermLayout
+    coefs: Floats
+    has_constant: bool = True
+
+    @property
+    def n_parameters(self) -> int:
+        return self.layout.n_terms + self.has_constant
+
+    def compile(self) -> _core.Readout:
+        coefs = np.ascontiguousarray(self.coefs)
+        orders = [(o.degree, o.variables.tolist(), coefs[o.span]) for o in self.layout.orders]
+        return _core.Readout.polynomial(self.layout.width, coefs[0], orders)
+
+    def evaluate(self, v: Floats) -> Floats:
+        """The value at each row of basis outputs."""
+        return self.compile().evaluate(v, 1)[:, 0]
+
+    def kernel(
+        self, q: int, responses: Array, offset: Floats, covariance: Floats | None = None
+    ) -> Array:
+        entries = self.entries(q, responses, offset, covariance)
+        return packed.to_dense(entries, responses.shape[1], q)
+
+    def entries(
+        self, q: int, responses: Array, offset: Floats, covariance: Floats | None = None
+    ) -> Array:
+        """The kernel's distinct entries."""
+        shape = (*self.coefs.shape[:-1], packed.n_tuples(responses.shape[1], q))
+        total = np.zeros(shape, responses.dtype)
+        if q == 0:
+            total += self.coefs[..., :1]
+        for order, entries in self._contributions(q, offset, covariance):
+            total += packed.substitute(entries, responses[order.variables], q)
+        return total
+
+    def rewritten(self, layout: TermLayout, gains: Floats, offset: Floats) -> Floats:
+        """The coefficients, in `layout`, of this polynomial in u, where `v = offset + gains · u`.
+
+        `layout` must hold every term that the offset gives rise to.
+        """
+        coefs = np.zeros((*self.coefs.shape[:-1], 1 + layout.n_terms))
+        coefs[..., :1] = self.entries(0, np.ones((len(gains), 1)), offset)
+        for target in layout.orders:
+            q, view = target.degree, coefs[..., target.span]
+            for order, entries in self._contributions(q, offset, None):
+                within = target.variables.searchsorted(order.variables)
+                chosen = within[packed.tuples(len(within), q)]
+                view[..., packed.locate(len(target.variables), chosen)] += entries
+            view *= target.multiplicities * packed.products(gains[target.variables], q)
+        return coefs
+
+    def _contributions(
+        self, q: int, offset: Floats, covariance: Floats | None
+    ) -> Iterator[tuple[Order, Array]]:
+        """What each order p adds to the kernel of order q, over that order's own variables.
+
+        It is C(p, q) times the order's tensor with p - q axes summed against the moments of v,
+        which follow the recursion of a Gaussian's: M_k = μ M_(k-1) + (k - 1) Σ M_(k-2).
+        """
+        for order in self.layout.orders:
+            p, mean = order.degree, offset[order.variables]
+            if p < q or (p > q and covariance is None and not mean.any()):
+                continue
+            # pending[d] has d axes left, of which d - q are still to be summed against moments.
+            pending = {p: comb(p, q) * self.coefs[..., order.span] / order.multiplicities}
+            for d in range(p, q, -1):
+                entries = pending.pop(d)
+                pending[d - 1] = pending.get(d - 1, 0) + packed.contract(entries, mean, d)
+                if covariance is not None and d - q > 1:
+                    block = covariance[np.ix_(order.variables, order.variables)]
+                    pending[d - 2] = (d - q - 1) * packed.trace(entries, block, d)
+            yield order, pending[q]

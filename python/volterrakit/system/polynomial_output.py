@@ -1,0 +1,109 @@
+"""What a polynomial fit leaves behind for one output."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+from volterrakit.base import packed
+from volterrakit.base.arguments import Floats, number
+from volterrakit.base.fields import Fields, array_field, flag_field, optional_number
+from volterrakit.base.limits import MAX_TERMS
+from volterrakit.base.work import Work
+from volterrakit.system.error_tables import ErrorTables
+from volterrakit.system.filters import InputFilters
+from volterrakit.system.output import Output, Row, read_errors
+from volterrakit.system.polynomial import Polynomial
+from volterrakit.system.posterior import Posterior
+from volterrakit.system.terms import TermLayout
+
+
+class PenaltyCurve(NamedTuple):
+    """The estimated mean squared error of prediction at each strength, in the user's units."""
+
+    strengths: Floats
+    scores: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class PolynomialOutput(Output):
+    kind = "polynomial"
+
+    # Its layout holds only the orders that were kept.
+    readout: Polynomial
+    asked: TermLayout
+    # One line for the summary.
+    penalty: str
+    dof: float
+    uncertainty: Posterior | ErrorTables | None = None
+    strength: float | None = None
+    curve: PenaltyCurve | None = None
+
+    @property
+    def orders(self) -> list[int]:
+        return self.readout.layout.degrees
+
+    def describe(self, is_trained: bool) -> list[Row]:
+        dropped = [degree for degree in self.asked.degrees if degree not in self.orders]
+        orders = ", ".join(map(str, self.orders))
+        orders += f" (dropped: {', '.join(map(str, dropped))})" if dropped else ""
+        rows = [("effective", f"{self.dof:,.1f}"), ("penalty", self.penalty)]
+        return [*(rows if is_trained else []), ("orders", orders)]
+
+    def variances(self, q: int, responses: Floats, offset: Floats, work: Work) -> Floats | None:
+        if self.uncertainty is None or q not in (0, *self.orders):
+            return None
+        entries = self.uncertainty.variances(q, responses, offset, work)
+        return packed.to_dense(entries, responses.shape[1], q)
+
+    def condensed(self, filters: InputFilters, levels: Floats, work: Work) -> Self:
+        if not isinstance(self.uncertainty, Posterior):
+            return self
+        tables = ErrorTables.of(self.uncertainty, filters, self.readout.layout, levels, work)
+        return replace(self, uncertainty=tables)
+
+    def header_fields(self) -> Fields:
+        return {"order": len(self.asked.sizes)}
+
+    def to_fields(self) -> Fields:
+        fields = super().to_fields() | {
+            "orders": self.orders,
+            "coefficients": self.readout.coefs,
+            "has_constant": self.readout.has_constant,
+            "effective_parameters": self.dof,
+            "penalty": self.penalty,
+            "strength": self.strength,
+            "penalty_curve": None if self.curve is None else self.curve._asdict(),
+            "standard_errors": None,
+        }
+        if self.uncertainty is not None:
+            fields[self.uncertainty.field_name] = self.uncertainty.to_fields()
+        return fields
+
+    @classmethod
+    def from_fields(cls, fields: Fields, header: Fields, filters: InputFilters) -> Self:
+        asked = TermLayout.of(filters.bases, header["order"])
+        layout = asked.keep(fields["orders"])
+        coefs = array_field(fields, "coefficients", 1 + layout.n_terms)
+        # The coefficients bound the size of the orders that were kept, and this bounds the others.
+        if asked.n_terms > max(layout.n_terms, MAX_TERMS):
+            raise ValueError(f"its bases give {asked.n_terms:,} terms, which no fit has")
+        if layout.degrees != fields["orders"]:
+            raise ValueError(f"its bases do not give the orders {fields['orders']}")
+        if (curve := fields["penalty_curve"]) is not None:
+            strengths = array_field(curve, "strengths", None, finite=False)
+            scores = array_field(curve, "scores", len(strengths), finite=False)
+            curve = PenaltyCurve(strengths, scores)
+        uncertainty: Posterior | ErrorTables | None = None
+        if own := fields.get(Posterior.field_name):
+            uncertainty = Posterior.from_fields(own, layout)
+        elif own := fields[ErrorTables.field_name]:
+            uncertainty = ErrorTables.from_fields(own, filters, layout)
+        return cls(
+            Polynomial(layout, coefs, flag_field(fields, "has_constant")),
+            *read_errors(fields),
+            asked,
+            str(fields["penalty"]),
+            number("effective_parameters", fields["effective_parameters"]),
+            uncertainty,
+            optional_number(fields, "strength"),
+            curve,
+        )

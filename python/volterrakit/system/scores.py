@@ -1,0 +1,72 @@
+"""How well a model predicts."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from volterrakit.base.arguments import Floats, skips_missing
+from volterrakit.base.work import Work
+from volterrakit.signals import runs as rows
+from volterrakit.signals.arrays import as_signal
+from volterrakit.signals.samples import Excerpt, Samples
+from volterrakit.signals.scan import ChannelMoments, scan_samples, usable_rows
+from volterrakit.system.prediction import gather_predicted, predict_rows
+from volterrakit.system.stages import Stages
+
+
+def nmse(y: Any, y_hat: Any, missing: str = "raise") -> float:
+    """The power of the error over the variance of `y`; with several outputs, the mean of those.
+
+    0 is a perfect prediction, and 1 is as good as the mean. Every sample counts, so cut the
+    warm-up off first, or use `1 - model.score(x, y)`. `missing="skip"` leaves out rows with NaN.
+
+    Examples
+    --------
+    >>> nmse([0.0, 2.0], [0.0, 1.0])
+    0.5
+    """
+    samples, work = Samples(as_signal("y_hat", y_hat), as_signal("y", y)), Work()
+    if samples.n_inputs != samples.n_outputs:
+        raise ValueError(f"y has {samples.n_outputs} channel(s), but y_hat has {samples.n_inputs}.")
+    skip_missing = skips_missing(missing)
+    runs = usable_rows(samples, scan_samples(samples, skip_missing, work), 0)
+    (errors,) = samples.gather(_compare, [runs], work, "scoring")
+    if not errors.y.std.all():
+        raise ValueError("y is constant, so there is no variance to compare the error with.")
+    return float(np.mean(errors.squares / errors.y.squares))
+
+
+def r_squared(system: Stages, samples: Samples, skip_missing: bool, work: Work) -> float:
+    """R² past the warm-up, averaged over the outputs."""
+    runs = usable_rows(samples, scan_samples(samples, skip_missing, work), system.warmup)
+    job = partial(_predict_and_compare, system)
+    errors = gather_predicted(system, samples, job, runs, work, "scoring")
+    # As in scikit-learn, a constant output scores 1 if it is met exactly, and otherwise 0.
+    unexplained = (errors.squares > 0).astype(np.float64)
+    np.divide(errors.squares, errors.y.squares, out=unexplained, where=errors.y.std > 0)
+    return 1 - float(unexplained.mean())
+
+
+@dataclass(frozen=True)
+class _Errors:
+    squares: Floats
+    y: ChannelMoments
+
+    @classmethod
+    def of(cls, y: Floats, y_hat: Floats) -> Self:
+        errors = y - y_hat
+        return cls(np.einsum("no,no->o", errors, errors), ChannelMoments.of(y))
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.squares + other.squares, self.y + other.y)
+
+
+def _compare(excerpt: Excerpt) -> _Errors:
+    used = rows.indices(excerpt.runs)
+    return _Errors.of(excerpt.y[used], excerpt.x[used])
+
+
+def _predict_and_compare(system: Stages, excerpt: Excerpt) -> _Errors:
+    return _Errors.of(*predict_rows(system, excerpt))

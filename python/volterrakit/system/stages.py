@@ -1,0 +1,79 @@
+"""The parts of a system. A fit builds them whole, and nothing changes them afterwards."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from volterrakit import _core
+from volterrakit.base.arguments import Floats
+from volterrakit.signals.arrays import Signal, as_signal, check_channels
+from volterrakit.signals.samples import Samples
+from volterrakit.signals.units import Units
+from volterrakit.system.filters import InputFilters
+from volterrakit.system.links import Threshold
+from volterrakit.system.output import Output
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stages:
+    """input → filters → each output's readout → its units → link → output"""
+
+    filters: InputFilters
+    outputs: tuple[Output, ...]
+    output_units: Units
+    # What the system knows of the signals that it was trained on.
+    warmup: int
+    n_rows: int
+    input_mean: Floats
+    input_std: Floats
+    # Whether y was one-dimensional.
+    flat_output: bool
+    input_names: tuple[str, ...] | None = None
+    # The name of the loss that it was trained with.
+    loss: str = "squared"
+    link: Threshold | None = None
+
+    @property
+    def n_inputs(self) -> int:
+        return len(self.filters.bases)
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.output_units.scale)
+
+    @property
+    def memory(self) -> int:
+        """The past samples that decide the present output, to within rounding."""
+        return self.filters.compiled.depth
+
+    @property
+    def operating_point(self) -> Floats:
+        return np.where(abs(self.input_mean) > 3 * self.input_std, self.input_mean, 0.0)
+
+    @cached_property
+    def predictor(self) -> _core.Predictor:
+        """All the stages before the link, in Rust."""
+        pairs = zip(self.outputs, self.output_units.pairs(), strict=True)
+        outputs = [(output.readout.compile(), *units) for output, units in pairs]
+        return _core.Predictor(self.filters.compiled, outputs)
+
+    def per_output(self, values: list[Any]) -> Any:
+        """The one value if `y` was flat, and otherwise the list."""
+        return values[0] if self.flat_output else values
+
+    def check_input(self, x: Any, owner: Any) -> Signal:
+        """`x`, if it has the channels that the system was trained on."""
+        signal = as_signal("x", x)
+        check_channels(signal, self.n_inputs, self.input_names, owner)
+        return signal
+
+    def check_pair(self, x: Any, y: Any, history: Any, owner: Any) -> Samples:
+        """As `check_input`, for an input and an output."""
+        samples = Samples(self.check_input(x, owner), as_signal("y", y), history)
+        if samples.n_outputs != self.n_outputs:
+            raise ValueError(
+                f"y has {samples.n_outputs} output(s), but the model has {self.n_outputs}."
+            )
+        return samples

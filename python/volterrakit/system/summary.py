@@ -1,0 +1,50 @@
+"""The table that a fitted model prints about itself."""
+
+from collections.abc import Iterable
+
+from volterrakit.system.output import Row
+from volterrakit.system.stages import Stages
+
+
+class Summary(str):
+    """Text that shows as a table at a prompt too. `rows` are its (label, value) pairs."""
+
+    rows: list[Row]
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def tabulate(title: str, rows: list[Row]) -> Summary:
+    width = max(len(label) for label, _ in rows)
+    summary = Summary("\n".join([title, *(f"  {label:{width}}  {value}" for label, value in rows)]))
+    summary.rows = rows
+    return summary
+
+
+def describe_system(system: Stages) -> list[Row]:
+    """The rows that every model has, with the model's own rows for each output."""
+    filters = system.filters
+    rows = [("inputs", ", ".join(system.input_names))] if system.input_names else []
+    rows.append(("basis", _per_input((basis.describe() for basis in filters.bases), "; ")))
+    if any(filters.delays):
+        rows.append(("delay", _per_input(map(str, filters.delays)) + " samples"))
+    rows.append(("kernels about", "x = " + _per_input(f"{x:.6g}" for x in system.operating_point)))
+    if system.n_rows:
+        rows.append(("rows", f"{system.n_rows:,}, after a warm-up of {system.warmup:,}"))
+    for index, output in enumerate(system.outputs):
+        own = [
+            ("parameters", f"{output.readout.n_parameters:,}"),
+            *output.describe(system.n_rows > 0),
+        ]
+        if output.nmse is not None:
+            own.append(("training NMSE", f"{100 * output.nmse:.4g}%"))
+        own += [(f"order {q} share", f"{share:.1%}") for q, share in output.shares.items()]
+        prefix = "" if system.n_outputs == 1 else f"output {index}: "
+        rows += [(prefix + label, value) for label, value in own]
+    return rows + (system.link.describe() if system.link else [])
+
+
+def _per_input(values: Iterable[str], separator: str = ", ") -> str:
+    listed = list(values)
+    return listed[0] if len(set(listed)) == 1 else separator.join(listed)

@@ -1,0 +1,156 @@
+"""A fitted model, apart from how it was obtained."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from volterrakit.base.arguments import Floats, integer
+from volterrakit.base.fields import Fields, column_field, flag_field
+from volterrakit.base.work import Work, blas_threads
+from volterrakit.signals.samples import Samples
+from volterrakit.signals.units import Units
+from volterrakit.system import kernels
+from volterrakit.system.archive import stamped
+from volterrakit.system.filters import InputFilters
+from volterrakit.system.kernels import About
+from volterrakit.system.links import Threshold
+from volterrakit.system.network_outputs import PerceptronOutput, SeparableOutput
+from volterrakit.system.output import Output
+from volterrakit.system.polynomial_output import PolynomialOutput
+from volterrakit.system.prediction import convert_records, predict_records
+from volterrakit.system.stages import Stages
+from volterrakit.system.stream import Stream
+from volterrakit.system.summary import describe_system, tabulate
+
+OUTPUT_KINDS: dict[str, type[Output]] = {
+    each.kind: each for each in (PolynomialOutput, SeparableOutput, PerceptronOutput)
+}
+
+
+class System(Stages):
+    """A fixed chain of stages, with no estimator in it. Every fitted model keeps one in `system_`.
+
+    It has `predict`, `stream`, `kernel`, `kernel_std`, `frequency_response` and `wiener_kernel`
+    as models do. Behind a threshold, it predicts the probability of a spike.
+    """
+
+    def predict(
+        self,
+        x: Any,
+        history: Any = None,
+        out: Any = None,
+        *,
+        skip_missing: bool = False,
+        work: Work | None = None,
+        owner: Any = None,
+    ) -> Any:
+        samples = Samples(self.check_input(x, self if owner is None else owner), history=history)
+        values = predict_records(self, samples, out, skip_missing, work or Work())
+        return convert_records(values, self.link.mean, out is not None) if self.link else values
+
+    def stream(self, skip_missing: bool = False) -> Stream:
+        return Stream(self, skip_missing, self.link.mean if self.link else None)
+
+    def kernel(self, q: int, n_lags: int | None = None, about: About = None) -> Any:
+        return kernels.over_lags(self, q, n_lags, about, lambda o, *at: o.readout.kernel(q, *at))
+
+    def frequency_response(self, q: int, freqs: ArrayLike, about: About = None) -> Any:
+        return kernels.over_frequencies(
+            self, q, freqs, about, lambda o, *at: o.readout.kernel(q, *at)
+        )
+
+    def wiener_kernel(self, q: int, variance: ArrayLike, n_lags: int | None = None) -> Any:
+        variances = kernels.per_input("variance", variance, self.n_inputs)
+        if variances.min() < 0:
+            raise ValueError(f"variance must not be negative, but is {variances.min():g}.")
+        covariance = self.filters.covariance(variances)
+        return kernels.over_lags(
+            self, q, n_lags, None, lambda o, *at: o.readout.kernel(q, *at, covariance)
+        )
+
+    def kernel_std(
+        self, q: int, n_lags: int | None = None, about: About = None, work: Work | None = None
+    ) -> Any:
+        kept = [output.orders for output in self.outputs]
+        if integer("q", q, 0) and not any(q in orders for orders in kept):
+            raise ValueError(
+                f"Order {q} has no standard errors: the orders kept are {self.per_output(kept)}."
+            )
+
+        def errors(output: Output, responses: Floats, offset: Floats) -> Floats:
+            if q and q not in output.orders:
+                return np.full((responses.shape[1],) * q, np.nan)
+            if (variances := output.variances(q, responses, offset, work or Work())) is None:
+                raise ValueError(
+                    "This model has no standard errors: it is not a least-squares fit."
+                )
+            return np.sqrt(variances.clip(0))
+
+        return kernels.over_lags(self, q, n_lags, about, errors, centre=False)
+
+    def condensed(self, work: Work) -> Self:
+        # The usual standard errors take the place of the whole covariance, which is P² numbers.
+        levels = np.unique([0 * self.input_mean, self.input_mean, self.operating_point], axis=0)
+        with blas_threads(1):
+            outputs = tuple(each.condensed(self.filters, levels, work) for each in self.outputs)
+        return replace(self, outputs=outputs)
+
+    def to_fields(self) -> Fields:
+        """Plain values and arrays, as [the model file](model-file.md) lists them."""
+        names = self.input_names or [None] * self.n_inputs
+        inputs = zip(names, self.filters.to_fields(), self.input_mean, self.input_std, strict=True)
+        outputs = zip(self.output_units.to_fields(), self.outputs, strict=True)
+        return {
+            "kind": self.outputs[0].kind,
+            **self.outputs[0].header_fields(),
+            "loss": self.loss,
+            "rows": self.n_rows,
+            "warmup": self.warmup,
+            "flat_output": self.flat_output,
+            "inputs": [{"name": n, **own, "mean": m, "std": s} for n, own, m, s in inputs],
+            "outputs": [units | output.to_fields() for units, output in outputs],
+            **({"link": self.link.to_fields()} if self.link else {}),
+        }
+
+    @classmethod
+    def from_fields(cls, fields: Fields) -> Self:
+        """The system that wrote these fields."""
+        inputs, outputs, flat = (
+            fields["inputs"],
+            fields["outputs"],
+            flag_field(fields, "flat_output"),
+        )
+        if not inputs or not outputs or (flat and len(outputs) > 1):
+            raise ValueError(f"it lists {len(inputs)} input(s) and {len(outputs)} output(s)")
+        filters, kind = InputFilters.from_fields(inputs), OUTPUT_KINDS[fields["kind"]]
+        names, n_rows = tuple(each["name"] for each in inputs), integer("rows", fields["rows"])
+        # Version 1 names no loss, but only a fit of spikes has rows and no training error.
+        is_spikes = n_rows and outputs[0]["training_nmse"] is None
+        return cls(
+            filters,
+            tuple(kind.from_fields(each, fields, filters) for each in outputs),
+            Units.from_fields(outputs),
+            integer("warmup", fields["warmup"], 0, 2**60),
+            n_rows,
+            column_field(inputs, "mean"),
+            column_field(inputs, "std", least=0),
+            flat,
+            names if all(isinstance(name, str) for name in names) else None,
+            str(fields.get("loss", "logistic" if is_spikes else "squared")),
+            Threshold.from_fields(fields["link"]) if "link" in fields else None,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_fields, (stamped(self.to_fields()),)
+
+    def __repr__(self) -> str:
+        return tabulate("System", describe_system(self))
+
+
+def system_of(model: Any) -> System:
+    """The system of a fitted model, or a system itself."""
+    if not (isinstance(model, System) or hasattr(type(model), "system_")):
+        raise TypeError(f"model must be a fitted volterrakit model, not {type(model).__name__}.")
+    return model if isinstance(model, System) else model.system_

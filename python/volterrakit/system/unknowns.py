@@ -1,0 +1,145 @@
+"""The unknowns that a polynomial was solved for, and the kernels that they stand for."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from math import comb
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from volterrakit import _core
+from volterrakit.base import packed
+from volterrakit.base.arguments import Floats
+from volterrakit.base.fields import Fields, array_field, index_field
+from volterrakit.signals.samples import Excerpt, block_of_columns
+from volterrakit.signals.units import Units, inner_outputs
+from volterrakit.system.filters import InputFilters
+from volterrakit.system.terms import Order, TermLayout
+
+# Polynomials are expanded in batches of about this many values.
+BATCH_VALUES = 2**21
+
+
+class Unknowns(ABC):
+    """Unknown i multiplies `gains[i]` times a product of variables, which are linear in v."""
+
+    gains: Floats
+
+    @property
+    @abstractmethod
+    def degrees(self) -> NDArray[np.intp]:
+        """The order of each unknown."""
+
+    @abstractmethod
+    def compile(self) -> _core.Terms:
+        """The products, over the variables."""
+
+    @abstractmethod
+    def variables(self, v: Floats) -> Floats:
+        """The variables at each row of basis outputs."""
+
+    def block(self, filters: InputFilters, excerpt: Excerpt, units: Units) -> _core.Block:
+        """The variables and the outputs at the excerpt's rows."""
+        variables = self.variables(filters.collect(excerpt))
+        return block_of_columns(variables, inner_outputs(excerpt, units))
+
+    @abstractmethod
+    def coefficients(self, values: Floats) -> Floats:
+        """The coefficients of the terms in v, without the constant."""
+
+    @abstractmethod
+    def squares(self, directions: Floats, q: int, responses: Floats, offset: Floats) -> Floats:
+        """The summed squares of the kernel entries of each row: a constant, then the unknowns."""
+
+    def left_out(self, q: int, responses: Floats, offset: Floats) -> Floats | float:
+        """The variance, per unit of noise, of whatever the unknowns do not span."""
+        return 0.0
+
+    @abstractmethod
+    def to_fields(self) -> Fields: ...
+
+
+@dataclass(frozen=True, eq=False)
+class ScaledTerms(Unknowns):
+    """Unknown i, times `gains[i]`, is the coefficient of term `kept[i]`."""
+
+    layout: TermLayout
+    kept: NDArray[np.intp]
+    gains: Floats
+
+    @classmethod
+    def every(cls, layout: TermLayout) -> Self:
+        return cls(layout, np.arange(layout.n_terms), np.ones(layout.n_terms))
+
+    @property
+    def degrees(self) -> NDArray[np.intp]:
+        return self.layout.term_degrees[self.kept]
+
+    def compile(self) -> _core.Terms:
+        degrees, orders = self.degrees, self.layout.orders
+        groups = [o.factors[self.kept[degrees == o.degree] + 1 - o.span.start] for o in orders]
+        return _core.Terms(self.layout.width, groups)
+
+    def variables(self, v: Floats) -> Floats:
+        return v
+
+    def block(self, filters: InputFilters, excerpt: Excerpt, units: Units) -> _core.Block:
+        return filters.block(excerpt, units)
+
+    def coefficients(self, values: Floats) -> Floats:
+        return np.bincount(self.kept, self.gains * values, self.layout.n_terms).astype(np.float64)
+
+    def squares(self, directions: Floats, q: int, responses: Floats, offset: Floats) -> Floats:
+        places, gains = np.r_[0, 1 + self.kept], np.r_[1, self.gains]
+        return summed_squares(self.layout, places, directions * gains, q, responses, offset)
+
+    def to_fields(self) -> Fields:
+        return {"kept": self.kept, "gains": self.gains}
+
+    @classmethod
+    def from_fields(cls, fields: Fields, layout: TermLayout) -> Self:
+        kept = index_field(fields, "kept", layout.n_terms, None)
+        return cls(layout, kept, array_field(fields, "gains", len(kept)))
+
+
+def summed_squares(
+    layout: TermLayout,
+    places: NDArray[np.intp],
+    values: Floats,
+    q: int,
+    responses: Floats,
+    offset: Floats,
+) -> Floats:
+    """Each row of `values` is a polynomial's coefficients at `places`; the others are zero."""
+    total = np.zeros(packed.n_tuples(responses.shape[1], q))
+    orders = [o for o in layout.orders if o.degree == q or (o.degree > q and offset.any())]
+    maps = [_lowering(order, places, q, offset) for order in orders]
+    widest = max([len(places), len(total), *(each.shape[1] for each in maps)])
+    step = max(1, BATCH_VALUES // (max(q, 1) * widest))
+    for batch in np.split(values, range(step, len(values), step)):
+        entries = np.zeros((len(batch), len(total)))
+        if q == 0:
+            entries += batch[:, places == 0].sum(axis=1, keepdims=True)
+        for order, lowering in zip(orders, maps, strict=True):
+            if lowering.nnz:
+                entries += packed.substitute(batch @ lowering, responses[order.variables], q)
+        total += np.einsum("be,be->e", entries, entries)
+    return total
+
+
+def _lowering(order: Order, places: NDArray[np.intp], q: int, offset: Floats) -> sparse.csr_array:
+    """Maps coefficients at `places` to what one order adds to the entries of order q over v.
+
+    It is `Polynomial.entries` as a sparse matrix, since a large model keeps few of its terms.
+    """
+    rows = np.flatnonzero((places >= order.span.start) & (places < order.span.stop))
+    terms, mean = places[rows] - order.span.start, offset[order.variables]
+    gains = comb(order.degree, q) / order.multiplicities[terms]
+    lowering = sparse.csr_array((gains, (rows, terms)), (len(places), order.n_terms))
+    for d in range(order.degree, q, -1):
+        table = packed.insertions(len(mean), d)
+        columns = np.tile(mean, len(table)), table.ravel(), len(mean) * np.arange(len(table) + 1)
+        lowering = lowering @ sparse.csc_array(columns, (lowering.shape[1], len(table)))
+    return lowering

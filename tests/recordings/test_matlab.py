@@ -1,0 +1,100 @@
+import struct
+
+import h5py
+import numpy as np
+import pytest
+from numpy.testing import assert_equal
+from scipy.io import savemat
+from scipy.sparse import csc_array
+
+from volterrakit.recordings.reading import read_recording
+
+U, Y = np.random.default_rng(0).normal(size=(2, 20))
+OBJECT_REFERENCE = np.array([0xDD000000, 2, 1, 1, 1, 1], dtype=np.uint32)
+
+
+def save(path, variables, version):
+    if version != "7.3":
+        savemat(path, variables, format=version[0], do_compression=version == "5z")
+        return path
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, value in variables.items():
+            file[name] = np.atleast_2d(value).T
+            file[name].attrs["MATLAB_class"] = np.bytes_("double")
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+    return path
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "recording.mat"
+
+
+@pytest.mark.parametrize("version", ["4", "5", "5z", "7.3"])
+def test_rows_columns_and_matrices_in_each_version(path, version):
+    pair = np.array([U, Y])
+    variables = {"Fs": 250.0, "tall": pair.T, "u": U[None], "wide": pair, "y": Y[:, None]}
+    recording = read_recording(save(path, variables, version))
+    expected = {"tall_1": U, "tall_2": Y, "u": U, "wide_1": U, "wide_2": Y, "y": Y}
+    assert list(recording) == list(expected)
+    assert_equal(dict(recording), expected)
+    assert recording.rate == 250
+
+
+def test_structs_cells_and_sparse_vectors(path):
+    trials = np.empty(2, dtype=object)
+    trials[:] = [U, Y[:5]]
+    variables = {
+        "run": {"u": U, "fs": 50, "subject": "Anna"},
+        "trials": trials,
+        "spikes": csc_array((U > 0)[:, None].astype(float)),
+    }
+    recording = read_recording(save(path, variables, "5"))
+    assert_equal(dict(recording), {"run.u": U, "trials_1": U, "trials_2": Y[:5], "spikes": U > 0})
+    assert recording.rate == 50
+
+
+def test_whole_numbers_do_not_overflow(path):
+    recording = read_recording(save(path, {"u": np.array([200, 100], np.uint8)}, "5"))
+    assert_equal(recording["u"] ** 2, [40_000, 10_000])
+
+
+@pytest.mark.parametrize("version", ["4", "5", "7.3"])
+def test_a_complex_array_is_never_cut_to_its_real_part(path, version):
+    recording = read_recording(save(path, {"u": U, "z": U + 1j * Y}, version))
+    with pytest.raises(ValueError, match="'z' is not a channel: it is complex"):
+        recording.channel("z")
+
+
+def test_an_object_in_version_7_3_is_not_a_channel(path):
+    with pytest.raises(ValueError, match="'results' is a MATLAB object"):
+        read_recording(save(path, {"results": OBJECT_REFERENCE}, "7.3"))
+
+
+def test_an_object_in_version_5_is_not_a_channel(path):
+    def element(kind, data):
+        return struct.pack("<II", kind, len(data)) + data + bytes(-len(data) % 8)
+
+    def matrix(array_class, *parts):
+        return element(14, element(6, struct.pack("<II", array_class, 0)) + b"".join(parts))
+
+    shape = element(5, struct.pack("<ii", 6, 1))
+    reference = matrix(13, shape, element(1, b""), element(6, OBJECT_REFERENCE.tobytes()))
+    table = matrix(17, *(element(1, word) for word in (b"results", b"MCOS", b"table")), reference)
+    path.write_bytes(save(path, {"u": U}, "5").read_bytes() + table)
+    recording = read_recording(path)
+    assert_equal(dict(recording), {"u": U})
+    assert ["MATLAB object" in reason for reason in recording.skipped.values()] == [True]
+
+
+def test_a_small_file_that_declares_a_huge_array_is_refused(path):
+    with h5py.File(save(path, {"u": U}, "7.3"), "r+") as file:
+        file.create_dataset("huge", shape=(1, 10**11), dtype=float, chunks=(1, 1000))
+    with pytest.raises(ValueError, match="limit"):
+        read_recording(path)
+
+
+def test_a_huge_sparse_matrix_is_not_expanded(path):
+    with pytest.raises(ValueError, match="limit"):
+        read_recording(save(path, {"links": csc_array((10**8, 1000))}, "5"))

@@ -1,0 +1,93 @@
+import pickle
+
+import numpy as np
+import pytest
+import soundfile
+from numpy.testing import assert_array_equal
+from scipy.io import wavfile
+
+from volterrakit.recordings.reading import read_recording
+
+LONG = 2**20 + 5
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "take.WAV"
+
+
+@pytest.fixture(scope="module")
+def long_channel(tmp_path_factory):
+    counts = np.random.default_rng(0).integers(-32768, 32768, size=(LONG, 2), dtype=np.int16)
+    path = tmp_path_factory.mktemp("audio") / "long.wav"
+    wavfile.write(path, 48_000, counts)
+    return read_recording(path)["channel2"], counts[:, 1] / 32768
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        np.array([0, 128, 192], np.uint8),
+        np.array([-(2**15), 0, 2**14], np.int16),
+        np.array([-(2**31), 0, 2**30], np.int32),
+        np.array([-1, 0, 0.5], np.float32),
+    ],
+)
+def test_audio_is_scaled_to_one(path, stored):
+    wavfile.write(path, 8000, np.column_stack([stored, stored[::-1]]))
+    recording = read_recording(path)
+    assert_array_equal(list(recording.values()), [[-1, 0, 0.5], [0.5, 0, -1]])
+    assert recording.rate == 8000
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        *(slice(None), slice(10, 300_000), slice(-7, None), slice(5, 5), slice(3, None, 7)),
+        *(slice(None, None, -3), slice(LONG - 2, LONG + 9), (slice(4),), 17, -1, [5, 2], ...),
+    ],
+)
+def test_a_long_channel_is_indexed_like_an_array(long_channel, key):
+    channel, expected = long_channel
+    assert_array_equal(channel[key], expected[key], strict=True)
+
+
+def test_a_long_channel_pickles_without_its_samples(long_channel):
+    channel, expected = long_channel
+    assert (channel.shape, channel.dtype, channel.ndim, len(channel)) == ((LONG,), float, 1, LONG)
+    assert len(pickle.dumps(channel)) < 1000
+    assert_array_equal(np.asarray(pickle.loads(pickle.dumps(channel))), expected)
+    with pytest.raises(IndexError):
+        channel[LONG]
+
+
+def test_a_long_file_that_was_replaced_is_noticed(path):
+    wavfile.write(path, 8000, np.zeros(LONG, np.uint8))
+    channel = read_recording(path).channel(1)
+    wavfile.write(path, 8000, np.zeros(100, np.uint8))
+    with pytest.raises(ValueError, match="has changed"):
+        channel[:10]
+
+
+@pytest.mark.parametrize(
+    ("container", "endian"), [("WAV", "FILE"), ("WAV", "BIG"), ("WAVEX", "FILE"), ("RF64", "FILE")]
+)
+def test_a_truncated_file_is_refused(path, container, endian):
+    soundfile.write(path, np.full(501, 0.25), 8000, "PCM_24", endian, container)
+    assert_array_equal(read_recording(path).channel(1), np.full(501, 0.25))
+    path.write_bytes(path.read_bytes()[:-300])
+    with pytest.raises(ValueError, match=r"declares 1,50[34] bytes"):
+        read_recording(path)
+
+
+def test_a_streamed_file_with_no_declared_length_is_read(path):
+    wavfile.write(path, 8000, np.full(100, 2**14, np.int16))
+    data = path.read_bytes()
+    path.write_bytes(data[:40] + b"\xff" * 4 + data[44:])
+    assert_array_equal(read_recording(path).channel(1), np.full(100, 0.5))
+
+
+def test_a_file_without_samples_is_refused(path):
+    wavfile.write(path, 8000, np.zeros(0, np.int16))
+    with pytest.raises(ValueError, match="no samples"):
+        read_recording(path)
