@@ -7,6 +7,7 @@ from pathlib import Path
 
 import volterrakit as vk
 from volterrakit.analysis.modes import Modes
+from volterrakit.analysis.validation import CrossValidation
 from volterrakit.estimators.model import Model
 from volterrakit.estimators.network import Network
 from volterrakit.system.stream import Stream
@@ -19,7 +20,7 @@ GROUPS = {
     "Networks": [Network, "SeparableVolterraNetwork", "ThreeLayerPerceptron"],
     "Spikes and modes": ["ThresholdClassifier", "principal_modes", Modes],
     "Bases": ["Basis", "Taps", "Laguerre", "Kautz", "FilterBank"],
-    "Systems, streams and scores": [System, Stream, "nmse"],
+    "Systems, streams and scores": [System, Stream, "nmse", "cross_validate", CrossValidation],
     "Files": ["read_recording", "Recording", "load"],
     "Plots": ["plot"],
     "Tools": ["penalties", "symmetry", "probe"],

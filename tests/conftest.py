@@ -3,6 +3,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from volterrakit import _core
+from volterrakit.signals import runs
+from volterrakit.signals.activity import Activity
 
 # The instruction set is a function-scoped fixture, and holds for all of a test's examples.
 settings.register_profile(
@@ -27,3 +29,13 @@ def instruction_set(request):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def equal_folds(monkeypatch):
+    """Cuts folds by their rows, as the references do, and not by their energy."""
+
+    def ranks(_, rows, shares, delay=0):
+        return (np.multiply(shares, runs.count(rows)) + 1e-9).astype(np.int64)
+
+    monkeypatch.setattr(Activity, "ranks", ranks)

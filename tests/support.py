@@ -14,3 +14,7 @@ def assert_close(got, want, tolerance=1e-10):
     assert got.shape == want.shape
     scale = np.nanmax(abs(want), initial=0) or 1
     np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale)
+
+
+def nmse(model, x, y, skipped=0):
+    return np.mean((model.predict(x) - y)[skipped:] ** 2) / np.var(y[skipped:])

@@ -3,6 +3,7 @@ from . import plot as plot
 from . import probe as probe
 from . import symmetry as symmetry
 from .analysis.modes import principal_modes as principal_modes
+from .analysis.validation import cross_validate as cross_validate
 from .bases import Basis as Basis
 from .bases import FilterBank as FilterBank
 from .bases import Kautz as Kautz

@@ -1,6 +1,5 @@
 """Reading a system's degree from simple experiments, before any model is fitted."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import fdtrc
 
 from volterrakit.base.arguments import Floats, finite_array, number
+from volterrakit.base.warn import warn
 
 MAX_HARMONICS = 40
 STANDARD_ERRORS = 5.0
@@ -82,10 +82,9 @@ def degree_from_harmonics(y: ArrayLike, frequency: float) -> int:
     degree = max(filter(stands_out, range(1, count + 1)), default=0)
     # An odd or an even system shows only every other harmonic.
     if degree >= max(count - 1, 2):
-        warnings.warn(
+        warn(
             f"Only {count} harmonics can be told apart here, so the degree may be over {degree}. "
-            "Use a lower frequency and a longer record, or a smaller amplitude.",
-            stacklevel=2,
+            "Use a lower frequency and a longer record, or a smaller amplitude."
         )
     return degree
 
@@ -151,8 +150,5 @@ def degree_from_power_sweep(input_variances: ArrayLike, output_variances: ArrayL
     degrees = range(1, highest + 1)
     degree = next(low for low in degrees if not any(beats(high, low) for high in degrees[low:]))
     if degree == highest:
-        warnings.warn(
-            f"These levels show a degree of at most {highest}, so it may be higher. Add levels.",
-            stacklevel=2,
-        )
+        warn(f"These levels show a degree of at most {highest}, so it may be higher. Add levels.")
     return degree

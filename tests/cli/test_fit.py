@@ -97,7 +97,11 @@ def test_a_sweep_gives_its_delay_and_a_word_on_the_holdout(run):
 def test_each_input_gets_its_own_delay_by_default(run, rng):
     a, b = rng.normal(size=(2, 2000))
     np.savez("late.npz", a=a, b=b, y=np.roll(a, 60) + np.roll(b, 200))
-    assert run("fit late.npz --input a b --output y --order 1 --json").figures["delay"] == [60, 200]
+    line = "fit late.npz --input a b --output y --order 1 --json"
+    figures = run(line).figures
+    assert figures["delay"] == pytest.approx([56, 196], abs=4)
+    assert figures["train_nmse"] < 1e-6
+    assert run(f"{line} --delay auto").figures["delay"] == [60, 200]
 
 
 def test_the_output_may_be_in_another_file(run, rng):

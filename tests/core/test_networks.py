@@ -9,6 +9,7 @@ from reference import networks as reference
 from reference.filters import taps
 from support import assert_close, generators, instruction_sets
 from volterrakit import _core
+from volterrakit.signals.samples import block_of_columns
 
 sigmoids = st.sampled_from([None, "tanh", "arctan"])
 
@@ -62,6 +63,28 @@ def test_loss_and_gradient(case):
     sums = _core.Network(*network).gradient(block, loss, 2)
     total, gradient = reference.loss_and_gradient(*rows, *network, loss)
     assert_close(sums, np.r_[total, gradient])
+
+
+@instruction_sets
+@given(cases, generators, st.sampled_from([(-np.inf, np.inf), (-0.3, 0.5)]))
+def test_a_bounded_readout(case, rng, ends):
+    _, (v, _), network, _ = case
+    linear, limit = rng.normal(size=1 + v.shape[1]), rng.uniform(0, 1)
+    got = _core.Network(*network).readout().bounded(linear, limit, ends).evaluate(v, 2)[:, 0]
+    assert_close(got, reference.bounded(reference.predict(v, *network), v, linear, limit, ends))
+
+
+@instruction_sets
+@given(cases, generators)
+def test_an_offset_is_added_to_each_row_before_the_loss(case, rng):
+    _, (v, y), (weights, sigmoid, constant, coefs, output), loss = case
+    offsets = rng.choice([-1.0, 0.5], len(y))
+    block = block_of_columns(v, np.column_stack([offsets, y]))
+    got = _core.Network(weights, sigmoid, constant, coefs, output).gradient(block, loss, 2)
+    want = reference.loss_and_gradient(
+        v, y, weights, sigmoid, constant + offsets, coefs, output, loss
+    )
+    assert_close(got, np.r_[want])
 
 
 def check_normal_equations(case, directions):

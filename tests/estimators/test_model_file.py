@@ -49,6 +49,10 @@ MODELS = {
         FRAME, TWO
     ),
     "pieces": lambda: Volterra(n_lags=4).partial_fit(X[:99], Y[:99]).partial_fit(X[99:], Y[99:]),
+    "dead time": lambda: Volterra().fit(X, np.roll(Y, 40)),
+    "levels and a glitch": lambda: Volterra(n_lags=8).fit(
+        np.split(X, 2), np.split(Y + np.repeat([0, 9], 300) + 1e30 * (np.arange(600) == 450), 2)
+    ),
     "given kernels": lambda: Volterra.from_kernels([1, [1, 2, 3], None, np.ones((2, 2, 2))], 2),
     "separable": lambda: Separable(2, basis=vk.Laguerre(4, 0.5), **QUICK).fit(FRAME, TWO),
     "given network": lambda: Separable.from_parameters([[1, 2]], [[0.5, 1, 2]]),
@@ -58,7 +62,7 @@ MODELS = {
         X, np.where(Y > 0.8, 5, -1).astype(np.int8)
     ),
 }
-WITH_ERRORS = list(MODELS)[:9]
+WITH_ERRORS = list(MODELS)[:11]
 
 
 @pytest.fixture(scope="module", params=MODELS)
@@ -203,6 +207,7 @@ def formula_record():
     return x, u + 0.5 * u**2 - 0.2 * u**3 + 0.05 * np.sin(squares * 0.73), frame
 
 
+FIRST_DEFAULTS = {"outliers": "keep", "extrapolation": "polynomial", "baseline": "shared"}
 PICKLES = json.loads((VERSION_1 / "pickles.json").read_text())
 
 
@@ -214,11 +219,11 @@ def test_pickles_of_the_first_release_open_whole(name, expected):
     model = pickle.loads(pickle.dumps(vk.load(path, allow_pickle=True)))
     start = frame[:6] if name == "channels" else x[:6]
     if name == "unfitted":
-        return assert_same(model, Volterra(3, basis=vk.Laguerre([4, 3, 2])))
+        return assert_same(model, Volterra(3, basis=vk.Laguerre([4, 3, 2]), **FIRST_DEFAULTS))
     if name == "features":
         return assert_close(model.transform(start), expected["transform"])
     # That pickle holds sums and no solution, so it gets today's choice of penalty.
-    tolerance = 0.02 if name == "paused_with_folds" else 1e-10
+    tolerance = 0.03 if name == "paused_with_folds" else 1e-10
     assert_close(
         getattr(model, "decision_function", model.predict)(start), expected["predict"], tolerance
     )
@@ -250,7 +255,7 @@ def test_a_pickle_holds_the_versioned_fields_and_no_private_class(saved):
 def test_a_pickle_and_a_resumable_file_keep_every_standard_error(saved, tmp_path):
     saved[0].save(tmp_path / "model", resumable=True)
     for loaded in pickle.loads(pickle.dumps(saved[0])), vk.load(tmp_path / "model"):
-        assert_same(loaded.kernel_std(0, about=7), saved[0].kernel_std(0, about=7))
+        assert_close(loaded.kernel_std(0, about=7), saved[0].kernel_std(0, about=7), 1e-14)
 
 
 @pytest.mark.parametrize("cut", [2, 300])

@@ -129,3 +129,10 @@ def test_bad_settings_are_refused(rng):
         Perceptron(slope=0).fit(x, y)
     with pytest.raises(ValueError, match="gives only 0 to 1"):
         Perceptron(output_activation="sigmoid").fit(x, x)
+
+
+@pytest.mark.parametrize("method", ["fit", "taylor"])
+def test_the_frequency_response_is_that_of_the_same_kernel(rng, method):
+    network = fitted(rng)[2]
+    want = np.fft.fft(network.kernel(1, method=method), 8)[:4]
+    assert_close(network.frequency_response(1, np.arange(4) / 8, method=method), want)

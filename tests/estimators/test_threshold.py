@@ -102,6 +102,7 @@ def test_the_automatic_penalty_drops_an_order_that_does_not_pay(rng):
     assert "auto: decay" in model.summary()
 
 
+@pytest.mark.usefixtures("equal_folds")
 def test_cross_validation_and_its_gradient_are_near_those_of_exact_refits(rng):
     x, y, _ = neuron(rng, 1000)
     columns, precisions = np.column_stack([np.ones(1000), taps(x, 3)]), np.full(3, 30.0)
@@ -114,7 +115,7 @@ def test_cross_validation_and_its_gradient_are_near_those_of_exact_refits(rng):
             total -= 2 * peer.predict_log_proba(columns[held, 1:])[range(200), y[held]].sum()
         return total
 
-    model = LinearModel(TermLayout((3,), ((3,),)), True, LogisticLoss())
+    model = LinearModel(TermLayout((3,), ((3,),)), True, LogisticLoss(), 1)
     sample = RowSample(columns[:, 1:], y.astype(float))
     folds = NewtonFolds(NewtonProblem(model, ScaledTerms.every(model.layout), sample, Work()))
     folds.validate(np.diag(2 * precisions))

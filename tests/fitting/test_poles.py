@@ -22,9 +22,9 @@ def test_kautz_finds_a_resonance(rng, pole):
     assert model.basis_.poles[0] == pytest.approx(pole, abs=0.005)
 
 
-def test_the_reach_fits_a_quarter_of_a_short_record(rng):
+def test_a_time_constant_fits_twenty_times_into_the_record(rng):
     x = rng.normal(size=200)
-    assert vk.VolterraRegressor().fit(x, np.cumsum(x)).basis_.reach <= 50
+    assert vk.VolterraRegressor(basis=vk.Laguerre(2)).fit(x, np.cumsum(x)).basis_.pole <= 0.901
 
 
 def test_a_long_delay_leaves_room_for_a_pole(rng):

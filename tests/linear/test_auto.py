@@ -1,10 +1,11 @@
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.linalg import block_diag
+from scipy.linalg import LinAlgWarning, block_diag
 from scipy.signal import lfilter
 
 import volterrakit as vk
@@ -13,105 +14,111 @@ from reference.filters import taps
 from reference.volterra import regressors, smooth_kernels, volterra
 from support import assert_close, generators
 from volterrakit.base.work import Work
+from volterrakit.fitting.noise import Noise
+from volterrakit.fitting.sums import UnknownSums
 from volterrakit.linear.auto import fit as auto
-from volterrakit.linear.auto import primal
-from volterrakit.linear.auto.dual import Dual
-from volterrakit.linear.auto.primal import Primal
-from volterrakit.linear.auto.prior import Prior, PriorFamily
-from volterrakit.linear.auto.rescaled import Rescaled
-from volterrakit.linear.auto.strongest import project, strongest_terms
-from volterrakit.linear.auto.tuning import TuningData
-from volterrakit.linear.sums import UnknownSums
+from volterrakit.linear.auto.likelihood import likeliest
+from volterrakit.linear.auto.prior import ROUGH_SHARE, Prior, PriorFamily, Shape
+from volterrakit.linear.auto.search import Tuner
+from volterrakit.linear.auto.sources import from_sums
+from volterrakit.linear.auto.validation import SquaredFolds
+from volterrakit.linear.results import PRIOR_DOUBT
 from volterrakit.signals.samples import block_of_columns
 from volterrakit.signals.units import Units
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.terms import TermLayout
+from volterrakit.system.unknowns import ScaledTerms
 
 SIZES = [4, 3, 2]
-PRIOR = Prior(3.0, 0.8, {1: 2.0, 2: 0.5, 3: 0.1})
+SCALES = [2.0, 0.5, 0.1]
+PRIOR = Prior(Shape(3.0, 0.8), (1, 2, 3), np.r_[np.log(SCALES), 0, 0, 0])
 
 
 def prior_covariance(v):
     """The prior on the coefficients, with real Kronecker powers."""
-    blocks = []
-    for order, m in enumerate(SIZES, 1):
+    blocks, (decay, smoothness) = [], PRIOR.shape
+    for order, (m, scale) in enumerate(zip(SIZES, SCALES, strict=True), 1):
         i, j = np.indices((m, m))
-        k = np.exp(-(i + j) / PRIOR.decay - (i - j) ** 2 / (2 * PRIOR.smoothness**2))
+        k = np.exp(-((i - j) ** 2) / (2 * smoothness**2)) + ROUGH_SHARE * (i == j)
+        k *= np.exp(-(i + j) / decay)
         k /= np.trace(k @ v[:, :m].T @ v[:, :m] / len(v))
         t = nowak.pack_matrix(m, order)
-        blocks.append(PRIOR.scales[order] * t @ reduce(np.kron, [k] * order) @ t.T)
+        blocks.append(scale * t @ reduce(np.kron, [k] * order) @ t.T)
     return block_diag(*blocks)
 
 
-def validator(kind, v, y, has_constant):
+def tuner_of(v, y, has_constant=True, source="rows", most=100):
     filters = InputFilters((vk.Taps(SIZES),), (0,), Units.unchanged(1), np.zeros(1))
-    family, work = PriorFamily(filters, TermLayout.of(filters.bases, 3), v.T @ v / len(v)), Work()
-    tuning = TuningData(family, has_constant, work, len(v), np.ones(1), None, (v, y[:, None]))
-    if kind == "dual":
-        return Dual(family, v, y[:, None], has_constant, work)
-    if kind == "primal":
-        return Primal(family, tuning.statistics([1, 2, 3]), None, has_constant, work)
-    base = Prior(PRIOR.decay, PRIOR.smoothness, {1: 1.0, 2: 3.0, 3: 0.5})
-    terms = strongest_terms(family, base, 100, work)
-    if kind == "projected":
-        folds = [project(terms, fold, work) for fold in tuning.statistics([1, 2, 3])]
-    else:
-        folds = [
-            UnknownSums(terms).statistics(
-                block_of_columns(terms.variables(v[fold]), y[fold, None]), 1
-            )
-            for fold in tuning.slices
-        ]
-    return Rescaled(base, terms.degrees, folds, has_constant, work)
+    layout, work = TermLayout.of(filters.bases, 3), Work()
+    family = PriorFamily(filters, layout, v.T @ v / len(v), work)
+    selection = family.select(family.prior(PRIOR.shape), most)
+    terms = selection.terms if source == "rows" else ScaledTerms.every(layout)
+    folds = [
+        UnknownSums(terms).statistics(block_of_columns(terms.variables(v[own]), y[own, None]), 1)
+        for own in np.split(np.arange(len(y)), np.arange(1, 5) * len(y) // 5)
+    ]
+    folds = folds if source == "rows" else from_sums(folds, layout, work, selection.terms, 0)
+    return Tuner(family, selection, SquaredFolds(folds, has_constant, work), y @ y, len(y), float)
 
 
-@pytest.mark.parametrize("kind", ["primal", "dual", "projected", "measured"])
+@pytest.mark.parametrize("source", ["rows", "sums"])
 @settings(max_examples=8)
 @given(generators, st.booleans())
-def test_every_route_gives_the_same_errors_and_their_gradient(kind, rng, has_constant):
+def test_held_out_errors_and_their_gradient(source, rng, has_constant):
     v, y = taps(rng.normal(size=83), 4), rng.normal(1, 1, 83)
     rows = regressors([v], [SIZES])[:, 1 - has_constant :]
     precision = block_diag(*[0] * has_constant, np.linalg.inv(prior_covariance(v)))
     want = nowak.blocked_errors(rows, y, lambda a, b: np.linalg.solve(a.T @ a + precision, a.T @ b))
-    validate = validator(kind, v, y, has_constant).validate
-    assert_close(validate(PRIOR, 0).errors, want, 1e-8)
+    tuner = tuner_of(v, y, has_constant, source)
 
-    def total(step):
-        return validate(PRIOR.from_logs(PRIOR.logs + step), 0).errors.sum()
+    def validate(step):
+        prior = replace(PRIOR, parameters=PRIOR.parameters + step)
+        return tuner.validate(tuner.selection.variances(prior))
 
-    differences = [(total(step) - total(-step)) / 2e-5 for step in 1e-5 * np.eye(5)]
-    assert_close(validate(PRIOR, 0).gradient(), differences, 1e-6)
-
-
-def test_folds_share_one_factorisation_only_if_they_are_alike(monkeypatch, rng):
-    x, y = rng.normal(size=(2, 40_000))
-    steady, growing = taps(x, 4), taps(x * np.linspace(0.5, 1, len(x)), 4)
-    assert len(validator("primal", growing, y, True).groups) == 5
-    shared = validator("primal", steady, y + x, True)
-    monkeypatch.setattr(primal, "ALIKE", 1e-9)
-    apart = validator("primal", steady, y + x, True)
-    assert (len(shared.groups), len(apart.groups)) == (1, 5)
-    got, want = shared.validate(PRIOR, 0), apart.validate(PRIOR, 0)
-    assert_close(got.errors, want.errors, 1e-5)
-    assert_close(got.gradient(), want.gradient(), 0.1)
+    assert_close(validate(0).errors, want, 1e-8)
+    differences = [
+        (validate(step).errors.sum() - validate(-step).errors.sum()) / 2e-5
+        for step in 1e-5 * np.eye(6)
+    ]
+    assert_close(validate(0).slopes @ tuner.selection.features, differences, 1e-6)
 
 
-@pytest.mark.parametrize("route", ["statistics", "dual"])
-def test_the_fit_and_its_error_bars_are_the_posterior(monkeypatch, rng, route):
-    monkeypatch.setattr(TuningData, "tune", lambda *_: PRIOR)
-    if route == "dual":
-        monkeypatch.setattr(auto, "MAX_EXACT", 13)
+def test_the_eigenterms_taken_are_the_strongest(rng):
+    v, y = taps(rng.normal(size=200), 4), np.ones(200)
+    few, every = (tuner_of(v, y, most=most).selection for most in (8, 100))
+    assert len(every.powers) == 14
+    assert_close(np.sort(few.powers), np.sort(every.powers)[-8:])
+
+
+def test_the_likeliest_prior_has_each_order_at_its_power_over_the_noise(rng):
+    v = taps(rng.normal(size=20_000), 4)
+    rows = regressors([v], [SIZES])[:, 1:]
+    found = []
+    for coefs in rng.multivariate_normal(np.zeros(14), prior_covariance(v), 20):
+        tuner = tuner_of(v, rows @ coefs + rng.normal(size=len(v)))
+        prior, _ = likeliest(tuner.family, tuner.selection, tuner.validate.total, Work())
+        found.append(np.exp(prior.parameters[:3]))
+    assert np.mean(found, axis=0) == pytest.approx(SCALES, rel=0.6)
+
+
+def test_the_fit_and_its_error_bars_are_the_posterior(monkeypatch, rng):
+    monkeypatch.setattr(auto.PriorFit, "shape", lambda *_: PRIOR)
+    monkeypatch.setattr(
+        Tuner, "without_idle_orders", lambda _, best, *__: replace(best, prior=PRIOR)
+    )
+    monkeypatch.setattr(Noise, "of", lambda *_: Noise(np.ones(1), 1.0, 1.0))
     x, y = rng.normal(size=(2, 13))
     x = (x - x.mean()) / x.std()
     rows = regressors([taps(x, 4)], [SIZES])
     precision = block_diag(0, np.linalg.inv(prior_covariance(taps(x, 4))))
     covariance = np.linalg.inv(rows.T @ rows + precision)
     coefs, dof = covariance @ rows.T @ y, np.trace(covariance @ rows.T @ rows)
-    errors = np.sqrt(covariance.diagonal() * np.sum((y - rows @ coefs) ** 2) / (13 - dof))
-
     model = vk.VolterraRegressor(3, n_lags=SIZES, warmup=0).fit(x, y)
     assert_close(np.r_[model.intercept_, model.coef_], coefs, 1e-8)
     assert model.dof_ == pytest.approx(dof)
+    # The prior's share of the covariance is counted more than once.
+    covariance += (PRIOR_DOUBT - 1) * covariance @ precision @ covariance
+    errors = np.sqrt(covariance.diagonal() * np.sum((y - rows @ coefs) ** 2) / (13 - dof))
     assert_close(model.kernel_std(1), errors[1:5], 1e-8)
     assert_close(model.kernel_std(2, 3), vk.symmetry.unpack(errors[5:11], 3, 2), 1e-8)
 
@@ -181,8 +188,9 @@ def test_more_terms_than_rows(rng):
 
 @pytest.fixture
 def reduced(monkeypatch):
-    monkeypatch.setattr(auto, "MAX_EXACT", 100)
-    monkeypatch.setattr(auto, "N_REDUCED", 120)
+    monkeypatch.setattr("volterrakit.linear.auto.penalty.SUMMED_TERMS", 100)
+    monkeypatch.setattr(auto, "FIRST_TERMS", 48)
+    monkeypatch.setattr(auto, "MOST_TERMS", 120)
 
 
 @pytest.mark.usefixtures("reduced")
@@ -204,15 +212,35 @@ def test_the_reduced_fit_gives_way_on_a_clean_rough_system(rng, n):
     assert_close(model.kernel(2), kernels[2], 1e-6)
 
 
-@pytest.mark.parametrize(
-    "make", [np.sign, lambda x: x > 1.5, lambda x: np.sin(0.3 * np.arange(len(x)))]
-)
+@pytest.mark.parametrize("make", [np.sign, lambda x: x > 1.5])
 def test_inputs_with_dependent_terms(rng, make):
     x = make(rng.normal(size=2000)) * 1.0
     y = volterra(smooth_kernels(6), x)
     assert vk.VolterraRegressor(3, n_lags=6).fit(x, y).score(x, y) > 1 - 1e-8
 
 
+@pytest.mark.parametrize("options", [{}, {"n_lags": 12}, {"basis": vk.Laguerre(8, 0.5)}])
+def test_one_sinusoid_gets_a_warning_at_the_callers_line(options):
+    x = np.sin(0.3 * np.arange(2000))
+    y = volterra(smooth_kernels(6), x)
+    with pytest.warns(LinAlgWarning, match="does not determine the kernels") as caught:
+        assert vk.VolterraRegressor(**options).fit(x, y).score(x, y) > 1 - 1e-5
+    assert [each.filename for each in caught] == [__file__]
+
+
+def test_dropped_orders_leave_the_model_that_the_lower_order_gives(rng):
+    x = rng.normal(size=3000)
+    y = lfilter([1], [1, -1.2, 0.5], x) + 0.5 * rng.normal(size=3000)
+    high, low = (vk.VolterraRegressor(order, basis=vk.Laguerre(6)).fit(x, y) for order in (3, 1))
+    assert high.basis_.pole == low.basis_.pole
+    assert_close(high.predict(x), low.predict(x))
+
+
 def test_too_few_rows_to_cross_validate(rng):
     with pytest.raises(ValueError, match="at least 5 rows"):
         vk.VolterraRegressor(n_lags=3).fit(*rng.normal(size=(2, 6)))
+
+
+def test_too_many_lags_are_refused_at_once(rng):
+    with pytest.raises(ValueError, match="4,000"):
+        vk.VolterraRegressor(1, n_lags=11_999).fit(*rng.normal(size=(2, 30_000)))

@@ -64,6 +64,7 @@ def test_r_over_the_channels_of_an_array_or_the_lags_of_each(rng, n_lags, size):
     assert_close(model.predict(x), rows @ nowak.solver(rows, penalty, 0.3) @ y, 1e-8)
 
 
+@pytest.mark.usefixtures("equal_folds")
 @pytest.mark.parametrize(("rule", "n"), [("gcv", 400), ("gcv", 40), ("cv", 400), ("cv", 45)])
 def test_the_curve_is_the_criterion_and_the_strength_its_minimum(rng, rule, n):
     x, r = rng.normal(size=n), vk.penalties.roughness(8)

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -137,3 +139,14 @@ def test_from_kernels_takes_uneven_asymmetric_and_missing_orders(rng):
     assert_close(model.predict(x), volterra([*kernels[:2], np.zeros((2, 1) * 2), kernels[3]], x))
     with pytest.raises(ValueError, match=r"kernels\[2\] must have shape"):
         vk.VolterraRegressor.from_kernels([0, np.ones(3), np.ones((3, 2))])
+
+
+def test_memory_is_linear_in_the_outputs(rng):
+    x, gains = rng.normal(size=100), rng.normal(size=3000)
+    y = np.outer(x, gains) + 1e-3 * rng.normal(size=(100, 3000))
+    tracemalloc.start()
+    model = vk.VolterraRegressor(1, n_lags=1, penalty=None).fit(x, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 3000**2 / 2
+    assert_close(model.kernel(1)[:, 0], gains, 1e-3)

@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import numpy as np
@@ -20,7 +21,7 @@ SETTINGS = {
 @pytest.fixture(autouse=True)
 def small_buffer(monkeypatch):
     monkeypatch.setattr(running, "BUFFER_VALUES", 1000)
-    monkeypatch.setattr(running, "STRETCH", 100)
+    monkeypatch.setattr(running, "BUFFER_ROWS", 500)
 
 
 def record(rng, n=4000, drift=5):
@@ -49,7 +50,8 @@ def test_any_blocks_records_and_gaps_equal_fit(name, rng):
     whole = vk.VolterraRegressor(**options).fit(*zip(*records, strict=True))
     assert model.n_rows_ == whole.n_rows_
     assert_close(model.predict(x), whole.predict(x), 1e-8)
-    assert_close(model.kernel_std(2), whole.kernel_std(2), 1e-6)
+    # Their noise models come from different samples of the rows.
+    assert_close(model.kernel_std(2), whole.kernel_std(2), 0.2)
 
 
 @pytest.mark.parametrize("start", [0.0, 1e-9, 1e5], ids=["silent", "faint", "far away"])
@@ -57,7 +59,7 @@ def test_a_first_stretch_unlike_the_rest(rng, start):
     x = np.r_[start * (1 + 1e-3 * rng.normal(size=1500)), rng.normal(size=3000), np.zeros(9000)]
     x = x + 1e3
     y = x + np.roll(x - 1e3, 1) ** 2 / x.std() + rng.normal(size=len(x))
-    options = {"basis": vk.Laguerre(2, 0.2), "warmup": 50, "penalty": None}
+    options = {"basis": vk.Laguerre(2, 0.2), "warmup": 50, "penalty": None, "outliers": "keep"}
     model = feed(vk.VolterraRegressor(**options), x, y, range(100, len(x), 100))
     assert_close(model.predict(x), vk.VolterraRegressor(**options).fit(x, y).predict(x), 1e-8)
 
@@ -90,6 +92,26 @@ def test_pickling_asking_and_bad_blocks_change_nothing(rng):
         model.partial_fit(np.c_[x, x], y, new_record=False)
     resumed = pickle.loads(pickle.dumps(model)).partial_fit(x[1234:], y[1234:])
     assert np.array_equal(resumed.predict(x), want)
+
+
+def test_a_shallow_copy_goes_its_own_way(rng):
+    (x, y), other = record(rng, 400), record(rng, 50)
+    model = feed(vk.VolterraRegressor(**SETTINGS["taps"]), x[:350], y[:350], [300])
+    twin = copy.copy(model)
+    model.partial_fit(x[350:], y[350:])
+    twin.partial_fit(*other)
+    assert_close(model.coef_, vk.VolterraRegressor(**SETTINGS["taps"]).fit(x, y).coef_, 1e-8)
+
+
+def test_glitches_levels_and_the_bound_past_the_buffer(rng):
+    model, records = vk.VolterraRegressor(n_lags=6), [record(rng, 2000, 0) for _ in range(3)]
+    records[1][1][1234] = 9.9e37
+    for level, (x, y) in zip([0, 5, -3], records, strict=True):
+        feed(model.partial_fit(x[:0], y[:0], new_record=True), x, y + level, [700, 1500])
+    assert [own.tolist() for own in model.outliers_] == [[], [1234], []]
+    assert_close(model.baselines_ - model.baselines_[0], [0, 5, -3], 0.01)
+    assert_close(model.kernel(2), smooth_kernels(6)[2], 0.05)
+    assert model.system_.outputs[0].bound is not None
 
 
 def test_after_fit_it_adds_a_record_and_fit_starts_afresh(rng):

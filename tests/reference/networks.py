@@ -32,6 +32,12 @@ def predict(v, weights, sigmoid, constant, coefs, output):
     return SIGMOIDS[output][0](hidden_layer(v, weights, sigmoid, constant, coefs)[1])
 
 
+def bounded(values, v, linear, limit, ends):
+    """Within `limit` of the linear part, but never moved to outside `ends` for that."""
+    line = with_constant(v) @ linear
+    return values.clip(np.minimum(line - limit, ends[1]), np.maximum(line + limit, ends[0]))
+
+
 def errors(f, y, output, kind):
     """The summed loss, and for each sample half its derivative and half its curvature in f."""
     if kind == "logistic":

@@ -55,8 +55,8 @@ def test_worker_processes(client, name):
 
 
 def test_a_reduced_model(monkeypatch):
-    monkeypatch.setattr(auto, "MAX_EXACT", 30)
-    monkeypatch.setattr(auto, "N_REDUCED", 40)
+    monkeypatch.setattr("volterrakit.linear.auto.penalty.SUMMED_TERMS", 30)
+    monkeypatch.setattr(auto, "FIRST_TERMS", 40)
     monkeypatch.setattr(auto, "MAX_DENSE_TERMS", 10)
     check_equals_memory({"n_lags": 10}, da.from_array(X, CHUNKS))
 
@@ -81,11 +81,12 @@ def test_a_worker_that_dies_in_a_fit_is_replaced(client, tmp_path):
 def test_records_channels_gaps_and_history():
     x, y = np.column_stack([X, X[::-1]]), np.column_stack([Y, Y**2])
     x[8990:9002] = np.nan
-    options = {"n_lags": 3, "penalty": None, "missing": "skip"}
+    options = {"n_lags": 3, "penalty": None, "missing": "skip", "baseline": "per_record"}
     xs, ys = np.split(x, [20_000]), np.split(y, [20_000])
     want = vk.VolterraRegressor(**options).fit(xs, ys)
     lazy = [da.from_array(record, (3000, 1)) for record in xs]
     model = vk.VolterraRegressor(**options).fit(lazy, ys)
+    assert_close(model.baselines_, want.baselines_)
     assert_close(model.predict(lazy)[0].compute(), want.predict(xs[0]))
     assert_close(model.predict(lazy[1], history=lazy[0]).compute(), want.predict(x)[20_000:])
 

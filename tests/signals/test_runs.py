@@ -20,12 +20,12 @@ def test_set_operations(a, b, start, end):
 
 
 @given(masks.filter(np.any), st.integers(1, 7))
-def test_split_and_spread(mask, n):
+def test_cut_and_spread(mask, n):
     runs, every = rows.from_mask(mask), np.flatnonzero(mask).tolist()
-    parts = [listed(part) for part in rows.split(runs, n)]
+    parts = [listed(part) for part in rows.cut(runs, np.arange(1, n) * len(every) // n)]
     assert [row for part in parts for row in part] == every
     assert np.ptp(list(map(len, parts))) <= 1
-    sample = listed(rows.spread(runs, n, n))
+    sample = listed(rows.spread(runs, n))
     assert len(set(sample)) == min(n, len(every))
     assert set(sample) <= set(every)
     assert n == 1 or (sample[0], sample[-1]) == (every[0], every[-1])

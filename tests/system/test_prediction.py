@@ -67,8 +67,8 @@ def test_score_leaves_out_the_warm_up_that_history_does_not_cover(n_history):
         ({"n_lags": 7, "initial": "zero"}, 0),
         ({"n_lags": 7, "warmup": 30}, 30),
         ({"basis": vk.Laguerre(1, pole=0.5), "delay": 1}, 11),
-        ({"basis": vk.Laguerre(3, pole=0.99), "delay": 9}, 100),
-        ({"basis": vk.Laguerre(3, pole=0.99), "delay": 200}, 250),
+        ({"basis": vk.Laguerre(3, pole=0.99), "delay": 9}, 148),
+        ({"basis": vk.Laguerre(3, pole=0.99), "delay": 200}, 274),
     ],
 )
 def test_warm_up_and_rows(options, warmup):

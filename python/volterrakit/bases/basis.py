@@ -43,6 +43,9 @@ class Basis(BaseEstimator):
     # Whether the first functions are the ones that a smooth response needs most.
     is_ordered: ClassVar[bool] = False
 
+    # The leading lags at which every function is zero, and that `compile` leaves out.
+    dead_time: int = 0
+
     def functions(self) -> ArrayLike:
         """The impulse responses that define the basis, `(n_functions, n_lags)`."""
         raise NotImplementedError(f"{type(self).__name__} must define functions().")
@@ -95,13 +98,13 @@ class Basis(BaseEstimator):
         if signal.is_list:
             raise TypeError("x must be one array. Filter each record by itself.")
         check_values(signal, skip_missing=False)
-        return apply_bank(self.compile(), as_columns(signal.records[0][:]))
+        return apply_bank(self.compile(), as_columns(signal.records[0][:]), self.dead_time)
 
     def impulse_responses(self, n_lags: int | None = None) -> Floats:
         """The functions themselves, `(n_functions, n_lags)`. By default, over their reach."""
         n_lags = self.reach if n_lags is None else n_lags
         n_lags = integer("n_lags", n_lags, 1, MAX_ENTRIES // self.size)
-        return apply_bank(self.compile(), np.eye(n_lags, 1)).T
+        return apply_bank(self.compile(), np.eye(n_lags, 1), self.dead_time).T
 
 
 class Orthonormal(Basis):
@@ -116,8 +119,8 @@ class Orthonormal(Basis):
         return np.eye(self.size)
 
 
-def apply_bank(bank: _core.Bank, x: Floats) -> Floats:
-    filters = _core.Filters([(bank, 0, 0.0, 1.0, 0.0)] * x.shape[1])
+def apply_bank(bank: _core.Bank, x: Floats, delay: int = 0) -> Floats:
+    filters = _core.Filters([(bank, delay, 0.0, 1.0, 0.0)] * x.shape[1])
     block = _core.Block(filters, x, x[:, :0], [], as_runs([0, len(x)]))
     return linear_terms(filters.width).regressors(block, count_threads(None))
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volterrakit import _core
-from volterrakit.base.arguments import Floats, is_auto, number
-from volterrakit.base.limits import MAX_ENTRIES
+from volterrakit.base.arguments import Floats, integer, is_auto, number
+from volterrakit.base.limits import MAX_ENTRIES, MAX_LAGS
 from volterrakit.bases.basis import Orthonormal, Sizes, apply_bank, check_sizes
 
 MAX_FUNCTIONS = 2000
@@ -46,15 +46,23 @@ class Recursive(Orthonormal, ABC):
 
     @property
     def reach(self) -> int:
-        return _extent(self.known_poles(), self.size)[0]
+        return self._dead_time + _extent(self.known_poles(), self.size)[0]
+
+    @property
+    def _dead_time(self) -> int:
+        return integer("dead_time", self.dead_time, 0, MAX_LAGS)
+
+    @property
+    def _dead_time_words(self) -> str:
+        return f", dead_time={self.dead_time}" if self.dead_time else ""
 
     def compile(self) -> _core.Bank:
-        poles = self.known_poles()
+        poles, _ = self.known_poles(), self._dead_time
         return _core.Bank.cascade(poles, self.size, _extent(poles, self.size)[1])
 
     def transfer(self, freqs: Floats) -> NDArray[np.complex128]:
         lag = np.exp(-2j * np.pi * freqs)
-        passed = np.ones_like(lag)
+        passed = np.exp(-2j * np.pi * self._dead_time * freqs)
         functions: list[NDArray[np.complex128]] = []
         poles, size = cycle(self.known_poles()), self.size
         while len(functions) < size:
@@ -95,6 +103,9 @@ class Laguerre(Recursive):
     pole : float or "auto"
         Between -1 and 1; nearer 1 gives a longer memory. The α of the physiology literature is
         `pole ** 2`. "auto" is chosen by cross-validation in `fit`.
+    dead_time : int
+        The functions start this many lags late. Unlike a model's `delay`, these lags stay part of
+        its kernels, as zeros.
 
     Examples
     --------
@@ -102,18 +113,19 @@ class Laguerre(Recursive):
     [[0.8, 0.48, 0.288]]
     """
 
-    def __init__(self, n_functions: Sizes, pole: float | str = "auto") -> None:
+    def __init__(self, n_functions: Sizes, pole: float | str = "auto", dead_time: int = 0) -> None:
         self.n_functions = n_functions
+        self.dead_time = dead_time
         self.pole = pole
 
     def _poles(self) -> tuple[complex, ...] | None:
         return None if is_auto(self.pole) else _stable("pole", [number("pole", self.pole)])
 
     def with_pole(self, pole: complex) -> Self:
-        return type(self)(self.n_functions, float(pole.real))
+        return type(self)(self.n_functions, float(pole.real), self.dead_time)
 
     def describe(self) -> str:
-        return f"Laguerre({self.sizes}, pole={self.pole:.4g})"
+        return f"Laguerre({self.sizes}, pole={self.pole:.4g}{self._dead_time_words})"
 
 
 class Kautz(Recursive):
@@ -126,6 +138,8 @@ class Kautz(Recursive):
     poles : list of complex or "auto"
         Used in turn and repeated. A real pole gives one function and a complex pole two; do not
         list its conjugate. "auto" is one complex pole, chosen by cross-validation in `fit`.
+    dead_time : int
+        As for `Laguerre`.
 
     Examples
     --------
@@ -136,8 +150,11 @@ class Kautz(Recursive):
 
     rings = True
 
-    def __init__(self, n_functions: Sizes, poles: Sequence[complex] | str = "auto") -> None:
+    def __init__(
+        self, n_functions: Sizes, poles: Sequence[complex] | str = "auto", dead_time: int = 0
+    ) -> None:
         self.n_functions = n_functions
+        self.dead_time = dead_time
         self.poles = poles
 
     def _poles(self) -> tuple[complex, ...] | None:
@@ -149,11 +166,18 @@ class Kautz(Recursive):
         return _stable("poles", poles)
 
     def with_pole(self, pole: complex) -> Self:
-        return type(self)(self.n_functions, [complex(pole)])
+        return type(self)(self.n_functions, [complex(pole)], self.dead_time)
 
     def describe(self) -> str:
-        poles = ", ".join(f"{pole:.4g}" for pole in self.known_poles())
-        return f"Kautz({self.sizes}, poles=[{poles}])"
+        poles = ", ".join(f"{pole if pole.imag else pole.real:.4g}" for pole in self.known_poles())
+        return f"Kautz({self.sizes}, poles=[{poles}]{self._dead_time_words})"
+
+
+class Unchosen(Laguerre):
+    """Stands for the default basis, until a fit has chosen it from the data."""
+
+    def __init__(self, n_functions: Sizes = 2) -> None:
+        super().__init__(n_functions)
 
 
 def _stable(name: str, poles: Any) -> tuple[complex, ...]:

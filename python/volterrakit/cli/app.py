@@ -18,6 +18,7 @@ OPTION_WORDS = {
     "a SeparableVolterraNetwork": "--model svn",
     "basis=Laguerre(12)": "--laguerre 12",
     "a Laguerre or Kautz basis": "--laguerre",
+    " Use outliers='drop' to leave them out, or outliers='keep'.": " Use --penalty auto.",
     ", or initial='zero' if records start from rest": "",
     " Raise max_iter for a closer fit.": "",
 }
@@ -63,7 +64,7 @@ def fit(
     pole: Annotated[float | None, option("A", "The Laguerre pole. By default, chosen.")] = None,
     delay: Annotated[
         str | None,
-        option("N|auto", "Dead time in samples. By default auto, or 0 with --lags or --laguerre."),
+        option("N|auto", "Dead time in samples. The default basis finds its own."),
     ] = None,
     penalty: Annotated[
         PenaltyName | None, Option(help="auto by default; none is least squares.")

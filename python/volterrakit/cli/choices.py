@@ -27,8 +27,6 @@ class Choices:
     # None is automatic, for these two.
     pole: float | None
     delay: int | None
-    # Whether an automatic delay is only the default, and so has to earn its place.
-    delay_must_pay: bool
     is_penalized: bool
     holdout: float
     rate: float | None
@@ -72,8 +70,8 @@ class Choices:
         for message, applies in refusals.items():
             if applies:
                 raise ValueError(message)
-        # Someone who sizes the basis expects it to start at lag 0.
-        given = delay or ("0" if lags or sizes else "auto")
+        # The default basis finds its own dead time, and a given one starts at lag 0.
+        given = delay or "0"
         return cls(
             family,
             order or n_orders or 3,
@@ -81,7 +79,6 @@ class Choices:
             sizes,
             pole,
             None if given == "auto" else int(given),
-            delay is None,
             penalty != PenaltyName.none,
             holdout,
             rate,

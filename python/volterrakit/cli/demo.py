@@ -25,8 +25,8 @@ def run_demo() -> None:
     )
     typer.echo(f"{'samples':>9}  {'noise':7}{'basis':22}{'order 1':>9}{'order 2':>9}")
     trials = [
-        (N_SHORT, False, "8 Laguerre functions", VolterraRegressor(order=2)),
-        (N_SHORT, True, "8 Laguerre functions", VolterraRegressor(order=2)),
+        (N_SHORT, False, "chosen from the data", VolterraRegressor(order=2)),
+        (N_SHORT, True, "chosen from the data", VolterraRegressor(order=2)),
         (N_LONG, True, f"{N_LAGS} lags", VolterraRegressor(order=2, n_lags=N_LAGS)),
     ]
     for n_samples, is_noisy, basis, model in trials:

@@ -46,7 +46,7 @@ def run_fit(
         holdout_nmse = _holdout_nmse(model, x, y, split) if split < len(x) else None
         return Scored(model, model.system_.outputs[0].nmse, holdout_nmse)
 
-    chosen, linear = map(scored, build_models(choices, split, delays, skip_missing))
+    chosen, linear = map(scored, build_models(choices, delays, skip_missing))
     outcome = Outcome(file, output_file or file, x, y, rate, split, chosen, linear)
     if save:
         chosen.model.save(save)

@@ -36,6 +36,7 @@ class Outcome:
 
     def figures(self) -> dict[str, Any]:
         model = self.chosen.model
+        delays = model.system_.filters.without_dead_time().delays
         return {
             "inputs": self.x.columns,
             "output": self.y.columns[0],
@@ -44,7 +45,7 @@ class Outcome:
             "n_holdout": len(self.x) - self.split,
             "n_rows": model.n_rows_,
             "n_parameters": model.n_parameters_,
-            "delay": model.delay,
+            "delay": delays[0] if len(delays) == 1 else delays,
             "orders": getattr(model, "orders_", None),
             "train_nmse": self.chosen.train_nmse,
             "holdout_nmse": self.chosen.holdout_nmse,

@@ -138,8 +138,8 @@ def _residual_checks(outcome: Outcome) -> Iterator[str]:
     yield _heading(
         "Residual checks",
         "A curved local mean calls for a higher order. Correlation with the past input outside the "
-        "95% bands calls for more memory or more functions. Errors that follow their own past mean "
-        "that a band around the order 1 kernel is too narrow.",
+        "95% bands calls for more memory or more functions. Errors that follow their own past are "
+        "coloured noise, which the band around the order 1 kernel allows for.",
     )
     for index in _inputs(outcome):
         checks = partial(vk.plot.residuals, outcome.chosen.model, **_shown(outcome), input=index)

@@ -14,8 +14,11 @@ from volterrakit.base.limits import MAX_TERMS
 from volterrakit.base.work import Work, blas_threads
 from volterrakit.bases import Basis
 from volterrakit.estimators.stored import Stored
-from volterrakit.fitting.poles import choose_poles
-from volterrakit.fitting.training import Options, Training, open_samples
+from volterrakit.fitting.basis_search import Needs
+from volterrakit.fitting.loss import SquaredLoss
+from volterrakit.fitting.options import Options
+from volterrakit.fitting.preparation import prepare_training
+from volterrakit.fitting.training import open_samples
 from volterrakit.signals import runs as rows
 from volterrakit.signals.arrays import as_signal, check_channels, check_names
 from volterrakit.signals.samples import Samples, run_job
@@ -46,7 +49,7 @@ class VolterraFeatures(TransformerMixin, Stored):
     order : int
         The highest order of product.
     n_lags, basis, delay, n_jobs
-        As for every `Model`. An automatic pole needs `y` in `fit`.
+        As for every `Model`. The default basis, or an automatic pole, needs `y` in `fit`.
 
     Examples
     --------
@@ -81,13 +84,17 @@ class VolterraFeatures(TransformerMixin, Stored):
         layout.check_size(bases, MAX_TERMS, "in a regressor matrix")
         if any(basis.is_automatic for basis in bases):
             if y is None:
-                raise ValueError("An automatic pole is chosen from y. Pass y, or give the pole.")
+                raise ValueError(
+                    "An automatic basis or pole is chosen from y. Pass y, or give them."
+                )
             with blas_threads(1):
                 options = Options(bases, delays, None, from_rest=False, skip_missing=False)
-                training = choose_poles(Training.prepare(open_samples(x, y), options, work), layout)
+                needs = Needs(len(layout.sizes), len(layout.sizes))
+                training = prepare_training(open_samples(x, y), options, needs, SquaredLoss(), work)
             bases, mean = training.filters.bases, training.scan.x.mean
         else:
             mean = scan_samples(Samples(signal), False, work).x.mean
+        layout = TermLayout.of(bases, self.order)
         filters = InputFilters(bases, delays, Units.unchanged(len(bases)), mean)
         self._fitted = _Columns(filters, layout, signal.channel_names)
         return self

@@ -11,7 +11,7 @@ from volterrakit.estimators.migration import MigratingUnpickler
 from volterrakit.estimators.perceptron import ThreeLayerPerceptron
 from volterrakit.estimators.regressor import VolterraRegressor
 from volterrakit.estimators.separable import SeparableVolterraNetwork
-from volterrakit.estimators.stored import read_settings
+from volterrakit.estimators.stored import read_settings, with_old_defaults
 from volterrakit.estimators.threshold import ThresholdClassifier
 from volterrakit.system.archive import read_archive
 
@@ -74,7 +74,7 @@ def _read_model(fields: Fields) -> Any:
 def _unfitted(fields: Fields) -> Any:
     if fields["kind"] not in KINDS:
         raise ValueError(f"there is no kind of model {fields['kind']!r}")
-    settings = read_settings(fields["settings"])
+    settings = read_settings(with_old_defaults(fields["settings"], fields["kind"]))
     if "model" in settings:
         settings["model"] = _unfitted(settings["model"])
     return KINDS[fields["kind"]](**settings)

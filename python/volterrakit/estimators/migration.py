@@ -7,9 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 import volterrakit as vk
+from volterrakit.base.arguments import Floats
 from volterrakit.base.fields import Fields
 from volterrakit.estimators.regressor import SUMMED_SETTINGS
-from volterrakit.estimators.stored import Stored, write_settings
+from volterrakit.estimators.stored import Stored, with_old_defaults, write_settings
+from volterrakit.fitting.statistics import Statistics
 from volterrakit.signals.scan import ChannelMoments
 from volterrakit.signals.units import Units
 from volterrakit.system.archive import stamped
@@ -59,6 +61,7 @@ def _estimator(estimator: Stored, state: Fields) -> Fields:
     fitted, pieces = state.pop("_fitted", None), state.pop("_pieces", None)
     names = [name for name in inspect.signature(type(estimator)).parameters if name in state]
     fields = stamped({"settings": write_settings({name: state.pop(name) for name in names})})
+    fields["settings"] = with_old_defaults(fields["settings"], estimator.kind)
     summed = {k: v for k, v in fields["settings"].items() if k in SUMMED_SETTINGS}
     if "model_" in state:
         link = Threshold(state.pop("classes_"), state.pop("boundary_"))
@@ -69,31 +72,30 @@ def _estimator(estimator: Stored, state: Fields) -> Fields:
     elif fitted:
         fields |= _system(fitted, estimator.kind)
     if pieces:
-        options, problem = pieces.options, pieces.problem
-        own = {"penalty": problem.penalty, "fit_intercept": problem.has_constant}
+        problem, options = pieces.problem, pieces.options
+        start = len(pieces.buffer) - pieces.position
+        own = {
+            "penalty": problem.penalty,
+            "fit_intercept": problem.has_constant,
+            "order": len(problem.layout.sizes),
+        }
         fields["paused"] = {
-            "settings": summed | write_settings(own) | {"order": len(problem.layout.sizes)},
-            "bases": write_value(options.bases),
-            **_pick(options, "delays warmup from_rest"),
+            "settings": summed | write_settings(own),
             "input_names": pieces.x.channel_names,
             "flat_output": pieces.y.records[0].ndim == 1,
-            **_pick(pieces, "buffer position"),
             "context": pieces.n_summed,
+            "starts": sorted({min(0, start), start}),
             "summed": pieces.summed and _summed(pieces.summed.sums, pieces.summed),
-        }
+        } | _paused(options.bases, options.warmup, pieces.buffer)
     elif getattr(fitted, "sums", None):
-        setting, front = fitted.setting, fitted.setting.front
+        setting, n_channels = fitted.setting, len(fitted.setting.front.bases) + len(fitted.outputs)
         fields["paused"] = {
             "settings": summed | {"order": len(fitted.layout.sizes)},
-            "bases": write_value(front.bases),
-            "delays": front.delays,
-            "from_rest": summed["initial"] == "zero",
-            **_pick(setting, "warmup input_names flat_output"),
-            "buffer": np.empty((0, len(front.bases) + len(fitted.outputs))),
+            **_pick(setting, "input_names flat_output"),
             "context": 0,
-            "position": 0,
+            "starts": [-1, 0],
             "summed": _summed(fitted.sums, setting),
-        }
+        } | _paused(setting.front.bases, setting.warmup, np.empty((0, n_channels)))
     unused = ("_pieces_key", "_sklearn_version")
     return fields | {"attributes": {k: v for k, v in state.items() if k not in unused}}
 
@@ -111,12 +113,31 @@ def _inputs(front: Any) -> list[Fields]:
     return InputFilters(front.bases, front.delays, units, front.rest).to_fields()
 
 
+def _paused(bases: Any, warmup: int, buffer: Floats) -> Fields:
+    sample = np.empty((0, buffer.shape[1] + 1))
+    return {
+        "bases": write_value(bases),
+        "warmup": warmup,
+        "buffer": buffer,
+        "sample": sample,
+        "output_names": None,
+    }
+
+
+def _fold(old: Any) -> Fields:
+    own = Statistics.of(old.matrix, old.n_outputs, round(old.matrix[0, 0]))
+    records = {"records": np.zeros(1), "sums": old.matrix[:1]}
+    return _pick(own, "gram cross squares") | records | {"rows": own.n_rows}
+
+
 def _summed(sums: Any, units: Any) -> Fields:
     x, y = (
         ChannelMoments(**_pick(each, "count mean squares low high")) for each in (sums.x, sums.y)
     )
     return {
-        "folds": [{"matrix": each.matrix, "rows": round(each.matrix[0, 0])} for each in sums.folds],
+        "folds": list(map(_fold, sums.folds)),
+        "outliers": np.zeros((0, 2)),
+        "limits": np.full(len(y.mean), np.inf),
         "x": x.to_fields(),
         "y": y.to_fields(),
         "inputs": _inputs(units.front),

@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from copy import deepcopy
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from volterrakit.base.work import Work, blas_threads
 from volterrakit.bases import Basis
 from volterrakit.estimators.stored import Stored, file_header
 from volterrakit.fitting.loss import Loss, SquaredLoss
-from volterrakit.fitting.training import Options, Training, open_samples
+from volterrakit.fitting.training import Training, open_samples
 from volterrakit.signals.samples import Samples
 from volterrakit.system.archive import write_archive
 from volterrakit.system.kernels import About
@@ -29,12 +30,16 @@ from volterrakit.system.system import System
 class Model(RegressorMixin, Stored, ABC):
     """What every model takes and does.
 
+    To cross-validate one, use `vk.cross_validate`. scikit-learn's default folds join the samples on
+    both sides of a held-out stretch, and the seam is then fitted as if it were data.
+
     Parameters
     ----------
     n_lags : int or list of int, optional
         Short for `basis=Taps(n_lags)`.
     basis : Taps, Laguerre, Kautz, FilterBank, your own Basis, or a list of them, optional
-        One basis for all inputs, or one for each. With neither this nor `n_lags`, `Laguerre(8)`.
+        One basis for all inputs, or one for each. With neither this nor `n_lags`, poles, dead
+        time and sizes are chosen from the data.
     delay : int or list of int
         The basis sees the input this many samples late; one number, or one for each input.
     warmup : int or "auto"
@@ -43,6 +48,15 @@ class Model(RegressorMixin, Stored, ABC):
         The input before a record: the training mean, or rest, which needs no warm-up.
     missing : "raise" or "skip"
         "skip" treats NaN in `x` as a break between records, and leaves out rows where `y` is NaN.
+    outliers : "auto", "drop" or "keep"
+        "drop" leaves out isolated samples far outside the rest that the system does not explain.
+    extrapolation : "auto", "bounded" or "polynomial"
+        "bounded" limits how far a prediction may depart from the model's linear part. It never
+        limits a training sample.
+    baseline : "auto", "per_record" or "shared"
+        Whether each record has its own constant. "auto" gives them one only if they need it, and
+        also sets aside a slow drift of the output. For these three settings, "auto" acts on
+        networks and with `penalty="auto"`. With another penalty it only warns.
     n_jobs : int, optional
         The number of threads. By default, all the cores that the process may use.
     progress : "auto" or bool
@@ -55,6 +69,9 @@ class Model(RegressorMixin, Stored, ABC):
     warmup: int | str
     initial: str
     missing: str
+    outliers: str
+    extrapolation: str
+    baseline: str
     n_jobs: int | None
     progress: bool | str
 
@@ -63,14 +80,13 @@ class Model(RegressorMixin, Stored, ABC):
     _fit_attributes: ClassVar[tuple[str, ...]] = ("_system",)
 
     @abstractmethod
-    def _train(self, samples: Samples, options: Options, loss: Loss, work: Work) -> Training:
+    def _train(self, samples: Samples, loss: Loss, work: Work) -> Training:
         """Checks the model's own settings, and trains it. Only success may change `self`."""
 
     def fit_samples(self, samples: Samples, loss: Loss) -> Training:
         # An estimator that wraps this one brings its own loss.
-        options = Options.of(self, samples.n_inputs)
         with blas_threads(1):
-            return self._train(samples, options, loss, self._work())
+            return self._train(samples, loss, self._work())
 
     def fit(self, x: Any, y: Any) -> Self:
         """Fits the model.
@@ -100,7 +116,10 @@ class Model(RegressorMixin, Stored, ABC):
         return self.system_.predict(x, history, out, skip_missing=skip, work=work, owner=self)
 
     def score(self, x: Any, y: Any, history: Any = None) -> float:
-        """R² without the warm-up, which `history` shortens by its length."""
+        """R² without the warm-up, which `history` shortens by its length.
+
+        If the records had their own constants in the fit, each record here gets its own too.
+        """
         samples = self.system_.check_pair(x, y, history, self)
         return r_squared(self.system_, samples, skips_missing(self.missing), self._work())
 
@@ -180,6 +199,18 @@ class Model(RegressorMixin, Stored, ABC):
     def basis_(self) -> Basis | list[Basis]:
         """The basis with its poles chosen; with several inputs, a list of one for each."""
         return self.system_.filters.public_bases()
+
+    @property
+    def outliers_(self) -> Any:
+        """The indexes of the samples left out as glitches; for several records, a list."""
+        return deepcopy(self.system_.outliers)
+
+    @property
+    def baselines_(self) -> Floats:
+        """Each record's `kernel(0)`, or the one that they share; with a 2-D `y`, in rows."""
+        system = self.system_
+        offsets = np.zeros((1, system.n_outputs)) if system.baselines is None else system.baselines
+        return system.kernel(0) + (offsets[:, 0] if system.flat_output else offsets)
 
     @property
     def operating_point_(self) -> Floats:

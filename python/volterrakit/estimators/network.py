@@ -10,7 +10,8 @@ from volterrakit.base.arguments import choice, count_or_auto, integer
 from volterrakit.base.work import Work
 from volterrakit.estimators.model import Model
 from volterrakit.fitting.loss import Loss
-from volterrakit.fitting.training import Options, Training
+from volterrakit.fitting.options import Options
+from volterrakit.fitting.training import Training
 from volterrakit.networks.designs import Design
 from volterrakit.networks.steps import backpropagation, gauss_newton
 from volterrakit.networks.trainer import NetworkTrainer
@@ -58,8 +59,8 @@ class Network(Model):
             _seed(self.random_state),
         )
 
-    def _train(self, samples: Samples, options: Options, loss: Loss, work: Work) -> Training:
-        trainer = self._trainer(loss)
+    def _train(self, samples: Samples, loss: Loss, work: Work) -> Training:
+        options, trainer = Options.of(self, samples.n_inputs), self._trainer(loss)
         training = trainer.prepare(samples, options, work)
         self.system_ = trainer.fit(training)
         return training

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from volterrakit.base.arguments import Floats, choice, count_or_auto, integer, number
 from volterrakit.bases import Basis
 from volterrakit.estimators.network import Network
@@ -33,7 +35,9 @@ class ThreeLayerPerceptron(Network):
         With a sigmoid, `y` must lie in its range, noise aside. "sigmoid" is "logistic".
     n_init, max_iter, solver, random_state
         As for every `Network`. Here "auto" is 3 starts and 150 steps.
-    n_lags, basis, delay, warmup, initial, missing, n_jobs, progress
+    n_lags, basis, delay, warmup, initial, missing, outliers, extrapolation, baseline
+        As for every `Model`.
+    n_jobs, progress
         As for every `Model`.
 
     Examples
@@ -66,6 +70,9 @@ class ThreeLayerPerceptron(Network):
         warmup: int | str = "auto",
         initial: str = "mean",
         missing: str = "raise",
+        outliers: str = "auto",
+        extrapolation: str = "auto",
+        baseline: str = "auto",
         n_jobs: int | None = None,
         progress: bool | str = "auto",
     ) -> None:
@@ -83,6 +90,9 @@ class ThreeLayerPerceptron(Network):
         self.warmup = warmup
         self.initial = initial
         self.missing = missing
+        self.outliers = outliers
+        self.extrapolation = extrapolation
+        self.baseline = baseline
         self.n_jobs = n_jobs
         self.progress = progress
 
@@ -108,16 +118,21 @@ class ThreeLayerPerceptron(Network):
         degree : int
             Of the fitted polynomials.
         """
-        fits = choice("method", method, ["fit", "taylor"]) == "fit"
-        degree = integer("degree", degree, 1, series.MAX_DEGREE)
+        return kernels.over_lags(self.system_, q, n_lags, about, _expansion(q, method, degree))
 
-        def evaluate(output: PerceptronOutput, *at: Floats) -> Any:
-            responses, offset = at
-            if fits:
-                return output.readout.fitted_kernel(q, responses, offset, degree)
-            return output.readout.taylor_kernel(q, responses, offset)
-
-        return kernels.over_lags(self.system_, q, n_lags, about, evaluate)
+    def frequency_response(
+        self,
+        q: int,
+        freqs: ArrayLike,
+        about: About = None,
+        *,
+        method: str = "fit",
+        degree: int = FIT_DEGREE,
+    ) -> Any:
+        """The q-fold Fourier transform of `kernel`, with the same `method` and `degree`."""
+        return kernels.over_frequencies(
+            self.system_, q, freqs, about, _expansion(q, method, degree)
+        )
 
     @property
     def offsets_(self) -> Any:
@@ -147,3 +162,16 @@ class ThreeLayerPerceptron(Network):
             # Any other loss brings its own link, which takes the place of the output unit.
             outer if loss.is_quadratic else "linear",
         )
+
+
+def _expansion(q: int, method: str, degree: int) -> kernels.Evaluate:
+    fits = choice("method", method, ["fit", "taylor"]) == "fit"
+    degree = integer("degree", degree, 1, series.MAX_DEGREE)
+
+    def evaluate(output: PerceptronOutput, *at: Floats) -> Any:
+        responses, offset = at
+        if fits:
+            return output.readout.fitted_kernel(q, responses, offset, degree)
+        return output.readout.taylor_kernel(q, responses, offset)
+
+    return evaluate

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from copy import deepcopy
+from itertools import pairwise
 from typing import Any, Self, cast
 
 import numpy as np
@@ -16,11 +17,13 @@ from volterrakit.bases import Basis
 from volterrakit.estimators.model import Model
 from volterrakit.estimators.stored import read_settings, write_settings
 from volterrakit.fitting.loss import Loss, SquaredLoss
-from volterrakit.fitting.training import Options, Training
+from volterrakit.fitting.options import Options
+from volterrakit.fitting.training import Training
 from volterrakit.linear.kernel_penalty import KernelPenalty
 from volterrakit.linear.running import RunningFit
-from volterrakit.linear.trainer import LinearTrainer
-from volterrakit.signals.arrays import as_signal, check_channels, check_paired
+from volterrakit.linear.trainer import LinearTrainer, as_penalty
+from volterrakit.signals.arrays import as_signal, check_channels, check_names, check_paired, window
+from volterrakit.signals.index import find_breaks
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.scan import check_values
 from volterrakit.system.given import system_of_kernels
@@ -39,6 +42,9 @@ SUMMED_SETTINGS = [
     "delay",
     "warmup",
     "initial",
+    "outliers",
+    "extrapolation",
+    "baseline",
 ]
 
 
@@ -54,7 +60,9 @@ class VolterraRegressor(Model):
         cross-validation. None is plain least squares.
     fit_intercept : bool
         Whether the model has a constant. It is never penalised.
-    n_lags, basis, delay, warmup, initial, missing, n_jobs, progress
+    n_lags, basis, delay, warmup, initial, missing, outliers, extrapolation, baseline
+        As for every `Model`.
+    n_jobs, progress
         As for every `Model`.
 
     Examples
@@ -84,6 +92,9 @@ class VolterraRegressor(Model):
         warmup: int | str = "auto",
         initial: str = "mean",
         missing: str = "raise",
+        outliers: str = "auto",
+        extrapolation: str = "auto",
+        baseline: str = "auto",
         n_jobs: int | None = None,
         progress: bool | str = "auto",
     ) -> None:
@@ -96,6 +107,9 @@ class VolterraRegressor(Model):
         self.warmup = warmup
         self.initial = initial
         self.missing = missing
+        self.outliers = outliers
+        self.extrapolation = extrapolation
+        self.baseline = baseline
         self.n_jobs = n_jobs
         self.progress = progress
 
@@ -117,15 +131,23 @@ class VolterraRegressor(Model):
         model.system_ = system
         return model
 
-    def _train(self, samples: Samples, options: Options, loss: Loss, work: Work) -> Training:
-        trainer = LinearTrainer.of(self, options.bases, loss, work)
-        training = trainer.prepare(samples, options, work)
-        system, folds = trainer.fit(training)
-        self.system_ = system
-        if folds and sum(fold.matrix.nbytes for fold in folds) <= MAX_KEPT_BYTES:
-            self._running = RunningFit.after(trainer, training, folds)
-            self._summed_settings = deepcopy(self._sum_settings())
-        return training
+    def _trainer(self, n_inputs: int, loss: Loss, work: Work) -> tuple[LinearTrainer, Options]:
+        options = Options.of(self, n_inputs, as_penalty(self.penalty).is_plain)
+        return LinearTrainer.of(self, options.bases, loss, work), options
+
+    def _train(self, samples: Samples, loss: Loss, work: Work) -> Training:
+        trainer, options = self._trainer(samples.n_inputs, loss, work)
+        trained = trainer.train(samples, options, work)
+        self.system_ = trained.system
+        if (
+            trained.folds
+            and sum(f.gram.nbytes + f.cross.nbytes for f in trained.folds) <= MAX_KEPT_BYTES
+        ):
+            self._running, self._summed_settings = (
+                RunningFit.after(trained),
+                deepcopy(self._sum_settings()),
+            )
+        return trained.training
 
     def partial_fit(self, x: Any, y: Any, new_record: bool = False) -> Self:
         """Adds a block of any size to the current record, or with `new_record` starts another.
@@ -143,9 +165,9 @@ class VolterraRegressor(Model):
                 "the first block on."
             )
         if running is None:
-            options = Options.of(self, inputs.n_channels)
-            trainer = LinearTrainer.of(self, options.bases, SquaredLoss(), work)
-            running = RunningFit.start(trainer, options, inputs, outputs)
+            running = RunningFit.start(
+                *self._trainer(inputs.n_channels, SquaredLoss(), work), inputs, outputs
+            )
         elif not all(
             _same(settings[name], old) for name, old in (self._summed_settings or {}).items()
         ):
@@ -156,14 +178,18 @@ class VolterraRegressor(Model):
         position = 0 if new_record else running.position
         try:
             check_channels(inputs, running.n_inputs, running.input_names, self)
+            check_names("y", outputs.channel_names, running.output_names)
             if outputs.n_channels != running.n_outputs:
                 raise ValueError(f"y has {outputs.n_channels} output(s), not {running.n_outputs}.")
         except ValueError as error:
             raise ValueError(f"The block at sample {position} is refused. {error}") from None
         for signal in (inputs, outputs):
             check_values(signal, skips_missing(self.missing), 0 if inputs.is_list else position)
-        for index, (u, v) in enumerate(zip(inputs.records, outputs.records, strict=True)):
-            running = running.add(u, v, new_record or index > 0, work)
+        for record, (u, v) in enumerate(zip(inputs.records, outputs.records, strict=True)):
+            breaks = find_breaks("xy", [inputs.indexes[record], outputs.indexes[record]]).tolist()
+            for start, end in pairwise([0, *breaks, u.shape[0]]):
+                is_new = new_record or record > 0 or start > 0
+                running = running.add(window(u, start, end), window(v, start, end), is_new, work)
         if self._running is None:
             self._summed_settings = deepcopy(settings)
         self._running, self._system = running, None
@@ -194,9 +220,9 @@ class VolterraRegressor(Model):
     def kernel_std(self, q: int, n_lags: int | None = None, about: About = None) -> Any:
         """The standard error of each entry of `kernel(q, n_lags, about)`.
 
-        It assumes white noise on the output, and a model that can hold the system. After a
-        penalised fit it is the posterior one, which also assumes the prior. With several outputs,
-        it is NaN for those that did not keep the order.
+        It allows for coloured and drifting noise on the output, and assumes a model that can hold
+        the system. After a penalised fit it also assumes the prior. With several outputs, it is NaN
+        for those that did not keep the order.
         """
         return self.system_.kernel_std(q, n_lags, about, self._work())
 

@@ -13,7 +13,8 @@ from volterrakit.bases import Basis
 from volterrakit.estimators.network import Network
 from volterrakit.fitting.logistic import LogisticLoss
 from volterrakit.fitting.loss import Loss, SquaredLoss
-from volterrakit.fitting.training import Options
+from volterrakit.fitting.options import Options
+from volterrakit.fitting.sums import Target
 from volterrakit.networks.designs import Design, SeparableDesign
 from volterrakit.networks.objective import GradientJob, OutputJob, Point
 from volterrakit.networks.search import NetworkSearch, Run
@@ -45,7 +46,9 @@ class SeparableVolterraNetwork(Network):
         Of every unit's polynomial, and so the model's order. "auto" chooses from 1 to 9.
     n_init, max_iter, solver, random_state
         As for every `Network`. Here "auto" is 7 starts and 100 steps.
-    n_lags, basis, delay, warmup, initial, missing, n_jobs, progress
+    n_lags, basis, delay, warmup, initial, missing, outliers, extrapolation, baseline
+        As for every `Model`.
+    n_jobs, progress
         As for every `Model`.
 
     Examples
@@ -78,6 +81,9 @@ class SeparableVolterraNetwork(Network):
         warmup: int | str = "auto",
         initial: str = "mean",
         missing: str = "raise",
+        outliers: str = "auto",
+        extrapolation: str = "auto",
+        baseline: str = "auto",
         n_jobs: int | None = None,
         progress: bool | str = "auto",
     ) -> None:
@@ -93,6 +99,9 @@ class SeparableVolterraNetwork(Network):
         self.warmup = warmup
         self.initial = initial
         self.missing = missing
+        self.outliers = outliers
+        self.extrapolation = extrapolation
+        self.baseline = baseline
         self.n_jobs = n_jobs
         self.progress = progress
 
@@ -174,7 +183,7 @@ class SeparableVolterraNetwork(Network):
             affine = np.column_stack([np.zeros(n_units), weights])
             network = affine, None, polynomials[:, 0].sum(), polynomials[:, 1:], None
             units = Units.unchanged(system.n_outputs)
-            job = OutputJob(GradientJob(network, SquaredLoss.name), filters, units, index)
+            job = OutputJob(GradientJob(network, SquaredLoss.name), filters, Target(units, index))
             cost, depth = 2 * n_units * (width + 2 * degree), filters.compiled.depth
             (sums,) = samples.gather(job, [runs], work, "differentiating", depth=depth, cost=cost)
             loss, by_constant, by_powers, by_affine = np.split(

@@ -61,6 +61,13 @@ def read_settings(fields: Fields) -> Fields:
     return {name: read_value(value, SETTING_TYPES) for name, value in fields.items()}
 
 
+def with_old_defaults(settings: Fields, kind: str) -> Fields:
+    """Settings from version 1, with what it did where later versions have a setting."""
+    if kind in ("threshold", "features"):
+        return settings
+    return {"outliers": "keep", "extrapolation": "polynomial", "baseline": "shared"} | settings
+
+
 def file_header(estimator: Stored) -> Fields:
     """The kind and the settings, if `load` could build the estimator from them."""
     if "kind" not in vars(type(estimator)):

@@ -34,7 +34,9 @@ from volterrakit.system.system import System
 class ThresholdClassifier(ClassifierMixin, Stored):
     """Any of the three models followed by a threshold: Marmarelis and Zhao's eqs. 13, 19 and 20.
 
-    The model is trained with the logistic loss, so its output is the log-odds of a spike.
+    The model is trained with the logistic loss, so its output is the log-odds of a spike. To
+    cross-validate it, use `vk.cross_validate`: scikit-learn's default folds for a classifier pick
+    rows by their class, which scrambles time.
 
     Parameters
     ----------
@@ -79,7 +81,9 @@ class ThresholdClassifier(ClassifierMixin, Stored):
         training = model.fit_samples(samples, LogisticLoss())
         classes = np.r_[training.scan.y.low, training.scan.y.high]
         if boundary is None:
-            outcomes = Outcomes(model.system_, samples, training.runs, classes[0], training.work)
+            outcomes = Outcomes(
+                model.system_, training.samples, training.runs, classes[0], training.work
+            )
             boundary = outcomes.rate_boundary()
         assert samples.y is not None
         dtype = np.result_type(*{record.dtype for record in samples.y.signal.records})
@@ -154,6 +158,11 @@ class ThresholdClassifier(ClassifierMixin, Stored):
         """The log-odds on the trigger boundary."""
         check_is_fitted(self)
         return self._link.boundary
+
+    @property
+    def outliers_(self) -> Any:
+        """As `Model.outliers_`."""
+        return self._trained.outliers_
 
     @property
     def threshold_(self) -> float:

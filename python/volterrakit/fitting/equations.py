@@ -1,11 +1,13 @@
 """The normal equations with the constant eliminated, which is how it escapes every penalty."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
+from volterrakit.base.work import Work
 from volterrakit.fitting.statistics import Statistics
 
 
@@ -28,22 +30,14 @@ class NormalEquations:
 
     @classmethod
     def of(cls, statistics: Statistics, has_constant: bool) -> Self:
-        sums, size = statistics.matrix[0, 1:], statistics.size - 1
-        means = sums / (statistics.weight or 1) * has_constant
-        centred: Any = np.outer(-means, sums)
-        centred += statistics.matrix[1:, 1:]
-        gram, cross = centred[:size, :size], centred[size:, :size]
-        squares = centred.diagonal()[size:].clip(0)
-        return cls(
-            gram,
-            cross,
-            squares,
-            means[:size],
-            means[size:],
-            statistics.n_rows,
-            statistics.weight,
-            has_constant,
-        )
+        share = has_constant / (statistics.weight or 1)
+        sums, output_sums = statistics.gram[0, 1:], statistics.cross[:, 0]
+        gram = np.outer(-share * sums, sums)
+        gram += statistics.gram[1:, 1:]
+        cross = statistics.cross[:, 1:] - np.outer(output_sums, share * sums)
+        squares = (statistics.squares - share * output_sums**2).clip(0)
+        counts = statistics.n_rows, statistics.weight
+        return cls(gram, cross, squares, share * sums, share * output_sums, *counts, has_constant)
 
     @property
     def energies(self) -> Floats:
@@ -53,6 +47,13 @@ class NormalEquations:
     def with_constant(self, coefs: Floats, output: int) -> Floats:
         """The best constant for these coefficients, followed by them."""
         return np.concatenate([[self.output_means[output] - self.means @ coefs], coefs])
+
+    def least_squares(self, work: Work) -> tuple[Floats, Floats]:
+        """Each output's coefficients and squared error. Dependent terms get a tiny ridge."""
+        factor, _ = linalg.guarded_cholesky(self.gram, 1e-11 * self.energies + 1e-30, work)
+        coefs = linalg.solve(factor, self.cross)
+        errors = np.maximum(self.squares - np.sum(self.cross * coefs, axis=1), 1e-10 * self.squares)
+        return np.column_stack([self.output_means - coefs @ self.means, coefs]), errors
 
     def residual(self, coefs: Floats, output: int) -> float:
         """The summed squared error of these coefficients."""

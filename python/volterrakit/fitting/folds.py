@@ -1,13 +1,16 @@
 """Cross-validation: each fold is held out in turn, and scored by a fit to the others."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from volterrakit.base.work import Work
-from volterrakit.fitting.statistics import Statistics, total_of
 from volterrakit.signals import runs as rows
+from volterrakit.signals.activity import Activity
 from volterrakit.signals.runs import Runs
 
 T = TypeVar("T")
@@ -29,15 +32,21 @@ class Folds(Generic[T]):
         return work.map(cost, lambda held: evaluate(self.others(held), held), self.held)
 
 
-def cut_folds(runs: Runs) -> Folds[Runs]:
-    """Contiguous stretches, since neighbouring rows share their noise."""
-    if (n_rows := rows.count(runs)) < N_FOLDS:
+def cut_folds(
+    runs: Runs, activity: Activity, delay: int = 0, n_folds: int = N_FOLDS
+) -> Folds[Runs]:
+    """Contiguous stretches, since neighbouring rows share their noise, of equal energy."""
+    if (n_rows := rows.count(runs)) < n_folds:
         raise ValueError(
-            f"Cross-validation needs at least {N_FOLDS} rows after the warm-up, but there are "
+            f"Cross-validation needs at least {n_folds} rows after the warm-up, but there are "
             f"{n_rows}. Use a longer record."
         )
-    return Folds(rows.split(runs, N_FOLDS), partial(rows.subtract, runs))
+    # Every fold gets a row.
+    steps = np.arange(1, n_folds)
+    spare = (activity.ranks(runs, steps / n_folds, delay) - steps).clip(0, n_rows - n_folds)
+    return Folds(rows.cut(runs, np.maximum.accumulate(spare) + steps), partial(rows.subtract, runs))
 
 
-def folds_of_sums(parts: Sequence[Statistics]) -> Folds[Statistics]:
-    return Folds(parts, total_of(parts).__sub__)
+def folds_of_sums(parts: Sequence[T]) -> Folds[T]:
+    """For anything that adds and subtracts."""
+    return Folds(parts, partial(operator.sub, reduce(operator.add, parts)))

@@ -8,9 +8,13 @@ from typing import ClassVar
 import numpy as np
 
 from volterrakit.base.arguments import Floats
+from volterrakit.fitting.level_search import estimate_levels, subtract_levels
+from volterrakit.fitting.levels import Levels
+from volterrakit.fitting.pilot import Pilot
 from volterrakit.fitting.training import Training
-from volterrakit.system.output import Output
+from volterrakit.system.output import Output, Readout
 from volterrakit.system.system import System
+from volterrakit.system.terms import TermLayout
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +25,13 @@ class RowSample:
     y: Floats
     # What the way of choosing these rows adds to the readout.
     offset: float = 0.0
+    # What the records' levels add to the readout at each row, if they are not out of y already.
+    levels: Floats | None = None
+
+    @property
+    def targets(self) -> Floats:
+        """The outputs of a block for the Rust losses."""
+        return np.column_stack([self.y] if self.levels is None else [self.levels, self.y])
 
 
 class Loss(ABC):
@@ -43,6 +54,18 @@ class Loss(ABC):
         """For each output, about `n_rows` rows that stand for all."""
         v, y = training.sample(n_rows)
         return [RowSample(v, own) for own in y.T]
+
+    @abstractmethod
+    def levels(self, training: Training, pilot: Pilot, layout: TermLayout) -> Levels:
+        """Estimates the pilot's levels, along with a small polynomial, in the readout's units."""
+
+    @abstractmethod
+    def refit_levels(self, training: Training, readouts: Sequence[Readout]) -> Levels:
+        """The training's levels, estimated again for these readouts."""
+
+    def apply_levels(self, training: Training) -> Training:
+        """For a trainer that takes the estimated levels as known: any left offset the readout."""
+        return training
 
     @abstractmethod
     def best_constant(self, y: Floats) -> tuple[float, float]:
@@ -74,6 +97,18 @@ class SquaredLoss(Loss):
 
     name = "squared"
     is_quadratic = True
+
+    def levels(self, training: Training, pilot: Pilot, layout: TermLayout) -> Levels:
+        return self.refit_levels(
+            replace(training, levels=pilot.levels), pilot.fit(training.filters, layout).readouts
+        )
+
+    def refit_levels(self, training: Training, readouts: Sequence[Readout]) -> Levels:
+        assert training.levels is not None
+        return estimate_levels(training, training.levels, readouts)
+
+    def apply_levels(self, training: Training) -> Training:
+        return subtract_levels(training)
 
     def best_constant(self, y: Floats) -> tuple[float, float]:
         return float(y.mean()), float(y.var())

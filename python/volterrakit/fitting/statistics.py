@@ -1,14 +1,16 @@
 """The one pass over the samples: sums that add up across blocks, folds, threads and machines."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from volterrakit import _core
+from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
 from volterrakit.fitting.routes import FILLING_COST, PLANNING_COST, Route, choose_route
 from volterrakit.fitting.training import Training
@@ -20,45 +22,50 @@ from volterrakit.system.filters import InputFilters
 from volterrakit.system.output import as_shares
 from volterrakit.system.terms import TermLayout
 
+# Outputs are summed this many at a time, since the core also sums their products with each other.
+OUTPUT_GROUP = 128
+
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """The Gram matrix of `[1, terms, outputs]` over some rows, in inner units."""
+    """Sums over some rows, in inner units. X is `[1, terms]`."""
 
-    matrix: Floats
-    n_outputs: int
+    # XᵀX; Xᵀy, with a row for each output; and each yᵀy.
+    gram: Floats
+    cross: Floats
+    squares: Floats
+    # The rows, less any that were spent on the output's levels.
     n_rows: int
 
+    @classmethod
+    def of(cls, matrix: Floats, n_outputs: int, n_rows: int) -> Self:
+        """From the Gram matrix of `[1, terms, outputs]`."""
+        size = len(matrix) - n_outputs
+        return cls(matrix[:size, :size], matrix[size:, :size], matrix.diagonal()[size:], n_rows)
+
     def __add__(self, other: Self) -> Self:
-        return type(self)(self.matrix + other.matrix, self.n_outputs, self.n_rows + other.n_rows)
+        return type(self)(*map(operator.add, vars(self).values(), vars(other).values()))
 
     def __sub__(self, other: Self) -> Self:
-        return type(self)(self.matrix - other.matrix, self.n_outputs, self.n_rows - other.n_rows)
+        return type(self)(*map(operator.sub, vars(self).values(), vars(other).values()))
 
     @property
     def weight(self) -> float:
         """The summed weight of the rows. Without weights it is their number."""
-        return float(self.matrix[0, 0])
+        return float(self.gram[0, 0])
 
     @property
     def size(self) -> int:
         """The number of terms, with the constant."""
-        return len(self.matrix) - self.n_outputs
+        return len(self.gram)
 
     @property
-    def gram(self) -> Floats:
-        """XᵀX"""
-        return self.matrix[: self.size, : self.size]
+    def n_outputs(self) -> int:
+        return len(self.squares)
 
-    @property
-    def cross(self) -> Floats:
-        """Xᵀy, one row for each output."""
-        return self.matrix[self.size :, : self.size]
-
-    @property
-    def squares(self) -> Floats:
-        """yᵀy"""
-        return self.matrix.diagonal()[self.size :]
+    def scaled(self, gains: Floats) -> Self:
+        """With each column of X multiplied by its gain."""
+        return replace(self, gram=linalg.scaled(self.gram, gains), cross=self.cross * gains)
 
     def variation(self, output: int) -> float:
         """The summed squared deviation of an output from its mean."""
@@ -66,10 +73,9 @@ class Statistics:
 
     def take(self, terms: NDArray[np.intp], outputs: Sequence[int]) -> Self:
         """The statistics of some of the terms and outputs, both ascending."""
-        chosen = np.r_[terms, self.size + np.asarray(outputs)]
-        if len(chosen) == len(self.matrix):
-            return self
-        return type(self)(self.matrix[np.ix_(chosen, chosen)], len(outputs), self.n_rows)
+        gram = self.gram if len(terms) == self.size else self.gram[np.ix_(terms, terms)]
+        own = np.asarray(outputs, np.intp)
+        return type(self)(gram, self.cross[np.ix_(own, terms)], self.squares[own], self.n_rows)
 
     def shares(self, degrees: NDArray[np.intp], coefs: Floats) -> dict[int, float]:
         """Each order's share of the summed variances of the orders' outputs."""
@@ -88,12 +94,7 @@ class Statistics:
 
 
 def total_of(parts: Sequence[Statistics]) -> Statistics:
-    if len(parts) == 1:
-        return parts[0]
-    total = parts[0] + parts[1]
-    for part in parts[2:]:
-        np.add(total.matrix, part.matrix, out=total.matrix)
-    return replace(total, n_rows=sum(part.n_rows for part in parts))
+    return reduce(operator.add, parts)
 
 
 @dataclass(frozen=True)
@@ -105,17 +106,22 @@ class MomentJob:
     layout: TermLayout
     route: Route
 
-    @property
-    def plan(self) -> _core.Moments:
+    def plan(self, n_outputs: int) -> _core.Moments:
         # A plan is as large as a Gram matrix, so only the latest large one is kept.
         build = _small_plan if self.layout.n_terms <= 2000 else _large_plan
-        return build(self.layout, len(self.output_units.scale), self.route)
+        return build(self.layout, min(n_outputs, OUTPUT_GROUP), self.route)
 
     def __call__(self, excerpt: Excerpt) -> Statistics:
-        block = self.filters.block(excerpt, self.output_units)
-        return Statistics(
-            self.plan.gram(block, excerpt.threads), len(self.output_units.scale), block.n_rows
-        )
+        n_outputs, crosses, squares = len(self.output_units.scale), [], []
+        for first in range(0, n_outputs, OUTPUT_GROUP):
+            group = slice(first, first + OUTPUT_GROUP)
+            units = self.output_units.of_channels(group)
+            block = self.filters.block(excerpt.only_outputs(group), units)
+            matrix = self.plan(len(units.scale)).gram(block, excerpt.threads)
+            own = Statistics.of(matrix, len(units.scale), block.n_rows)
+            crosses.append(own.cross.copy())
+            squares.append(own.squares.copy())
+        return replace(own, cross=np.concatenate(crosses), squares=np.concatenate(squares))
 
 
 def _plan(layout: TermLayout, n_outputs: int, route: Route) -> _core.Moments:
@@ -125,15 +131,18 @@ def _plan(layout: TermLayout, n_outputs: int, route: Route) -> _core.Moments:
 _small_plan, _large_plan = lru_cache(8)(_plan), lru_cache(1)(_plan)
 
 
-def gather_statistics(
+def gather_moments(
     training: Training, layout: TermLayout, row_sets: Sequence[Runs]
 ) -> list[Statistics]:
-    """The statistics of each set of rows."""
+    """The statistics of each set of rows, with no regard to the output's levels."""
     largest = max(row_sets, key=rows.count)
     route = choose_route(layout, training.filters.taps, rows.count(largest), len(largest))
     job = MomentJob(training.filters, training.output_units, layout, route)
     try:
-        cost = training.work.run(PLANNING_COST * layout.n_terms**2, lambda: job.plan.cost)
+        cost = training.work.run(
+            PLANNING_COST * layout.n_terms**2, job.plan, training.samples.n_outputs
+        ).cost
+        cost *= -(-training.samples.n_outputs // OUTPUT_GROUP)
         # A block is made long enough to outweigh filling in its Gram matrix.
         least_rows = 30 * FILLING_COST * layout.n_terms**2 / cost
         return training.gather(job, row_sets, "summing moments", cost, least_rows)

@@ -1,65 +1,35 @@
 """From a user's arrays and settings to the rows that a model is trained on."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from volterrakit.base.arguments import Floats, choice, integer, is_auto, skips_missing
+from volterrakit.base.arguments import Floats
 from volterrakit.base.limits import MAX_OUTPUTS
 from volterrakit.base.work import Work
-from volterrakit.bases import Basis
+from volterrakit.fitting.folds import Folds, cut_folds
+from volterrakit.fitting.levels import Levels
+from volterrakit.fitting.options import Options
 from volterrakit.signals import runs as rows
+from volterrakit.signals.activity import Activity
 from volterrakit.signals.arrays import as_signal
 from volterrakit.signals.runs import Runs
-from volterrakit.signals.samples import Excerpt, Samples
-from volterrakit.signals.scan import ChannelMoments, SampleScan, scan_samples, usable_rows
+from volterrakit.signals.samples import Excerpt, Samples, Stretches
+from volterrakit.signals.scan import ChannelMoments, SampleScan, usable_rows
 from volterrakit.signals.units import Units, inner_outputs, standard_units
-from volterrakit.system.filters import InputFilters, check_bases, check_delays
+from volterrakit.system.filters import InputFilters
 from volterrakit.system.output import Output
 from volterrakit.system.system import System
 
 T = TypeVar("T")
 
-
-@dataclass(frozen=True, eq=False)
-class Options:
-    """The settings that every model takes, checked."""
-
-    bases: tuple[Basis, ...]
-    delays: tuple[int, ...]
-    # None is automatic.
-    warmup: int | None
-    from_rest: bool
-    skip_missing: bool
-
-    @classmethod
-    def of(cls, model: Any, n_inputs: int) -> Self:
-        return cls(
-            check_bases(model.n_lags, model.basis, n_inputs),
-            check_delays(model.delay, n_inputs),
-            None if is_auto(model.warmup) else integer("warmup", model.warmup, 0, 2**60),
-            choice("initial", model.initial, ["mean", "zero"]) == "zero",
-            skips_missing(model.missing),
-        )
-
-    def warmup_for(self, bases: Sequence[Basis], cap: int = 2**60) -> int:
-        """The warm-up for these bases. `cap` bounds that of recursive ones."""
-        if self.warmup is not None or self.from_rest:
-            return self.warmup or 0
-        return max(
-            delay + basis.reach - 1
-            if basis.is_finite
-            else delay + min(basis.reach, room(cap, delay))
-            for basis, delay in zip(bases, self.delays, strict=True)
-        )
-
-
-def room(cap: int, delay: int) -> int:
-    """The reach that fits a capped warm-up. A long delay still leaves half of the cap."""
-    return max(cap - delay, cap // 2)
+N_STRETCHES = 10
+# With many outputs, a sample is cut to this many values, but not below this many rows.
+SAMPLE_VALUES, LEAST_ROWS = 2**22, 1000
 
 
 def open_samples(x: Any, y: Any) -> Samples:
@@ -91,33 +61,41 @@ class Training:
     filters: InputFilters
     output_units: Units
     work: Work
+    # Measures the input's activity when that is first needed.
+    activity: Callable[[], Activity]
+    # What the output has besides the system's response, if anything.
+    levels: Levels | None = None
+    # The rows of the timeline that were left out.
+    outliers: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
 
     @classmethod
-    def prepare(
+    def of(
         cls,
         samples: Samples,
+        found: SampleScan,
         options: Options,
         work: Work,
         centre_x: bool = True,
         centre_y: bool = True,
     ) -> Self:
-        """Reads the samples once, to check them and to choose the inner units."""
-        found = scan_samples(samples, options.skip_missing, work)
+        """Chooses the inner units."""
         check_varies(found.x, samples.x.signal.channel_names)
         rest = np.zeros(samples.n_inputs) if options.from_rest else found.x.mean
-        filters = InputFilters(
-            options.bases, options.delays, standard_units("x", found.x, centre_x), rest
+        units = standard_units("x", found.x, centre_x)
+        filters = InputFilters(options.bases, options.delays, units, rest)
+        activity = cache(partial(Activity.of_samples, samples, found.x, work))
+        return cls(
+            samples, found, options, filters, standard_units("y", found.y, centre_y), work, activity
         )
-        return cls(samples, found, options, filters, standard_units("y", found.y, centre_y), work)
 
     def with_filters(self, filters: InputFilters) -> Self:
         return replace(self, filters=filters)
 
     @cached_property
     def warmup_cap(self) -> int:
-        """A quarter of the median record."""
+        """A quarter of the record that the median sample lies in, so fragments count for little."""
         lengths = np.sort(rows.lengths(self.scan.segments(self.samples)))
-        return int(lengths[len(lengths) // 2] + lengths[(len(lengths) - 1) // 2]) // 8
+        return int(lengths[np.cumsum(lengths).searchsorted(lengths.sum() / 2)]) // 4
 
     @cached_property
     def warmup(self) -> int:
@@ -132,12 +110,25 @@ class Training:
     def n_rows(self) -> int:
         return rows.count(self.runs)
 
+    @cached_property
+    def folds(self) -> Folds[Runs]:
+        return cut_folds(self.runs, self.activity(), self.filters.latency)
+
     def system(self, outputs: Sequence[Output] = ()) -> System:
         """The system that has these outputs, and was trained on these rows."""
-        x = self.scan.x
-        flat = self.samples.y is not None and self.samples.y.signal.is_flat
-        facts = self.warmup, self.n_rows, x.mean, x.std, flat, self.samples.x.signal.channel_names
-        return System(self.filters, tuple(outputs), self.output_units, *facts)
+        x, inputs, y = self.scan.x, self.samples.x.signal, self.samples.y
+        assert y is not None
+        facts = self.warmup, self.n_rows, x.mean, x.std, y.signal.is_flat, inputs.channel_names
+        records, indexes = self.samples.x.locator.locate(self.outliers)
+        cuts = records.searchsorted(range(1, len(inputs.records)))
+        return System(
+            self.filters,
+            tuple(outputs),
+            self.output_units,
+            *facts,
+            output_names=y.signal.channel_names,
+            outliers=np.split(indexes, cuts) if inputs.is_list else indexes,
+        )
 
     def gather(
         self,
@@ -153,10 +144,22 @@ class Training:
             job, row_sets, self.work, label, depth=depth, cost=cost, least_rows=least_rows
         )
 
-    def sample(self, n_rows: int, n_stretches: int | None = None) -> tuple[Floats, Floats]:
-        """Basis outputs and outputs, in inner units, at `n_rows` rows or fewer, evenly spread."""
-        runs = rows.spread(self.runs, n_rows, n_stretches or n_rows)
-        job = _Collector(self.filters, self.output_units)
+    def spread(self, n_rows: int, n_stretches: int) -> Runs:
+        """At most `n_rows` of the rows, in stretches that share the input's energy."""
+        if self.n_rows <= n_rows:
+            return self.runs
+        return self.activity().spread(self.runs, n_rows, n_stretches, self.filters.latency)
+
+    def stretches(self, n_rows: int, depth: int | None = None) -> Stretches:
+        """A sample in which neighbouring rows stay together, with `depth` samples of history."""
+        n_rows = min(n_rows, max(LEAST_ROWS, SAMPLE_VALUES // self.samples.n_outputs))
+        depth = self.filters.compiled.depth if depth is None else depth
+        return self.samples.stretches(self.spread(n_rows, N_STRETCHES), depth, self.work)
+
+    def sample(self, n_rows: int, with_outputs: bool = True) -> tuple[Floats, Floats]:
+        """Basis outputs and outputs, in inner units, at up to `n_rows` rows that lie apart."""
+        runs = self.spread(n_rows, n_rows)
+        job = _Collector(self.filters, self.output_units, slice(None if with_outputs else 0))
         (blocks,) = self.gather(job, [runs], "sampling", self.filters.width)
         v, y = zip(*blocks, strict=True)
         return np.concatenate(v), np.concatenate(y)
@@ -166,9 +169,17 @@ class Training:
 class _Collector:
     filters: InputFilters
     output_units: Units
+    outputs: slice
 
     def __call__(self, excerpt: Excerpt) -> list[tuple[Floats, Floats]]:
-        return [(self.filters.collect(excerpt), inner_outputs(excerpt, self.output_units))]
+        return [
+            (
+                self.filters.collect(excerpt),
+                inner_outputs(
+                    excerpt.only_outputs(self.outputs), self.output_units.of_channels(self.outputs)
+                ),
+            )
+        ]
 
 
 def check_varies(moments: ChannelMoments, names: tuple[str, ...] | None) -> None:

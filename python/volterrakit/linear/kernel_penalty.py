@@ -18,6 +18,7 @@ from volterrakit.fitting.folds import N_FOLDS
 from volterrakit.fitting.loss import RowSample
 from volterrakit.fitting.statistics import Statistics, total_of
 from volterrakit.fitting.training import Training
+from volterrakit.linear.error_bars import NoiseSample
 from volterrakit.linear.least_squares import LEAST_RIDGE, summed_equations, unit_gains
 from volterrakit.linear.newton import NewtonFolds, NewtonProblem
 from volterrakit.linear.penalty import Choice, LinearModel, Penalty
@@ -100,9 +101,21 @@ class KernelPenalty(Penalty, BaseEstimator):
         equations = NormalEquations.of(total, model.has_constant)
         matrix, unknowns = self._assemble(layout, blank.filters, work), ScaledTerms.every(layout)
 
+        sample = NoiseSample.of(training) if training else None
+
         def build(output: int, root: tuple[Floats, float], *chosen: Any) -> PolynomialOutput:
-            solution = solve_by_root(layout, unknowns, total, equations, output, *root)
-            return build_output(model, equations, solution, self._words(chosen[0], rule), *chosen)
+            solution = solve_by_root(
+                layout,
+                unknowns,
+                total,
+                equations,
+                output,
+                *root,
+                equations.weight * chosen[0] * matrix,
+            )
+            return build_output(
+                model, equations, solution, sample, output, self._words(chosen[0], rule), *chosen
+            )
 
         if not isinstance(rule, str):
             root = fixed_root(equations, matrix, rule, work)

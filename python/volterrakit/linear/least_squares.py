@@ -1,6 +1,5 @@
 """Least squares from the normal equations, kept accurate when they are badly conditioned."""
 
-import warnings
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,14 +9,16 @@ from scipy.linalg import LinAlgWarning, lapack
 
 from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
+from volterrakit.base.warn import warn
 from volterrakit.base.work import Work
 from volterrakit.fitting.equations import NormalEquations
 from volterrakit.fitting.loss import RowSample
-from volterrakit.fitting.statistics import Statistics, gather_statistics, total_of
+from volterrakit.fitting.statistics import Statistics, gather_moments, total_of
+from volterrakit.fitting.sums import UnknownSums
 from volterrakit.fitting.training import Training
+from volterrakit.linear.error_bars import NoiseSample
 from volterrakit.linear.penalty import Choice, LinearModel, Penalty
 from volterrakit.linear.results import Solution, build_output
-from volterrakit.linear.sums import UnknownSums
 from volterrakit.system.polynomial_output import PolynomialOutput
 from volterrakit.system.system import System
 from volterrakit.system.terms import TermLayout
@@ -75,11 +76,14 @@ class NoPenalty(Penalty):
         equations = work.run(cost, NormalEquations.of, statistics, model.has_constant)
         factored = factorise(equations, layout, blank.filters.taps is not None, work)
         if factored.warning:
-            warnings.warn(factored.warning, LinAlgWarning, stacklevel=2)
+            warn(factored.warning, LinAlgWarning)
         unknowns, outputs = ScaledTerms(layout, factored.kept, factored.scales), []
+        sample = NoiseSample.of(training) if training else None
+        is_whole = training and training.levels is None and training.n_rows == statistics.n_rows
+        degrees = layout.term_degrees
         for output, cross in enumerate(equations.cross):
             coefs = equations.with_constant(factored.solve(cross), output)
-            if factored.condition > WELL_CONDITIONED and training is not None:
+            if factored.condition > WELL_CONDITIONED and training and is_whole:
                 for _ in range(2):
                     coefs += _correction(training, layout, equations, factored, coefs, output)
             solution = Solution(
@@ -87,14 +91,16 @@ class NoPenalty(Penalty):
                 coefs,
                 equations.residual(coefs[1:], output),
                 statistics.variation(output),
-                statistics.shares(layout.term_degrees, coefs[1:]),
+                statistics.shares(degrees, coefs[1:]),
                 float(len(factored.kept) + model.has_constant),
                 unknowns,
                 factored.factor,
                 equations.means[factored.kept] * factored.scales,
                 is_factor=True,
             )
-            outputs.append(build_output(model, equations, solution, "none" + factored.remedy))
+            outputs.append(
+                build_output(model, equations, solution, sample, output, "none" + factored.remedy)
+            )
         return outputs
 
     def choose(self, model: LinearModel, training: Training, sample: RowSample) -> Choice:
@@ -107,7 +113,7 @@ class NoPenalty(Penalty):
 
 
 def summed_equations(model: LinearModel, training: Training) -> NormalEquations:
-    (statistics,) = gather_statistics(training, model.layout, [training.runs])
+    (statistics,) = gather_moments(training, model.layout, [training.runs])
     return NormalEquations.of(statistics, model.has_constant)
 
 

@@ -1,7 +1,6 @@
 """A linear model under any loss, with a quadratic penalty, by Newton's method."""
 
 import itertools
-import warnings
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,17 +11,19 @@ from sklearn.exceptions import ConvergenceWarning
 
 from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
+from volterrakit.base.warn import warn
 from volterrakit.base.work import Work
 from volterrakit.fitting.descent import Expansion, Step, levenberg_marquardt, solve_or_nan
 from volterrakit.fitting.equations import NormalEquations
 from volterrakit.fitting.folds import cut_folds
 from volterrakit.fitting.loss import RowSample
 from volterrakit.fitting.statistics import Statistics
+from volterrakit.fitting.sums import Slopes, UnknownSums
 from volterrakit.fitting.training import Training
 from volterrakit.linear.penalty import Choice, LinearModel
 from volterrakit.linear.results import Solution, build_output
-from volterrakit.linear.sums import Slopes, UnknownSums
 from volterrakit.signals import runs as rows
+from volterrakit.signals.activity import Activity
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import block_of_columns
 from volterrakit.system.polynomial_output import PolynomialOutput
@@ -66,6 +67,7 @@ class NewtonProblem:
         self.free = slice(int(not model.has_constant), None)
         self.size = 1 + len(unknowns.gains)
         self._variables = np.asfortranarray(unknowns.variables(sample.v))
+        self._targets = sample.targets
         constant = model.loss.best_constant(sample.y)[0] - sample.offset
         self.start = (constant * np.eye(1, self.size)[0])[self.free]
 
@@ -78,7 +80,7 @@ class NewtonProblem:
     def on_sample(
         self, sums: UnknownSums, runs: Runs | None, thetas: Floats, curved: bool
     ) -> Slopes:
-        block = block_of_columns(self._variables, self.sample.y[:, None], runs)
+        block = block_of_columns(self._variables, self._targets, runs)
         arguments = self.padded(thetas, self.sample.offset), curved, block, self.work.threads
         return self.work.run(curved * block.n_rows * self.size**2 / 8, sums.slopes, *arguments)
 
@@ -112,10 +114,9 @@ class NewtonProblem:
         steps = levenberg_marquardt(reach(theta), expand, self.work, DAMPING)
         (step,) = deque(itertools.islice(steps, MAX_STEPS), maxlen=1)
         if next(steps, None):
-            warnings.warn(
+            warn(
                 "Newton's method did not converge. Use penalty='auto', or fewer terms.",
                 ConvergenceWarning,
-                stacklevel=2,
             )
         return step.parameters, step.slopes
 
@@ -125,7 +126,9 @@ class NewtonFolds:
 
     def __init__(self, problem: NewtonProblem) -> None:
         self.problem = problem
-        self.folds = cut_folds(rows.as_runs([0, len(problem.sample.y)]))
+        self.folds = cut_folds(
+            rows.as_runs([0, len(problem.sample.y)]), Activity.of_rows(problem.sample.v)
+        )
         n_folds = len(self.folds.held)
         self.sums = UnknownSums(problem.unknowns, problem.model.loss.name, n_folds)
         self.thetas = np.tile(problem.start, (n_folds, 1))
@@ -194,7 +197,9 @@ def fit_by_newton(
 
     def on_all_rows(theta: Floats, curved: bool) -> Slopes:
         job = partial(sums.slopes, problem.padded(theta), curved)
-        return sums.over_rows(job, training, output, [training.runs], problem.size**2 / 8)[0]
+        return sums.over_rows(
+            job, training, output, [training.runs], problem.size**2 / 8, training.levels
+        )[0]
 
     theta, penalty = problem.start, problem.penalty(choice.matrix)
     measures: list[Measure] = [partial(problem.on_sample, sums, None)]
@@ -219,4 +224,6 @@ def fit_by_newton(
         root,
         equations.means,
     )
-    return build_output(model, equations, solution, choice.words, choice.strength, choice.curve)
+    return build_output(
+        model, equations, solution, None, output, choice.words, choice.strength, choice.curve
+    )

@@ -8,9 +8,9 @@ from volterrakit.base.arguments import Floats
 from volterrakit.base.limits import MAX_DENSE_TERMS, MAX_TERMS
 from volterrakit.base.work import Work
 from volterrakit.bases.basis import Basis
-from volterrakit.fitting.folds import cut_folds
 from volterrakit.fitting.loss import Loss, RowSample
-from volterrakit.fitting.statistics import Statistics, gather_statistics
+from volterrakit.fitting.statistics import Statistics
+from volterrakit.fitting.sums import gather_statistics
 from volterrakit.fitting.training import Training
 from volterrakit.system.polynomial_output import PenaltyCurve, PolynomialOutput
 from volterrakit.system.system import System
@@ -28,6 +28,8 @@ class LinearModel:
     layout: TermLayout
     has_constant: bool
     loss: Loss
+    # The highest order that a penalty which chooses orders may keep.
+    highest: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,8 @@ class Penalty(ABC):
 
     # How messages name a fit with this penalty.
     phrase: ClassVar[str]
+    # Whether it is one of the papers' estimators, which automatic settings leave as they are.
+    is_plain: ClassVar[bool] = True
 
     @property
     def n_folds(self) -> int:
@@ -57,10 +61,11 @@ class Penalty(ABC):
     def check(self, model: LinearModel, bases: tuple[Basis, ...], work: Work) -> None:
         """Refuses what can be refused before any sample is read."""
         other = "penalty='auto', " * (model.layout.n_terms <= MAX_TERMS)
-        model.layout.check_size(bases, MAX_DENSE_TERMS, self.phrase, other)
-        if not model.loss.is_quadratic:
-            phrase = f"for the {model.loss.name} loss {self.phrase}"
-            model.layout.check_size(bases, MAX_NEWTON_TERMS, phrase, other)
+        phrase = f"for the {model.loss.name} loss " * (not model.loss.is_quadratic) + self.phrase
+        model.layout.check_size(bases, self.most_terms(model.loss), phrase, other)
+
+    def most_terms(self, loss: Loss) -> int:
+        return MAX_DENSE_TERMS if loss.is_quadratic else MAX_NEWTON_TERMS
 
     def check_rows(self, model: LinearModel, n_rows: int) -> None:  # noqa: B027
         """Refuses too few rows."""
@@ -74,14 +79,14 @@ class Penalty(ABC):
         work: Work,
         training: Training | None,
     ) -> list[PolynomialOutput]:
-        """The outputs that `blank` lacks, from sums alone. `training` only refines them."""
+        """The outputs that `blank` lacks, from sums alone. `training` has all rows, or some."""
 
     def fit(
         self, model: LinearModel, training: Training
     ) -> tuple[list[PolynomialOutput], list[Statistics] | None]:
         """As `solve`, from the samples. It also gives the folds' sums, if it made them."""
         self.check_rows(model, training.n_rows)
-        row_sets = cut_folds(training.runs).held if self.n_folds > 1 else [training.runs]
+        row_sets = training.folds.held if self.n_folds > 1 else [training.runs]
         folds = gather_statistics(training, model.layout, row_sets)
         return self.solve(model, folds, training.system(), training.work, training), folds
 

@@ -47,7 +47,7 @@ class Pencil:
         # The rank cannot exceed the rows, so any further values are rounding errors.
         shares[: max(0, len(shares) + equations.has_constant - equations.n_rows)] = 0
         data, rest = (np.where(v > 1 / SINGULAR, v, 0) for v in (shares, 1 - shares))
-        return cls(equations, vectors, data, rest * equations.n_rows / balance)
+        return cls(equations, vectors, data, rest * equations.weight / balance)
 
     def gains(self, strengths: Floats | float) -> Floats:
         return 1 / (self.data + np.multiply.outer(strengths, self.penalty))
@@ -77,7 +77,7 @@ def fixed_root(
     equations: NormalEquations, penalty: Floats, strength: float, work: Work
 ) -> tuple[Floats, float]:
     """R with `RᵀR = (XᵀX + nλP)⁻¹`, and the effective number of parameters."""
-    weight = equations.n_rows * strength
+    weight = equations.weight * strength
     energies = equations.energies + weight * penalty.diagonal()
     scales = np.where(energies > 0, energies, 1) ** -0.5
     matrix = linalg.scaled(equations.gram + weight * penalty, scales)

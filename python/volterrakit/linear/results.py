@@ -8,12 +8,18 @@ import numpy as np
 from volterrakit.base.arguments import Floats
 from volterrakit.fitting.equations import NormalEquations
 from volterrakit.fitting.statistics import Statistics
+from volterrakit.linear.error_bars import NoiseSample, allow_for_doubt, allow_for_noise
 from volterrakit.linear.penalty import LinearModel
 from volterrakit.system.polynomial import Polynomial
 from volterrakit.system.polynomial_output import PenaltyCurve, PolynomialOutput
 from volterrakit.system.posterior import Posterior
 from volterrakit.system.terms import TermLayout
 from volterrakit.system.unknowns import Unknowns
+
+# What is left below this share of the output is rounding, and not noise.
+EXACT = 1e-12
+# A tuned prior is not known, so its share of the error bars counts this many times.
+PRIOR_DOUBT = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +37,18 @@ class Solution:
     matrix: Floats
     means: Floats
     is_factor: bool = False
+    # The penalty's matrix over the unknowns.
+    penalty: Floats | None = None
+    # Whether the unknowns are standard normal under a prior that was tuned on the same rows.
+    is_tuned: bool = False
 
 
 def build_output(
     model: LinearModel,
     equations: NormalEquations,
     solution: Solution,
+    sample: NoiseSample | None,
+    output: int,
     words: str,
     strength: float | None = None,
     curve: PenaltyCurve | None = None,
@@ -49,8 +61,20 @@ def build_output(
         model.has_constant / equations.weight,
         model.loss.noise(solution.loss, equations.n_rows - solution.dof),
     )
+    readout = Polynomial(solution.layout, solution.coefs, model.has_constant)
+    doubt, noise = PRIOR_DOUBT if solution.is_tuned else 1.0, None
+    if sample is not None and solution.loss > EXACT * solution.variation:
+        noise = sample.noise(
+            readout.compile().evaluate(sample.v, sample.work.threads)[:, 0], output
+        )
+    if sample and noise and not noise.is_white:
+        posterior = allow_for_noise(
+            posterior, noise, sample, solution.penalty, doubt, equations.n_rows
+        )
+    elif solution.is_tuned:
+        posterior = allow_for_doubt(posterior, doubt)
     return PolynomialOutput(
-        Polynomial(solution.layout, solution.coefs, model.has_constant),
+        readout,
         model.loss.nmse(solution.loss, solution.variation),
         solution.shares,
         model.layout,
@@ -70,6 +94,7 @@ def solve_by_root(
     output: int,
     root: Floats,
     dof: float,
+    penalty: Floats,
 ) -> Solution:
     """The penalised least-squares solution, given R with `RᵀR = (XᵀX + penalty)⁻¹`."""
     values = root @ equations.cross[output] @ root
@@ -83,4 +108,5 @@ def solve_by_root(
         unknowns,
         root,
         equations.means,
+        penalty=penalty,
     )

@@ -1,72 +1,44 @@
-"""`partial_fit`: a record that arrives in blocks.
+"""`partial_fit`: records that arrive in blocks.
 
-Blocks wait in a buffer, and each full buffer is summed like any other record. The buffer then keeps
-the samples that the filters and the warm-up still need, with their outputs marked as missing.
+Blocks wait in a buffer, and each full buffer is summed like any other recording. The buffer then
+keeps the samples that the filters and the warm-up still need, with their outputs marked as missing.
+A bounded sample of the rows is kept too, for the noise model and the bound on extrapolation.
 """
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import block_diag, csr_array
+from numpy.typing import NDArray
 
 from volterrakit.base.arguments import Floats, integer
 from volterrakit.base.fields import Fields, array_field, flag_field
 from volterrakit.base.work import Work, blas_threads
+from volterrakit.fitting.basis_search import Needs
+from volterrakit.fitting.levels import Levels, LevelSums
 from volterrakit.fitting.loss import SquaredLoss
-from volterrakit.fitting.statistics import Statistics, gather_statistics
-from volterrakit.fitting.training import Options, Training, check_varies
-from volterrakit.linear.trainer import LinearTrainer
-from volterrakit.signals import runs as rows
+from volterrakit.fitting.options import Options
+from volterrakit.fitting.outliers import Event, event_rows
+from volterrakit.fitting.preparation import find_glitches, warn_of_glitches
+from volterrakit.fitting.statistics import Statistics, gather_moments
+from volterrakit.fitting.sums import UnknownSums
+from volterrakit.fitting.training import Training, check_varies
+from volterrakit.linear.kept_sample import resampled, training_of
+from volterrakit.linear.summed import Summed, as_one_record
+from volterrakit.linear.summed_fit import SummedFit
+from volterrakit.linear.trainer import LinearTrainer, Trained
 from volterrakit.signals.arrays import Signal, as_columns, as_signal
 from volterrakit.signals.samples import Samples
-from volterrakit.signals.scan import ChannelMoments, scan_samples
+from volterrakit.signals.scan import ChannelMoments, SampleScan, scan_samples
 from volterrakit.signals.units import Units, standard_units
-from volterrakit.system.filters import InputFilters, check_bases, check_delays
-from volterrakit.system.polynomial import Polynomial
+from volterrakit.system.filters import InputFilters, check_bases
 from volterrakit.system.system import System
-from volterrakit.system.terms import TermLayout
+from volterrakit.system.unknowns import ScaledTerms
 from volterrakit.system.values import read_value, write_value
 
-BUFFER_VALUES = 2**19
-# The rows that go to one fold before the next has its turn.
-STRETCH = 4096
-
-
-@dataclass(frozen=True, eq=False)
-class Summed:
-    """All that is kept of the samples that have left the buffer. Sums are in the units given."""
-
-    folds: list[Statistics]
-    x: ChannelMoments
-    y: ChannelMoments
-    filters: InputFilters
-    output_units: Units
-
-    def to_fields(self) -> Fields:
-        return {
-            "folds": [{"matrix": fold.matrix, "rows": fold.n_rows} for fold in self.folds],
-            "x": self.x.to_fields(),
-            "y": self.y.to_fields(),
-            "inputs": self.filters.to_fields(),
-            "outputs": self.output_units.to_fields(),
-        }
-
-    @classmethod
-    def from_fields(cls, fields: Fields, n_terms: int) -> Self:
-        filters, units = (
-            InputFilters.from_fields(fields["inputs"]),
-            Units.from_fields(fields["outputs"]),
-        )
-        n_outputs, size = len(units.scale), 1 + n_terms + len(units.scale)
-        folds = [
-            Statistics(
-                array_field(fold, "matrix", size, size), n_outputs, integer("rows", fold["rows"])
-            )
-            for fold in fields["folds"]
-        ]
-        x = ChannelMoments.from_fields(fields["x"], len(filters.bases))
-        return cls(folds, x, ChannelMoments.from_fields(fields["y"], n_outputs), filters, units)
+# The buffer holds this many values, but no fewer rows than this.
+BUFFER_VALUES, BUFFER_ROWS = 2**19, 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,13 +49,16 @@ class RunningFit:
     # With the warm-up as a number, and gaps allowed: a row of NaN ends each record.
     options: Options
     input_names: tuple[str, ...] | None
+    output_names: tuple[str, ...] | None
     flat_output: bool
     # Inputs then outputs. Rows from `length` on are free, and those before `n_summed` are context.
     buffer: Floats
+    # As the buffer, with a last column that numbers each row's record.
+    sample: Floats
     length: int = 0
     n_summed: int = 0
-    # The samples in the current record.
-    position: int = 0
+    # The row of the buffer at which each record starts. Those that began before it are negative.
+    starts: tuple[int, ...] = (0,)
     summed: Summed | None = None
 
     @classmethod
@@ -96,19 +71,29 @@ class RunningFit:
             )
         trainer.penalty.check_resumable(trainer.model)
         options = replace(options, warmup=options.warmup_for(options.bases), skip_missing=True)
-        buffer = np.empty((0, x.n_channels + y.n_channels))
-        return cls(trainer, options, x.channel_names, y.is_flat, buffer)
+        buffer, sample = (np.empty((0, x.n_channels + y.n_channels + extra)) for extra in (0, 1))
+        return cls(trainer, options, x.channel_names, y.channel_names, y.is_flat, buffer, sample)
 
     @classmethod
-    def after(cls, trainer: LinearTrainer, training: Training, folds: list[Statistics]) -> Self:
-        """Goes on from the sums of a whole fit."""
-        samples, scan, filters = training.samples, training.scan, training.filters
-        assert samples.y is not None
-        options = replace(training.options, bases=filters.bases, warmup=training.warmup)
-        summed = Summed(folds, scan.x, scan.y, filters, training.output_units)
-        return replace(
-            cls.start(trainer, options, samples.x.signal, samples.y.signal), summed=summed
+    def after(cls, trained: Trained) -> Self:
+        """Goes on from the sums of a whole fit, which count as one record. It keeps no samples."""
+        training, system, folds = trained.training, trained.system, trained.folds
+        assert folds is not None
+        assert training.samples.y is not None
+        options = replace(training.options, bases=system.filters.bases, warmup=training.warmup)
+        limits = [output.bound.limit if output.bound else 0 for output in system.outputs]
+        summed = Summed(
+            folds,
+            [as_one_record(fold, 0) for fold in folds],
+            training.scan.x,
+            training.scan.y,
+            system.filters,
+            training.output_units,
+            np.column_stack([0 * training.outliers, training.outliers]),
+            limits * system.output_units.scale,
         )
+        signals = training.samples.x.signal, training.samples.y.signal
+        return replace(cls.start(trained.trainer, options, *signals), starts=(-1, 0), summed=summed)
 
     @property
     def n_inputs(self) -> int:
@@ -118,48 +103,54 @@ class RunningFit:
     def n_outputs(self) -> int:
         return self.buffer.shape[1] - self.n_inputs
 
+    @property
+    def position(self) -> int:
+        """The samples in the current record."""
+        return self.length - self.starts[-1]
+
     def to_fields(self) -> Fields:
         return {
             "bases": write_value(self.options.bases),
-            "delays": list(self.options.delays),
             "warmup": self.options.warmup,
-            "from_rest": self.options.from_rest,
             "input_names": self.input_names,
+            "output_names": self.output_names,
             "flat_output": self.flat_output,
             "buffer": self.buffer[: self.length].copy(),
+            "sample": self.sample,
             "context": self.n_summed,
-            "position": self.position,
+            "starts": self.starts,
             "summed": self.summed and self.summed.to_fields(),
         }
 
     @classmethod
     def from_fields(cls, fields: Fields, settings: Any) -> Self:
-        """`settings` are those that `LinearTrainer.of` took."""
+        """`settings` are those of the estimator that began the fit."""
         bases = check_bases(None, read_value(fields["bases"]), len(fields["bases"]))
-        delays, warmup = (
-            check_delays(fields["delays"], len(bases)),
-            integer("warmup", fields["warmup"]),
-        )
         trainer = LinearTrainer.of(settings, bases, SquaredLoss(), Work())
-        buffer, names = (
-            array_field(fields, "buffer", None, None, finite=False),
-            fields["input_names"],
+        options = Options.of(settings, len(bases), trainer.penalty.is_plain)
+        buffer = array_field(fields, "buffer", None, None, finite=False)
+        starts = tuple(
+            integer("a start", start, -(2**62), len(buffer)) for start in fields["starts"]
         )
         summed = fields["summed"] and Summed.from_fields(
-            fields["summed"], trainer.model.layout.n_terms
+            fields["summed"], trainer.model.layout.n_terms, len(starts)
         )
         n_outputs = integer("the number of outputs", buffer.shape[1] - len(bases), 1)
         if summed and (len(summed.filters.bases), len(summed.y.mean)) != (len(bases), n_outputs):
             raise ValueError("its sums and its buffer have different channels")
         return cls(
             trainer,
-            Options(bases, delays, warmup, flag_field(fields, "from_rest"), skip_missing=True),
-            names and tuple(map(str, names)),
+            replace(
+                options, bases=bases, warmup=integer("warmup", fields["warmup"]), skip_missing=True
+            ),
+            tuple(map(str, fields["input_names"] or ())) or None,
+            tuple(map(str, fields["output_names"] or ())) or None,
             flag_field(fields, "flat_output"),
             buffer,
+            array_field(fields, "sample", None, buffer.shape[1] + 1, finite=False),
             len(buffer),
             integer("context", fields["context"], 0, len(buffer)),
-            integer("position", fields["position"]),
+            starts,
             summed,
         )
 
@@ -167,42 +158,18 @@ class RunningFit:
         """The state after one more block, whose values have been checked."""
         state = self
         if new_record and self.position:
-            gaps = (np.full((1, n), np.nan) for n in (self.n_inputs, self.n_outputs))
-            state = replace(self.appended(*gaps), position=0)
-        step = max(STRETCH * self.trainer.penalty.n_folds, BUFFER_VALUES // self.buffer.shape[1])
-        done = 0
-        while done < len(x):
+            state = self.appended(
+                *(np.full((1, n), np.nan) for n in (self.n_inputs, self.n_outputs))
+            )
+            state = replace(state, starts=(*self.starts, state.length))
+        step, done = max(BUFFER_ROWS, BUFFER_VALUES // self.buffer.shape[1]), 0
+        while done < x.shape[0]:
             end = done + max(1, step + state.n_summed - state.length)
             state, done = state.appended(as_columns(x[done:end]), as_columns(y[done:end])), end
             if state.length - state.n_summed >= step:
-                state = state.flushed(work)
+                with blas_threads(1):
+                    state = state.flushed(work, exact_units=False)
         return state
-
-    def solve(self, work: Work) -> System:
-        """The fit of all the samples so far."""
-        with blas_threads(1):
-            if self.summed is None:
-                check_varies(ChannelMoments.of(self._fresh_inputs()), self.input_names)
-                system, _ = self.trainer.fit(
-                    self.trainer.prepare(self._samples(), self.options, work)
-                )
-                return replace(system, flat_output=self.flat_output, input_names=self.input_names)
-            summed = self._sum_buffer(work, exact_units=True)
-            x, n_rows = summed.x, sum(fold.n_rows for fold in summed.folds)
-            check_varies(x, self.input_names)
-            if not all(fold.n_rows for fold in summed.folds):
-                raise ValueError(f"Only {n_rows:,} rows are usable so far. Give partial_fit more.")
-            facts = (
-                self.options.warmup or 0,
-                n_rows,
-                x.mean,
-                x.std,
-                self.flat_output,
-                self.input_names,
-            )
-            return self.trainer.solve(
-                summed.folds, System(summed.filters, (), summed.output_units, *facts), work
-            )
 
     def appended(self, x: Floats, y: Floats) -> Self:
         buffer, end = self.buffer, self.length + len(x)
@@ -210,106 +177,158 @@ class RunningFit:
             buffer = np.empty((max(end, 2 * self.length), buffer.shape[1]))
             buffer[: self.length] = self.buffer[: self.length]
         buffer[self.length : end, : x.shape[1]], buffer[self.length : end, x.shape[1] :] = x, y
-        return replace(self, buffer=buffer, length=end, position=self.position + len(x))
+        return replace(self, buffer=buffer, length=end)
 
-    def _samples(self) -> Samples:
-        x, y = np.hsplit(self.buffer[: self.length], [self.n_inputs])
+    def solve(self, work: Work) -> System:
+        """The fit of all the samples so far."""
+        with blas_threads(1):
+            if self.summed is None:
+                check_varies(
+                    ChannelMoments.of(self._fresh_inputs(self.buffer[: self.length])),
+                    self.input_names,
+                )
+                system = self.trainer.train(
+                    self._records(self.buffer[: self.length]), self.options, work
+                ).system
+            else:
+                last = self.flushed(work, exact_units=True)
+                assert last.summed is not None
+                check_varies(last.summed.x, self.input_names)
+                system = SummedFit(
+                    self.trainer, self.options, last.summed, last.sample, len(last.starts), work
+                ).system()
+        names = {"input_names": self.input_names, "output_names": self.output_names}
+        return replace(system, flat_output=self.flat_output, **names)  # type: ignore[arg-type]
+
+    def _records(self, values: Floats) -> Samples:
+        """The rows of the buffer as records, whose timeline is the buffer."""
+        starts = [
+            max(0, start) for start, following in pairwise([*self.starts, 1]) if following > 0
+        ]
+        ends = [*(start - 1 for start in starts[1:]), len(values)]
+        parts = [
+            np.hsplit(values[start:end], [self.n_inputs])
+            for start, end in zip(starts, ends, strict=True)
+        ]
+        x, y = zip(*parts, strict=True) if len(parts) > 1 else parts[0]
         return Samples(as_signal("x", x), as_signal("y", y))
 
-    def _fresh_inputs(self) -> Floats:
-        x = self.buffer[self.n_summed : self.length, : self.n_inputs]
+    def _fresh_inputs(self, values: Floats) -> Floats:
+        x = values[self.n_summed :, : self.n_inputs]
         return x[~np.isnan(x).any(axis=1)]
 
-    def flushed(self, work: Work) -> Self:
-        with blas_threads(1):
-            summed = self._sum_buffer(work, exact_units=False)
+    def flushed(self, work: Work, exact_units: bool) -> Self:
+        """With the buffer added to the sums, whose units follow the signals if those drift."""
+        values, glitches = self._screened(work)
+        samples = self._records(values)
+        found = scan_samples(samples, True, work) if len(samples.known) else None
+        summed = self._in_new_units(values, found, exact_units)
+        owners, sample = self._places(np.arange(len(values)))[:, 0], self.sample
+        summed = replace(summed, outliers=np.vstack([summed.outliers, self._places(glitches)]))
+        if found and len(found.usable(samples, self.options.warmup or 0)):
+            summed = self._with_sums(
+                summed, training_of(samples, found, self.options, summed, work), int(owners[0])
+            )
+            sample = resampled(
+                sample, np.column_stack([values, owners]), self.options, summed, work
+            )
         kept = min(self.length, max(summed.filters.compiled.depth, self.options.warmup or 0))
-        context = self.buffer[self.length - kept : self.length].copy()
+        context = values[self.length - kept :].copy()
         context[:, self.n_inputs :] = np.nan
-        return replace(self, buffer=context, length=kept, n_summed=kept, summed=summed)
-
-    def _sum_buffer(self, work: Work, exact_units: bool) -> Summed:
-        """Adds the buffer to the sums, first changing their units if the signals have drifted."""
-        trainer, options, old, layout = (
-            self.trainer,
-            self.options,
-            self.summed,
-            self.trainer.model.layout,
+        starts = tuple(start - self.length + kept for start in self.starts)
+        return replace(
+            self,
+            buffer=context,
+            sample=sample,
+            length=kept,
+            n_summed=kept,
+            starts=starts,
+            summed=summed,
         )
-        samples = self._samples()
-        found = scan_samples(samples, True, work) if self.length else None
-        x = ChannelMoments.of(self._fresh_inputs())
+
+    def _places(self, buffer_rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Each row's record, and its index in that."""
+        owners = np.searchsorted(self.starts, buffer_rows, "right") - 1
+        return np.column_stack([owners, buffer_rows - np.take(self.starts, owners)])
+
+    def _screened(self, work: Work) -> tuple[Floats, NDArray[np.int64]]:
+        """The buffer without its glitches, and their rows."""
+        values, model = self.buffer[: self.length], self.trainer.model
+        samples, options = self._records(values), replace(self.options, baseline="shared")
+        events: list[Event] = []
+        if len(samples.known):
+            scan, needs = (
+                scan_samples(samples, True, work),
+                Needs(model.highest, len(model.layout.sizes)),
+            )
+            events = find_glitches(samples, scan, options, needs, model.loss, work)[0]
+        # The context was judged with the last buffer.
+        events = [event for event in events if event.start >= self.n_summed]
+        if events and options.outliers == "warn":
+            record, index = self._places(event_rows(events))[0]
+            warn_of_glitches(len(event_rows(events)), index, record or None)
+            events = []
+        values = values.copy() if events else values
+        for event in events:
+            values[event.start : event.end, event.channel] = np.nan
+        return values, event_rows(events)
+
+    def _in_new_units(self, values: Floats, found: SampleScan | None, exact: bool) -> Summed:
+        trainer, old, options = self.trainer, self.summed, self.options
+        x = ChannelMoments.of(self._fresh_inputs(values))
         y = found.y if found else ChannelMoments.of(np.empty((0, self.n_outputs)))
         x, y = (x, y) if old is None else (old.x + x, old.y + y)
         units = (
             standard_units("x", x, trainer.centres_x),
             standard_units("y", y, trainer.model.has_constant),
         )
-        if (
-            old
-            and not exact_units
-            and all(map(_is_near, units, (old.filters.units, old.output_units)))
-        ):
+        if old and not exact and all(map(_is_near, units, (old.filters.units, old.output_units))):
             units = old.filters.units, old.output_units
         filters = InputFilters(
             options.bases, options.delays, units[0], x.mean * (not options.from_rest)
         )
+        if old:
+            return replace(old.in_units(filters, units[1], trainer.model.layout), x=x, y=y)
+        size, n_folds, zeros = (
+            1 + trainer.model.layout.n_terms,
+            trainer.penalty.n_folds,
+            np.zeros(self.n_outputs),
+        )
+        empty = Statistics(np.zeros((size, size)), np.zeros((self.n_outputs, size)), zeros, 0)
+        none = LevelSums(
+            np.zeros(0, np.intp), np.zeros((0, 1, 1)), np.zeros((0, 1, size + self.n_outputs))
+        )
+        return Summed(
+            [empty] * n_folds,
+            [none] * n_folds,
+            x,
+            y,
+            filters,
+            units[1],
+            np.zeros((0, 2), np.int64),
+            zeros,
+        )
 
-        size = 1 + layout.n_terms + self.n_outputs
-        if old is None:
-            folds = [
-                Statistics(np.zeros((size, size)), self.n_outputs, 0)
-            ] * trainer.penalty.n_folds
+    def _with_sums(self, summed: Summed, training: Training, first_record: int) -> Summed:
+        """Each fold gets its share of the buffer's energy."""
+        layout, folds, records = self.trainer.model.layout, list(summed.folds), list(summed.records)
+        row_sets = training.folds.held if 1 < len(folds) <= training.n_rows else [training.runs]
+        parts, spans = gather_moments(training, layout, row_sets), training.samples.x.records
+        if len(spans) == 1 or self.options.baseline == "shared":
+            sums = [as_one_record(part, 0) for part in parts]
         else:
-            folds = _convert(old, filters, units[1], layout)
-        runs = found.usable(samples, options.warmup or 0) if found else rows.as_runs([])
-        if found and len(runs):
-            dealt = _deal(runs, sum(fold.n_rows for fold in folds), len(folds))
-            training = Training(samples, found, options, filters, units[1], work)
-            new = dict(
-                zip(
-                    dealt,
-                    gather_statistics(training, layout, list(dealt.values())),
-                    strict=True,
-                )
+            levelled = replace(training, levels=Levels(spans, 0))
+            sums = UnknownSums(ScaledTerms.every(layout)).gather_level_sums(
+                levelled, slice(None), row_sets
             )
-            folds = [fold + new[i] if i in new else fold for i, fold in enumerate(folds)]
-        return Summed(folds, x, y, filters, units[1])
-
-
-def _deal(runs: rows.Runs, n_before: int, n_folds: int) -> dict[int, rows.Runs]:
-    """The rows of each fold that gets any."""
-    if n_folds == 1:
-        return {0: runs}
-    n_rows = rows.count(runs)
-    stretches = np.arange(n_before // STRETCH, (n_before + n_rows - 1) // STRETCH + 1)
-    ranks = (np.column_stack([stretches, stretches + 1]) * STRETCH - n_before).clip(0, n_rows)
-    turns = stretches % n_folds
-    return {fold: rows.select(runs, ranks[turns == fold]) for fold in np.unique(turns).tolist()}
+        for index, (part, own) in enumerate(zip(parts, sums, strict=True)):
+            folds[index] += part
+            records[index] = (
+                records[index] + replace(own, owners=own.owners + first_record)
+            ).merged()
+        return replace(summed, folds=folds, records=records)
 
 
 def _is_near(new: Units, old: Units) -> bool:
     centred = abs(new.centre - old.centre) <= new.scale / 2
     return bool(np.all(centred & (abs(np.log2(new.scale / old.scale)) < 1)))
-
-
-def _convert(
-    old: Summed, filters: InputFilters, output_units: Units, layout: TermLayout
-) -> list[Statistics]:
-    """The sums in new units: each new term is a polynomial in the old basis outputs."""
-    if filters.units is old.filters.units:
-        return old.folds
-    gains, offset = old.filters.scales / filters.scales, filters.steady(old.filters.units.centre)
-    size = 1 + layout.n_terms
-    batches = (np.eye(min(256, size - start), size, start) for start in range(0, size, 256))
-    terms = np.concatenate(
-        [Polynomial(layout, b).rewritten(layout, gains, offset) for b in batches]
-    )
-    change = block_diag(
-        [csr_array(terms), np.diag(old.output_units.scale / output_units.scale)], "lil"
-    )
-    change[size:, [0]] = ((old.output_units.centre - output_units.centre) / output_units.scale)[
-        :, None
-    ]
-    change = change.tocsr()
-    return [replace(fold, matrix=change @ (change @ fold.matrix).T) for fold in old.folds]

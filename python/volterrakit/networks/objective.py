@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from volterrakit import _core
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
+from volterrakit.fitting.folds import Folds, cut_folds
 from volterrakit.fitting.loss import Loss
+from volterrakit.fitting.sums import Target
 from volterrakit.fitting.training import Training
 from volterrakit.networks.directions import Directions
+from volterrakit.signals.activity import Activity
 from volterrakit.signals.runs import Runs, count
 from volterrakit.signals.samples import Excerpt, block_of_columns
-from volterrakit.signals.units import Units
 from volterrakit.system import series
 from volterrakit.system.filters import InputFilters
 
@@ -99,6 +101,10 @@ class SampleRows:
     def sum(self, job: BlockJob, cost: float) -> Floats:
         return self._work.run(cost * self.n_rows, job, self._block, self._work.threads)
 
+    @property
+    def folds(self) -> Folds[Runs]:
+        return cut_folds(self.runs, Activity.of_rows(self._columns[0]))
+
     def only(self, runs: Runs) -> Self:
         return type(self)(*self._columns, runs, self._work)
 
@@ -116,7 +122,9 @@ class AllRows:
 
     def sum(self, job: BlockJob, cost: float) -> Floats:
         training = self.training
-        on_excerpt = OutputJob(job, training.filters, training.output_units, self.output)
+        on_excerpt = OutputJob(
+            job, training.filters, Target(training.output_units, self.output, training.levels)
+        )
         return training.gather(on_excerpt, [training.runs], "a pass over all rows", cost)[0]
 
 
@@ -126,14 +134,10 @@ class OutputJob:
 
     job: BlockJob
     filters: InputFilters
-    units: Units
-    output: int
+    target: Target
 
     def __call__(self, excerpt: Excerpt) -> Floats:
-        block = self.filters.block(
-            excerpt.only_output(self.output), self.units.of_channel(self.output)
-        )
-        return self.job(block, excerpt.threads)
+        return self.job(self.filters.block(*self.target.of(excerpt)), excerpt.threads)
 
 
 @dataclass(frozen=True)

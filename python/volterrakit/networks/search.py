@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 
 from volterrakit.fitting.descent import Step
-from volterrakit.fitting.folds import N_FOLDS, cut_folds
+from volterrakit.fitting.folds import N_FOLDS
 from volterrakit.networks.objective import Objective, Point, SampleRows
 from volterrakit.signals.runs import Runs
 
@@ -163,7 +163,7 @@ class NetworkSearch:
 
         if sample.n_rows < N_FOLDS:
             return np.inf
-        return sum(cut_folds(sample.runs).each(on_fold, objective.work))
+        return sum(sample.folds.each(on_fold, objective.work))
 
     def _has_room(self, point: Point, degree: int | None) -> bool:
         each = self.objective.directions.stages[-1] + (degree or AUTO_DEGREES[-1])

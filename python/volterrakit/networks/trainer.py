@@ -1,6 +1,5 @@
 """The course of a network's fit: a search on a sample, then a descent on all the rows."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,11 +7,15 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from volterrakit.base.arguments import Floats
+from volterrakit.base.warn import warn
 from volterrakit.base.work import Work
 from volterrakit.bases.basis import Basis
+from volterrakit.fitting.basis_search import Needs
+from volterrakit.fitting.finishing import finish_system
 from volterrakit.fitting.loss import Loss
-from volterrakit.fitting.poles import choose_poles
-from volterrakit.fitting.training import Options, Training
+from volterrakit.fitting.options import Options
+from volterrakit.fitting.preparation import prepare_training
+from volterrakit.fitting.training import Training
 from volterrakit.networks.designs import Design
 from volterrakit.networks.directions import Directions
 from volterrakit.networks.objective import AllRows, Objective, Point, SampleRows
@@ -23,11 +26,12 @@ from volterrakit.system.filters import InputFilters
 from volterrakit.system.network_outputs import NetworkOutput
 from volterrakit.system.output import as_shares
 from volterrakit.system.system import System
-from volterrakit.system.terms import TermLayout
 
 # The search sees this many rows. Its winner then takes a share of `max_iter` steps on all of them.
 SEARCH_ROWS = 10_000
 FINAL_SHARE = 0.3
+# The most functions that the default basis gives each input.
+MOST_FUNCTIONS = 24
 
 # Takes the search, the filters that it sees the input through, and the number of the output.
 Strategy = Callable[[NetworkSearch, InputFilters, int], Run]
@@ -44,20 +48,28 @@ class NetworkTrainer:
 
     def prepare(self, samples: Samples, options: Options, work: Work) -> Training:
         _check_size(options.bases, self.design)
-        training = self.loss.prepare(Training.prepare(samples, options, work))
-        units = self.design.output_units(training)
-        # Poles are chosen for a polynomial, which is quick to cross-validate.
-        order = 3 if self.design.sigmoids[0] else min(self.design.degree or 3, 3)
-        training = choose_poles(training, TermLayout.of(options.bases, order))
-        return replace(training, output_units=units)
+        design = self.design
+        # The basis is chosen for a polynomial, which is quick to cross-validate.
+        order = 3 if design.sigmoids[0] else min(design.degree or 3, 3)
+        most = min(
+            MOST_FUNCTIONS * samples.n_inputs,
+            (MAX_PARAMETERS - 1) // (design.n_units or 1) - (design.degree or 9) - 1,
+        )
+        # A level would have to be added inside an output sigmoid, which no pilot has.
+        options = replace(options, baseline="shared") if design.sigmoids[1] else options
+        training = prepare_training(
+            samples, options, Needs(order, order, False, most_functions=most), self.loss, work
+        )
+        return replace(training, output_units=design.output_units(training))
 
-    def fit(self, training: Training, strategy: Strategy | None = None) -> System:
+    def fit(self, prepared: Training, strategy: Strategy | None = None) -> System:
+        training = self.loss.apply_levels(prepared)
         design, filters, work = self.design, training.filters, training.work
-        v, _ = training.sample(SEARCH_ROWS)
+        v, _ = training.sample(SEARCH_ROWS, with_outputs=False)
         directions = Directions.of(v, filters.bases, with_bias=design.sigmoids[0] is not None)
         outputs = []
         for index, sample in enumerate(self.loss.samples(training, SEARCH_ROWS)):
-            columns = np.asfortranarray(sample.v), sample.y[:, None].copy()
+            columns = np.asfortranarray(sample.v), sample.targets
             seen = SampleRows(*columns, rows.as_runs([0, len(sample.y)]), work)
             baseline = self.loss.best_constant(sample.y)[1] or 1.0
             objective = Objective(*design.sigmoids, self.loss, directions, seen, work, baseline)
@@ -78,7 +90,7 @@ class NetworkTrainer:
                     run = replace(search, objective=whole).descend(run, FINAL_SHARE)
             _check_result(run, self.max_iter)
             outputs.append(self._output(run, objective, v, training, index))
-        return self.loss.system(training, outputs)
+        return finish_system(self.loss.system(training, outputs), prepared, self.loss)
 
     def _output(
         self, run: Run, objective: Objective, v: Floats, training: Training, index: int
@@ -135,9 +147,8 @@ def _check_result(run: Run, max_iter: int) -> None:
             "lower degree."
         )
     if not run.converged:
-        warnings.warn(
+        warn(
             f"The loss was still falling when training reached max_iter={max_iter}. Raise "
             "max_iter for a closer fit.",
             ConvergenceWarning,
-            stacklevel=5,
         )

@@ -52,7 +52,7 @@ def trigger_boundary(
     grid = np.array(np.meshgrid(*sides))
     directions = view.at_lags(index, functions.shape[1]) @ functions.T
     v = system.filters.steady(system.input_mean) + grid.reshape(2, -1).T @ directions.T
-    margins = (view.fit.readout.compile().evaluate(v, 1) - link.boundary).reshape(N_GRID, N_GRID)
+    margins = (view.fit.compile().evaluate(v, 1) - link.boundary).reshape(N_GRID, N_GRID)
 
     axes: Axes = style.one_axes(ax, (4.6, 4.3))
     for fired, name, colour in [(0, "silent", style.GUIDE), (1, "spike", style.ERROR)]:

@@ -34,7 +34,7 @@ def modes(
     By default it draws those that matter, up to five. `highest` low-passes them, as in `kernel`.
     """
     view = View.of(model, 0, "mean", style.in_cycles(highest, rate))
-    index, found = view.check_input(input), principal_modes(model, n_modes)
+    index, found = view.check_input(input), principal_modes(view.system, n_modes)
     own = found[index] if isinstance(found, list) else found
     shares = own.values[: n_modes or MAX_MODES] / (own.values[0] or 1)
     names = [f"mode {i}: {share:.0%}" for i, share in enumerate(shares, 1)]

@@ -33,7 +33,7 @@ def residuals(
 
     Against the prediction, a curved mean calls for a higher order. Correlation with the input or
     its square, outside the 95% bands, calls for a longer memory, more functions or less delay.
-    Autocorrelation shows noise that is not white, under which `kernel_std` is too small.
+    Autocorrelation shows noise that is not white, which `kernel_std` allows for.
 
     Parameters
     ----------

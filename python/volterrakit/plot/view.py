@@ -41,6 +41,8 @@ class View:
     def of(cls, model: Any, output: int, about: About = None, cutoff: float | None = None) -> Self:
         system = system_of(model)
         output = integer("output", output, 0, system.n_outputs - 1)
+        # A long dead time would otherwise fill the figure.
+        system = system.without_dead_time()
         return cls(system, output, expansion_point(system, about), cutoff)
 
     @property

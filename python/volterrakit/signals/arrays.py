@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from volterrakit.base.arguments import Floats
+from volterrakit.signals.index import index_of
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class Signal:
     records: list[Any]
     is_list: bool
     channel_names: tuple[str, ...] | None
+    # Each record's pandas index, or None.
+    indexes: list[Any]
 
     @property
     def is_flat(self) -> bool:
@@ -40,6 +43,23 @@ class Signal:
         return ""
 
 
+class Window:
+    """Some rows of a record on disk, which are read only when they are sliced."""
+
+    def __init__(self, record: Any, start: int, end: int) -> None:
+        self._record, self._rows = record, range(start, end)
+        self.shape, self.dtype = (end - start, *record.shape[1:]), record.dtype
+
+    def __getitem__(self, key: slice) -> Any:
+        return self._record[self._rows[key].start : self._rows[key].stop]
+
+
+def window(record: Any, start: int, end: int) -> Any:
+    """`record[start:end]`, without reading it."""
+    is_view = isinstance(record, np.ndarray) or is_dask(record)
+    return record[start:end] if is_view else Window(record, start, end)
+
+
 def as_signal(name: str, value: Any) -> Signal:
     """Checks the type and shape of an array, or of a list of records. Reads no values."""
     if value is None:
@@ -60,7 +80,7 @@ def as_signal(name: str, value: Any) -> Signal:
                 "Every record needs the same channels."
             )
         check_names(label, _column_names(item), names)
-    return Signal(name, records, is_list, names)
+    return Signal(name, records, is_list, names, list(map(index_of, items)))
 
 
 def check_names(label: str, found: tuple[str, ...] | None, known: tuple[str, ...] | None) -> None:

@@ -62,16 +62,19 @@ def select(runs: Runs, ranks: Runs) -> Runs:
     return chosen + (runs[:, 1] - ends)[ends.searchsorted(chosen[:, 0], "right"), None]
 
 
-def split(runs: Runs, n_parts: int) -> list[Runs]:
-    """Contiguous parts with nearly equal numbers of rows."""
-    bounds = np.arange(n_parts + 1) * count(runs) // n_parts
-    return [select(runs, as_runs(bounds[part : part + 2])) for part in range(n_parts)]
+def cut(runs: Runs, ranks: ArrayLike) -> list[Runs]:
+    """The contiguous parts between these ascending ranks, and before and after them."""
+    bounds = np.r_[0, ranks, count(runs)]
+    return [select(runs, as_runs(bounds[part : part + 2])) for part in range(len(bounds) - 1)]
 
 
-def spread(runs: Runs, n_rows: int, n_stretches: int) -> Runs:
-    """At most `n_rows` rows, in equal stretches spaced evenly over the runs."""
-    total, length = count(runs), max(1, n_rows // n_stretches)
-    if total <= n_rows:
+def singles(rows: NDArray[np.int64]) -> Runs:
+    """The runs of these ascending rows."""
+    return merge(np.column_stack([rows, rows + 1]))
+
+
+def spread(runs: Runs, n_rows: int) -> Runs:
+    """At most `n_rows` rows, spaced evenly over the runs."""
+    if (total := count(runs)) <= n_rows:
         return runs
-    starts = np.linspace(0, total - length, n_rows // length).astype(np.int64)
-    return select(runs, np.column_stack([starts, starts + length]))
+    return select(runs, singles(np.linspace(0, total - 1, n_rows).astype(np.int64)))

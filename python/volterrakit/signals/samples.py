@@ -1,18 +1,21 @@
 """Walking the samples in blocks, here or on Dask's workers, and adding up what a job returns."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from operator import add
 from typing import Any, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from volterrakit import _core
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import BRIEF_WORK, Work
 from volterrakit.signals import runs as rows
 from volterrakit.signals.arrays import Signal, as_signal, check_names, check_paired
+from volterrakit.signals.index import find_breaks
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.timeline import Timeline, join
 
@@ -32,8 +35,22 @@ class Excerpt:
     start: int
     threads: int
 
-    def only_output(self, index: int) -> Self:
-        return replace(self, y=self.y[:, index : index + 1])
+    def only_outputs(self, chosen: slice) -> Self:
+        return replace(self, y=self.y[:, chosen])
+
+
+@dataclass(frozen=True, eq=False)
+class Stretches:
+    """Parts of the timeline, copied into one excerpt."""
+
+    excerpt: Excerpt
+    # The row of the timeline that each of the excerpt's rows came from.
+    origins: NDArray[np.int64]
+
+    @cached_property
+    def used(self) -> NDArray[np.int64]:
+        """The origins of the rows to use."""
+        return self.origins[rows.indices(self.excerpt.runs)]
 
 
 def block_of_columns(v: Floats, y: Floats, runs: Runs | None = None) -> _core.Block:
@@ -51,13 +68,29 @@ class Samples:
         leads = None if past is None else past.lengths
         if y is not None:
             check_paired(x, y)
-        self.x = Timeline(x, leads, past, first_index)
-        self.y = None if y is None else Timeline(y, leads, None, first_index)
+        signals = [x] if y is None else [x, y]
+        breaks: dict[int, list[int]] = {}
+        for record, indexes in enumerate(zip(*(each.indexes for each in signals), strict=True)):
+            if indexes[0] is not None or indexes[-1] is not None:
+                found = find_breaks([each.label(record) for each in signals], indexes)
+                breaks |= {record: found.tolist()} if len(found) else {}
+        self.x = Timeline(x, breaks, leads, past, first_index)
+        self.y = None if y is None else Timeline(y, breaks, leads, None, first_index)
+        self.history = past
+        self.edits: tuple[Callable[[Excerpt], Excerpt], ...] = ()
         self.n_inputs = x.n_channels
         self.n_outputs = 0 if y is None else y.n_channels
         self.is_lazy = self.x.is_lazy or (self.y is not None and self.y.is_lazy)
         # The rows where x is given, history included.
-        self.known = rows.as_runs(self.x.records - (np.outer(leads, [1, 0]) if leads else 0))
+        owners, firsts = self.x.locator.origins.T
+        earlier = np.outer(np.take(leads, owners) * (firsts == 0), [1, 0]) if leads else 0
+        self.known = rows.as_runs(self.x.records - earlier)
+
+    def edited(self, edit: Callable[[Excerpt], Excerpt]) -> Self:
+        """The samples as `edit` changes each excerpt. The user's arrays stay as they are."""
+        edited = copy(self)
+        edited.edits = (*self.edits, edit)
+        return edited
 
     def block_rows(self, depth: int, cost: float, least: float = 0) -> int:
         """The rows in a block, when each costs `cost` multiply-adds and needs `depth` before it."""
@@ -68,7 +101,7 @@ class Samples:
         self, job: Callable[[Excerpt], T], runs: Runs, depth: int, size: int, threads: int
     ) -> Iterator[tuple[Runs, tuple[Any, ...]]]:
         """For each block: its runs, and the arguments with which `run_job` does the job on it."""
-        position = 0
+        position, job = 0, partial(_after_edits, self.edits, job) if self.edits else job
         while (first := runs[:, 1].searchsorted(position, "right")) < len(runs):
             position = max(position, int(runs[first, 0]))
             end = position + size
@@ -112,18 +145,28 @@ class Samples:
         with work.stage(label, sum(map(rows.count, row_sets))) as advance:
             return [reduce(add, results(runs)) for runs in row_sets]
 
-    def excerpt(self, runs: Runs, depth: int, work: Work) -> Excerpt:
+    def stretches(self, runs: Runs, depth: int, work: Work) -> Stretches:
         """The rows of `runs`, and `depth` samples before each, as one block in memory."""
         kept = rows.merge(np.maximum(runs - [depth, 0], 0))
-        (stretches,) = self.gather(_copy_runs, [kept], work, "sampling")
+        (blocks,) = self.gather(_copy_runs, [kept], work, "sampling")
         # Each stretch is moved to follow the one before it, with a row of NaN between them.
         ends = np.cumsum(rows.lengths(kept) + 1) - 1
         shifts = ends - kept[:, 1]
-        joined = np.full((ends[-1], self.n_inputs + self.n_outputs), np.nan)
-        joined[rows.indices(kept + shifts[:, None])] = np.concatenate(stretches)
+        joined, origins = (
+            np.full((ends[-1], blocks[0].shape[1]), np.nan),
+            np.zeros(ends[-1], np.int64),
+        )
+        places = rows.indices(kept + shifts[:, None])
+        joined[places], origins[places] = np.concatenate(blocks), rows.indices(kept)
         moved = runs + shifts[kept[:, 1].searchsorted(runs[:, 0], "right"), None]
         x, y = (np.ascontiguousarray(part) for part in np.hsplit(joined, [self.n_inputs]))
-        return Excerpt(x, y, moved, 0, work.threads)
+        return Stretches(Excerpt(x, y, moved, 0, work.threads), origins)
+
+
+def _after_edits(
+    edits: Sequence[Callable[[Excerpt], Excerpt]], job: Callable[[Excerpt], T], excerpt: Excerpt
+) -> T:
+    return job(reduce(lambda edited, edit: edit(edited), edits, excerpt))
 
 
 def run_job(

@@ -4,15 +4,16 @@ The Rust filters restart at a NaN, so records, gaps and history all take the sam
 """
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from volterrakit.base.arguments import Floats
-from volterrakit.signals.arrays import Signal, as_columns, is_dask
+from volterrakit.signals.arrays import Signal, as_columns, is_dask, window
 from volterrakit.signals.runs import Runs
 
 
@@ -32,13 +33,19 @@ class Locator:
     is_list: bool
     # Where each record's own samples lie, which is after its history.
     records: Runs
+    # For each of those, the user's record that it is part of, and its first index there.
+    origins: NDArray[np.int64]
     # The index of the first sample, when this is one block of many.
     first_index: int = 0
 
+    def locate(self, rows: Any) -> tuple[Any, Any]:
+        """The user's record and index of each row. A row of history has a negative index."""
+        own = np.minimum(self.records[:, 1].searchsorted(rows, "right"), len(self.records) - 1)
+        return self.origins[own, 0], rows - self.records[own, 0] + self.origins[own, 1]
+
     def refuse(self, row: int, values: Floats) -> ValueError:
         """The error for a row that holds a value which is not allowed."""
-        record = min(int(self.records[:, 1].searchsorted(row, "right")), len(self.records) - 1)
-        index = row - int(self.records[record, 0])
+        record, index = self.locate(row)
         name = (self.name if index >= 0 else "history") + (f"[{record}]" if self.is_list else "")
         infinite = np.isinf(values)
         column = int(np.argmax(infinite if infinite.any() else np.isnan(values)))
@@ -53,11 +60,15 @@ class Locator:
 
 
 class Timeline:
-    """The records of one signal, each after `leads[i]` rows that are kept for its history."""
+    """The records of one signal, each after `leads[i]` rows that are kept for its history.
+
+    A record is cut into several at its `breaks`.
+    """
 
     def __init__(
         self,
         signal: Signal,
+        breaks: Mapping[int, Sequence[int]],
         leads: Sequence[int] | None = None,
         history: Signal | None = None,
         first_index: int = 0,
@@ -65,16 +76,20 @@ class Timeline:
         self.signal = signal
         self.parts: list[Part] = []
         self.is_lazy = False
-        spans, start = [], 0
+        spans, origins, start = [], [], 0
         for index, record in enumerate(signal.records):
             if history is not None:
                 self._add(start, history.records[index])
             start += leads[index] if leads else 0
-            self._add(start, record)
-            spans.append((start, start + record.shape[0]))
-            start += record.shape[0] + 1
+            for first, end in pairwise([0, *breaks.get(index, ()), record.shape[0]]):
+                self._add(start, window(record, first, end) if index in breaks else record)
+                spans.append((start, start + end - first))
+                origins.append((index, first))
+                start += end - first + 1
         self.records = np.array(spans, dtype=np.int64)
-        self.locator = Locator(signal.name, signal.is_list, self.records, first_index)
+        self.locator = Locator(
+            signal.name, signal.is_list, self.records, np.array(origins), first_index
+        )
         self._ends = [part.end for part in self.parts]
 
     def _add(self, start: int, record: Any) -> None:

@@ -26,8 +26,8 @@ class Units:
     def pairs(self) -> list[tuple[float, float]]:
         return list(zip(self.centre.tolist(), self.scale.tolist(), strict=True))
 
-    def of_channel(self, index: int) -> Self:
-        return type(self)(self.centre[[index]], self.scale[[index]])
+    def of_channels(self, chosen: slice) -> Self:
+        return type(self)(self.centre[chosen], self.scale[chosen])
 
     def to_fields(self) -> list[Fields]:
         return [{"centre": centre, "scale": scale} for centre, scale in self.pairs()]

@@ -5,7 +5,7 @@ prior is the identity on tensors over z. The products of z with the most power a
 large model that data can inform, so a fit may keep only those.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -25,7 +25,7 @@ N_DRAWS = 48
 
 @dataclass(frozen=True, eq=False)
 class Products:
-    """One order's kept products, as ascending rows of indices into `z = v[variables] @ mix`."""
+    """One order's kept products, as rows of ascending indices into `z = v[variables] @ mix`."""
 
     variables: NDArray[np.intp]
     mix: Floats
@@ -68,12 +68,6 @@ class Eigenterms(Unknowns):
     def degrees(self) -> NDArray[np.intp]:
         """The order of each unknown."""
         return np.concatenate([np.full(len(order.tuples), order.degree) for order in self.orders])
-
-    def rescaled(self, ratios: dict[int, float]) -> Self:
-        """The given orders only, for a prior whose variances are larger by `ratios`."""
-        kept = [order for order in self.orders if order.degree in ratios]
-        mixes = [order.mix * ratios[order.degree] ** (0.5 / order.degree) for order in kept]
-        return type(self)(tuple(replace(o, mix=m) for o, m in zip(kept, mixes, strict=True)))
 
     def split(self, values: Floats) -> list[Floats]:
         """Values over the unknowns, order by order."""

@@ -6,7 +6,7 @@ k2(a, b) is linear in r(a) r(a)ᵀ and in r(b) r(b)ᵀ. A few *anchor* lags span
 those at every lag.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -91,6 +91,13 @@ class ErrorTables:
             )
         ]
         return packed.substitute(values, np.vstack(weights), q)
+
+    def moved_to(self, filters: InputFilters) -> Self:
+        def moved(table: Table) -> Table:
+            pairs = zip(table.anchors, self.filters.bases, strict=True)
+            return replace(table, anchors=[lags - basis.dead_time for lags, basis in pairs])
+
+        return replace(self, filters=filters, tables={q: moved(t) for q, t in self.tables.items()})
 
     def _level(self, offset: Floats) -> int:
         for index, level in enumerate(self.levels):

@@ -15,7 +15,7 @@ from volterrakit.base.fields import Fields, column_field
 from volterrakit.base.limits import MAX_LAGS
 from volterrakit.bases.basis import Basis, linear_terms
 from volterrakit.bases.finite import Taps
-from volterrakit.bases.recursive import Laguerre
+from volterrakit.bases.recursive import Unchosen
 from volterrakit.signals.samples import Excerpt
 from volterrakit.signals.units import Units
 from volterrakit.system.values import read_value, write_value
@@ -55,6 +55,17 @@ class InputFilters:
         copies = [deepcopy(basis) for basis in self.bases]
         return copies[0] if len(copies) == 1 else copies
 
+    @property
+    def latency(self) -> int:
+        """The samples before any input reaches v."""
+        return min(d + basis.dead_time for basis, d in zip(self.bases, self.delays, strict=True))
+
+    def without_dead_time(self) -> Self:
+        """The same filters, with each basis's dead time moved into its delay."""
+        bases = [deepcopy(b).set_params(dead_time=0) if b.dead_time else b for b in self.bases]
+        delays = [d + basis.dead_time for basis, d in zip(self.bases, self.delays, strict=True)]
+        return replace(self, bases=tuple(bases), delays=tuple(delays))
+
     def with_basis(self, index: int, basis: Basis) -> Self:
         return replace(self, bases=(*self.bases[:index], basis, *self.bases[index + 1 :]))
 
@@ -62,7 +73,9 @@ class InputFilters:
     def compiled(self) -> _core.Filters:
         rests = (self.rest - self.units.centre) * (1 / self.units.scale)
         channels = zip(self.bases, self.delays, self.units.pairs(), rests, strict=True)
-        return _core.Filters([(b.compile(), d, *units, rest) for b, d, units, rest in channels])
+        return _core.Filters(
+            [(b.compile(), d + b.dead_time, *units, rest) for b, d, units, rest in channels]
+        )
 
     @cached_property
     def widths(self) -> list[int]:
@@ -126,7 +139,7 @@ def check_bases(n_lags: Any, basis: Any, n_inputs: int) -> tuple[Basis, ...]:
     if n_lags is not None and basis is not None:
         raise ValueError("Give n_lags or basis, not both: n_lags=m is short for basis=Taps(m).")
     if basis is None:
-        basis = Laguerre(8) if n_lags is None else Taps(n_lags)
+        basis = Unchosen() if n_lags is None else Taps(n_lags)
     listed = isinstance(basis, list | tuple)
     bases = list(basis) if listed else [basis]
     for each in bases:

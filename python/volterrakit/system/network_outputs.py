@@ -122,6 +122,7 @@ class SeparableOutput(NetworkOutput):
 @dataclass(frozen=True, eq=False)
 class PerceptronOutput(NetworkOutput):
     kind = "perceptron"
+    levels_off = True
 
     readout: Perceptron
     # The names that the user's attributes are worked out for.

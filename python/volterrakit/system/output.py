@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, Self
 
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from volterrakit import _core
 from volterrakit.base.arguments import Floats, number
 from volterrakit.base.fields import Fields, optional_number
 from volterrakit.base.work import Work
+from volterrakit.system.bound import Bound
 from volterrakit.system.filters import InputFilters
 
 Row = tuple[str, str]
@@ -42,12 +43,15 @@ class Output(ABC):
 
     # The name of this kind in a model file.
     kind: ClassVar[str]
+    # Whether the readout stays bounded by itself.
+    levels_off: ClassVar[bool] = False
 
     readout: Readout
     # The error on the training rows, and each order's share of the summed variances of the orders
     # about the centre. A model that was not trained has None and no shares.
     nmse: float | None
     shares: Mapping[int, float]
+    bound: Bound | None = field(default=None, kw_only=True)
 
     @property
     @abstractmethod
@@ -58,6 +62,10 @@ class Output(ABC):
     def describe(self, is_trained: bool) -> list[Row]:
         """This kind's own rows in the summary."""
 
+    def compile(self) -> _core.Readout:
+        readout = self.readout.compile()
+        return self.bound.apply(readout) if self.bound else readout
+
     def variances(self, q: int, responses: Floats, offset: Floats, work: Work) -> Floats | None:
         """The variance of each entry of `readout.kernel`, if there are standard errors."""
         return None
@@ -66,13 +74,21 @@ class Output(ABC):
         """Without what only `kernel_std` at high orders, or about other `levels`, would need."""
         return self
 
+    def moved_to(self, filters: InputFilters) -> Self:
+        """For filters that give the same v, but whose dead time has become delay."""
+        return self
+
     def header_fields(self) -> Fields:
         """The fields that all outputs share."""
         return {}
 
     def to_fields(self) -> Fields:
         shares = {str(q): share for q, share in self.shares.items()}
-        return {"training_nmse": self.nmse, "order_shares": shares}
+        return {
+            "training_nmse": self.nmse,
+            "order_shares": shares,
+            "bound": self.bound and self.bound.to_fields(),
+        }
 
     @classmethod
     @abstractmethod

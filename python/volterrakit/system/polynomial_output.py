@@ -60,6 +60,11 @@ class PolynomialOutput(Output):
         tables = ErrorTables.of(self.uncertainty, filters, self.readout.layout, levels, work)
         return replace(self, uncertainty=tables)
 
+    def moved_to(self, filters: InputFilters) -> Self:
+        if not isinstance(self.uncertainty, ErrorTables):
+            return self
+        return replace(self, uncertainty=self.uncertainty.moved_to(filters))
+
     def header_fields(self) -> Fields:
         return {"order": len(self.asked.sizes)}
 

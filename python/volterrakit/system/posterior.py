@@ -39,6 +39,14 @@ class Posterior:
         total += self.unknowns.left_out(q, responses, offset)
         return self.noise * (total + (self.constant_variance if q == 0 else 0))
 
+    def times_covariance(self, vectors: Floats) -> Floats:
+        """Each row times `RᵀR`."""
+        return (
+            linalg.solve(self.matrix, vectors)
+            if self.is_factor
+            else vectors @ self.matrix.T @ self.matrix
+        )
+
     def inverted(self, work: Work) -> Self:
         if not self.is_factor:
             return self
@@ -60,7 +68,9 @@ class Posterior:
         size, noise = len(unknowns.gains), optional_number(fields, "noise")
         return cls(
             unknowns,
-            array_field(fields, "matrix", size, size, finite=False),
+            array_field(
+                fields, "matrix", size if fields["is_factor"] else None, size, finite=False
+            ),
             flag_field(fields, "is_factor"),
             array_field(fields, "means", size),
             number("constant_variance", fields["constant_variance"], 0),

@@ -9,7 +9,8 @@ import numpy as np
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
 from volterrakit.signals import runs as rows
-from volterrakit.signals.arrays import Signal, is_dask
+from volterrakit.signals.aliasing import overlaps
+from volterrakit.signals.arrays import is_dask
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import BLOCK_VALUES, Excerpt, Samples, as_task, run_job
 from volterrakit.signals.scan import find_gaps, scan_samples
@@ -72,9 +73,10 @@ def predict_records(
     signal = samples.x.signal
     channels = () if system.flat_output else (system.n_outputs,)
     shapes = [(length, *channels) for length in signal.lengths]
+    owners = samples.x.locator.origins[:, 0]
     check = (system, samples.x.locator, samples.known, skip_missing)
     if out is not None:
-        results = _check_out(out, shapes, signal)
+        results = _check_out(out, shapes, samples)
         if len(samples.known):
             # Bad input is refused before anything is written.
             scan_samples(samples, skip_missing, work)
@@ -86,8 +88,14 @@ def predict_records(
         job, runs = _CheckedPrediction(*check, out=joined), rows.as_runs(samples.x.records)
         if len(runs):
             gather_predicted(system, samples, lambda p: len(job(p)), runs, work, "predicting")
-        pairs = zip(samples.x.records, shapes, strict=True)
-        results = [joined[start:end].reshape(shape) for (start, end), shape in pairs]
+        if len(owners) > len(shapes):
+            # A record whose index has breaks comes back whole.
+            results = np.split(
+                joined[rows.indices(samples.x.records)], np.cumsum(signal.lengths)[:-1]
+            )
+        else:
+            results = [joined[start:end] for start, end in samples.x.records]
+        results = [each.reshape(shape) for each, shape in zip(results, shapes, strict=True)]
     return results if signal.is_list else results[0]
 
 
@@ -116,10 +124,12 @@ def _record_calls(job: _CheckedPrediction, samples: Samples, record: int, thread
 
 def _write_records(job: _CheckedPrediction, samples: Samples, outs: list[Any], work: Work) -> None:
     with work.stage("predicting", rows.count(samples.x.records)) as advance:
-        for record, out in enumerate(outs):
+        for record, (owner, first) in enumerate(samples.x.locator.origins):
             for block, call in _record_calls(job, samples, record, work.threads):
-                start, end = (block[0] - samples.x.records[record, 0]).tolist()
-                out[start:end] = as_task(call).compute() if samples.is_lazy else run_job(*call)
+                start, end = (block[0] - samples.x.records[record, 0] + first).tolist()
+                outs[owner][start:end] = (
+                    as_task(call).compute() if samples.is_lazy else run_job(*call)
+                )
                 advance(end - start)
 
 
@@ -138,17 +148,18 @@ def _lazy_records(
     return [lazy(record) for record in range(len(samples.x.records))]
 
 
-def _check_out(out: Any, shapes: list[tuple[int, ...]], x: Signal) -> list[Any]:
+def _check_out(out: Any, shapes: list[tuple[int, ...]], samples: Samples) -> list[Any]:
+    x = samples.x.signal
+    read = x.records + (samples.history.records if samples.history else [])
     outs = list(out) if x.is_list and isinstance(out, list | tuple) else [out]
     found = [getattr(each, "shape", None) for each in outs]
     if found != shapes:
         wanted = f"a list of arrays of shapes {shapes}" if x.is_list else f"of shape {shapes[0]}"
         raise ValueError(f"out must be {wanted}, but has {found if x.is_list else found[0]}.")
-    for each, record in zip(outs, x.records, strict=True):
+    for each in outs:
         if each.dtype.kind != "f":
             raise TypeError(f"out must hold floats, but holds {each.dtype}.")
-        in_memory = isinstance(each, np.ndarray) and isinstance(record, np.ndarray)
-        if each is record or (in_memory and np.shares_memory(each, record)):
+        if any(overlaps(each, record) for record in read):
             raise ValueError("out overlaps x, which predict still has to read. Use another array.")
         if isinstance(each, np.ndarray) and not each.flags.writeable:
             raise ValueError("out is read-only. Open it for writing.")

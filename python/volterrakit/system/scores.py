@@ -1,6 +1,6 @@
 """How well a model predicts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ from volterrakit.base.arguments import Floats, skips_missing
 from volterrakit.base.work import Work
 from volterrakit.signals import runs as rows
 from volterrakit.signals.arrays import as_signal
+from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt, Samples
 from volterrakit.signals.scan import ChannelMoments, scan_samples, usable_rows
 from volterrakit.system.prediction import gather_predicted, predict_rows
@@ -41,8 +42,12 @@ def nmse(y: Any, y_hat: Any, missing: str = "raise") -> float:
 def r_squared(system: Stages, samples: Samples, skip_missing: bool, work: Work) -> float:
     """R² past the warm-up, averaged over the outputs."""
     runs = usable_rows(samples, scan_samples(samples, skip_missing, work), system.warmup)
-    job = partial(_predict_and_compare, system)
+    job = partial(_predict_and_compare, system, samples.x.records)
     errors = gather_predicted(system, samples, job, runs, work, "scoring")
+    if system.baselines is not None:
+        # Each record gets the constant that suits it, as in the fit.
+        explained = errors.sums**2 / np.maximum(errors.counts, 1)[:, None]
+        errors = replace(errors, squares=(errors.squares - explained.sum(axis=0)).clip(0))
     # As in scikit-learn, a constant output scores 1 if it is met exactly, and otherwise 0.
     unexplained = (errors.squares > 0).astype(np.float64)
     np.divide(errors.squares, errors.y.squares, out=unexplained, where=errors.y.std > 0)
@@ -53,6 +58,9 @@ def r_squared(system: Stages, samples: Samples, skip_missing: bool, work: Work) 
 class _Errors:
     squares: Floats
     y: ChannelMoments
+    # For each record, if the system has baselines: its rows, and its summed errors.
+    counts: Any = 0
+    sums: Any = 0
 
     @classmethod
     def of(cls, y: Floats, y_hat: Floats) -> Self:
@@ -60,7 +68,8 @@ class _Errors:
         return cls(np.einsum("no,no->o", errors, errors), ChannelMoments.of(y))
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(self.squares + other.squares, self.y + other.y)
+        by_record = self.counts + other.counts, self.sums + other.sums
+        return type(self)(self.squares + other.squares, self.y + other.y, *by_record)
 
 
 def _compare(excerpt: Excerpt) -> _Errors:
@@ -68,5 +77,12 @@ def _compare(excerpt: Excerpt) -> _Errors:
     return _Errors.of(excerpt.y[used], excerpt.x[used])
 
 
-def _predict_and_compare(system: Stages, excerpt: Excerpt) -> _Errors:
-    return _Errors.of(*predict_rows(system, excerpt))
+def _predict_and_compare(system: Stages, records: Runs, excerpt: Excerpt) -> _Errors:
+    y, y_hat = predict_rows(system, excerpt)
+    if system.baselines is None:
+        return _Errors.of(y, y_hat)
+    owners = records[:, 1].searchsorted(excerpt.start + rows.indices(excerpt.runs), "right")
+    sums = np.column_stack([np.bincount(owners, own, len(records)) for own in (y - y_hat).T])
+    return replace(
+        _Errors.of(y, y_hat), counts=np.bincount(owners, minlength=len(records)), sums=sums
+    )

@@ -1,6 +1,6 @@
 """The parts of a system. A fit builds them whole, and nothing changes them afterwards."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from volterrakit import _core
 from volterrakit.base.arguments import Floats
-from volterrakit.signals.arrays import Signal, as_signal, check_channels
+from volterrakit.signals.arrays import Signal, as_signal, check_channels, check_names
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.units import Units
 from volterrakit.system.filters import InputFilters
@@ -34,6 +34,13 @@ class Stages:
     # The name of the loss that it was trained with.
     loss: str = "squared"
     link: Threshold | None = None
+    output_names: tuple[str, ...] | None = None
+    # If each record had its own constant: those, less their mean, `(n_records, n_outputs)`.
+    baselines: Floats | None = None
+    # Whether a slow drift of the output was set aside in training.
+    had_drift: bool = False
+    # The indexes of the samples left out: an array, or a list of one for each record.
+    outliers: Any = field(default_factory=lambda: np.zeros(0, np.intp))
 
     @property
     def n_inputs(self) -> int:
@@ -52,11 +59,17 @@ class Stages:
     def operating_point(self) -> Floats:
         return np.where(abs(self.input_mean) > 3 * self.input_std, self.input_mean, 0.0)
 
+    @property
+    def n_outliers(self) -> int:
+        return (
+            sum(map(len, self.outliers)) if isinstance(self.outliers, list) else len(self.outliers)
+        )
+
     @cached_property
     def predictor(self) -> _core.Predictor:
         """All the stages before the link, in Rust."""
         pairs = zip(self.outputs, self.output_units.pairs(), strict=True)
-        outputs = [(output.readout.compile(), *units) for output, units in pairs]
+        outputs = [(output.compile(), *units) for output, units in pairs]
         return _core.Predictor(self.filters.compiled, outputs)
 
     def per_output(self, values: list[Any]) -> Any:
@@ -76,4 +89,6 @@ class Stages:
             raise ValueError(
                 f"y has {samples.n_outputs} output(s), but the model has {self.n_outputs}."
             )
+        assert samples.y is not None
+        check_names("y", samples.y.signal.channel_names, self.output_names)
         return samples

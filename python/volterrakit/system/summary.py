@@ -32,6 +32,12 @@ def describe_system(system: Stages) -> list[Row]:
     rows.append(("kernels about", "x = " + _per_input(f"{x:.6g}" for x in system.operating_point)))
     if system.n_rows:
         rows.append(("rows", f"{system.n_rows:,}, after a warm-up of {system.warmup:,}"))
+    if system.n_outliers:
+        rows.append(("outliers", f"{system.n_outliers:,} sample(s) left out"))
+    if system.baselines is not None:
+        rows.append(("baselines", f"one for each of {len(system.baselines):,} records"))
+    if system.had_drift:
+        rows.append(("drift", "a slow trend in the output was set aside"))
     for index, output in enumerate(system.outputs):
         own = [
             ("parameters", f"{output.readout.n_parameters:,}"),
@@ -39,6 +45,9 @@ def describe_system(system: Stages) -> list[Row]:
         ]
         if output.nmse is not None:
             own.append(("training NMSE", f"{100 * output.nmse:.4g}%"))
+        if output.bound:
+            limit = output.bound.limit * system.output_units.scale[index]
+            own.append(("extrapolation", f"within {limit:.3g} of the linear part"))
         own += [(f"order {q} share", f"{share:.1%}") for q, share in output.shares.items()]
         prefix = "" if system.n_outputs == 1 else f"output {index}: "
         rows += [(prefix + label, value) for label, value in own]

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from volterrakit.base.arguments import Floats, integer
-from volterrakit.base.fields import Fields, column_field, flag_field
+from volterrakit.base.fields import Fields, array_field, column_field, flag_field
 from volterrakit.base.work import Work, blas_threads
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.units import Units
 from volterrakit.system import kernels
 from volterrakit.system.archive import stamped
+from volterrakit.system.bound import Bound
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.kernels import About
 from volterrakit.system.links import Threshold
@@ -90,6 +91,15 @@ class System(Stages):
 
         return kernels.over_lags(self, q, n_lags, about, errors, centre=False)
 
+    def without_dead_time(self) -> Self:
+        # The same system, with kernels that start where the dead time ends.
+        if not any(basis.dead_time for basis in self.filters.bases):
+            return self
+        filters = self.filters.without_dead_time()
+        return replace(
+            self, filters=filters, outputs=tuple(each.moved_to(filters) for each in self.outputs)
+        )
+
     def condensed(self, work: Work) -> Self:
         # The usual standard errors take the place of the whole covariance, which is P² numbers.
         levels = np.unique([0 * self.input_mean, self.input_mean, self.operating_point], axis=0)
@@ -109,6 +119,10 @@ class System(Stages):
             "rows": self.n_rows,
             "warmup": self.warmup,
             "flat_output": self.flat_output,
+            "output_names": self.output_names,
+            "baselines": self.baselines,
+            "had_drift": self.had_drift,
+            "outliers": _as_lists(self.outliers),
             "inputs": [{"name": n, **own, "mean": m, "std": s} for n, own, m, s in inputs],
             "outputs": [units | output.to_fields() for units, output in outputs],
             **({"link": self.link.to_fields()} if self.link else {}),
@@ -130,7 +144,7 @@ class System(Stages):
         is_spikes = n_rows and outputs[0]["training_nmse"] is None
         return cls(
             filters,
-            tuple(kind.from_fields(each, fields, filters) for each in outputs),
+            tuple(_read_output(kind, each, fields, filters) for each in outputs),
             Units.from_fields(outputs),
             integer("warmup", fields["warmup"], 0, 2**60),
             n_rows,
@@ -140,6 +154,12 @@ class System(Stages):
             names if all(isinstance(name, str) for name in names) else None,
             str(fields.get("loss", "logistic" if is_spikes else "squared")),
             Threshold.from_fields(fields["link"]) if "link" in fields else None,
+            tuple(map(str, fields.get("output_names") or ())) or None,
+            None
+            if fields.get("baselines") is None
+            else array_field(fields, "baselines", None, len(outputs)),
+            fields.get("had_drift") is True,
+            _as_arrays(fields.get("outliers", [])),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -147,6 +167,22 @@ class System(Stages):
 
     def __repr__(self) -> str:
         return tabulate("System", describe_system(self))
+
+
+def _read_output(
+    kind: type[Output], fields: Fields, header: Fields, filters: InputFilters
+) -> Output:
+    output, bound = kind.from_fields(fields, header, filters), fields.get("bound")
+    return replace(output, bound=Bound.from_fields(bound, filters.width)) if bound else output
+
+
+def _as_lists(indexes: Any) -> list[Any]:
+    return list(map(_as_lists, indexes)) if isinstance(indexes, list) else indexes.tolist()
+
+
+def _as_arrays(indexes: list[Any]) -> Any:
+    is_nested = indexes and isinstance(indexes[0], list)
+    return list(map(_as_arrays, indexes)) if is_nested else np.array(indexes, np.intp)
 
 
 def system_of(model: Any) -> System:

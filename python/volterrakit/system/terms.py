@@ -144,10 +144,11 @@ class TermLayout:
             "higher orders, or a SeparableVolterraNetwork."
         )
 
-    def check_width(self, bases: Sequence[Basis], limit: int) -> None:
+    def check_width(self, bases: Sequence[Basis], limit: int, what: str) -> None:
         """Refuses more than `limit` lags or functions over all inputs."""
         if self.width > limit:
             raise ValueError(
                 f"This model has {self.width:,} lags or functions over its {len(bases)} input(s), "
-                f"and the limit is {limit:,}. For a long memory, use a Laguerre or Kautz basis."
+                f"and the limit {what} is {limit:,}. For a long memory, use a Laguerre or Kautz "
+                "basis."
             )

@@ -12,8 +12,8 @@ Types = Mapping[str, tuple[Any, dict[str, str]]]
 
 BASES: Types = {
     "taps": (Taps, {"sizes": "n_lags"}),
-    "laguerre": (Laguerre, {"sizes": "n_functions", "pole": "pole"}),
-    "kautz": (Kautz, {"sizes": "n_functions", "poles": "poles"}),
+    "laguerre": (Laguerre, {"sizes": "n_functions", "pole": "pole", "dead_time": "dead_time"}),
+    "kautz": (Kautz, {"sizes": "n_functions", "poles": "poles", "dead_time": "dead_time"}),
     "filter bank": (FilterBank, {"responses": "impulse_responses"}),
 }
 
@@ -46,4 +46,6 @@ def read_value(value: Any, types: Types = BASES) -> Any:
     if value["type"] not in types:
         raise ValueError(f"there is no type {value['type']!r}")
     kind, arguments = types[value["type"]]
-    return kind(**{argument: read_value(value[key]) for key, argument in arguments.items()})
+    return kind(
+        **{argument: read_value(value[key]) for key, argument in arguments.items() if key in value}
+    )

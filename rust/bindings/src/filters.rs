@@ -107,6 +107,11 @@ impl Block {
     }
 
     #[getter]
+    fn n_outputs(&self) -> usize {
+        self.y_units.len()
+    }
+
+    #[getter]
     fn n_rows(&self) -> usize {
         self.runs.iter().map(block::Run::len).sum()
     }

@@ -154,7 +154,10 @@ impl Slopes {
         require(coefs.dim() == self.plan.dim(), "each model needs a coefficient per term")?;
         block.lend(py, |block| {
             require(block.filters.width() == self.width, "the plan is for other filters")?;
-            require(block.y.ncols() == 1, "a loss has one output")?;
+            require(
+                matches!(block.y.ncols(), 1 | 2),
+                "a loss has one output, after its offset if any",
+            )?;
             let mut curvatures = vec![0.0; block.n_rows()];
             let (losses, gradients) =
                 run(py, threads, || self.plan.sum(block, loss, coefs, &mut curvatures))?;

@@ -86,7 +86,10 @@ impl Network {
         work: impl FnOnce() -> T + Send,
     ) -> PyResult<T> {
         require(block.filters.width() == self.0.width(), "the network is for other filters")?;
-        require(block.y.ncols() == 1, "a network has one output")?;
+        require(
+            matches!(block.y.ncols(), 1 | 2),
+            "a network has one output, after its offset if any",
+        )?;
         if core::is_brief(block, cost) { Ok(py.detach(work)) } else { run(py, threads, work) }
     }
 }

@@ -54,6 +54,22 @@ impl Readout {
         ))
     }
 
+    /// This readout, held within `limit` of `linear @ [1, v]`. The bound moves no value out of `range`.
+    fn bounded(
+        &self,
+        linear: PyReadonlyArray1<f64>,
+        limit: f64,
+        range: (f64, f64),
+    ) -> PyResult<Self> {
+        let linear = view(&linear)?.insert_axis(Axis(0));
+        require(
+            linear.len() == 1 + self.width && limit >= 0.0,
+            "a bound needs a weight per basis output, and a limit",
+        )?;
+        let bound = volterrakit_core::bound::Bound::new(linear, limit, range);
+        Ok(Self::new(core::Readout::Bounded(self.inner.clone(), bound), self.width))
+    }
+
     /// The value at each row of the basis outputs `v`, `(n, 1)`.
     fn evaluate<'py>(
         &self,

@@ -26,6 +26,11 @@ impl Block<'_> {
         self.runs.iter().map(Run::len).sum()
     }
 
+    /// For a loss, `y` is the output, or an offset to the readout and then the output.
+    pub fn has_offset(&self) -> bool {
+        self.y.ncols() == 2
+    }
+
     /// The rows in one parallel task, if a row costs `cost` multiply-adds. It does not depend on
     /// the number of threads, and is long enough to pay for starting the filters.
     pub fn task_rows(&self, cost: usize) -> usize {

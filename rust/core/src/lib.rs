@@ -8,6 +8,7 @@
 pub mod vector;
 
 pub mod block;
+pub mod bound;
 pub mod filters;
 pub mod loss;
 pub mod moments;

@@ -33,8 +33,19 @@ impl Errors {
     }
 
     /// Compares `total`, or its `output` sigmoid, with the tile's last row. Overwrites `total`.
-    pub fn measure(&mut self, loss: Loss, output: Option<Sigmoid>, tile: &Tile, total: &mut [f64]) {
+    /// With `has_offset`, the row before that is first added to `total`.
+    pub fn measure(
+        &mut self,
+        loss: Loss,
+        output: Option<Sigmoid>,
+        has_offset: bool,
+        tile: &Tile,
+        total: &mut [f64],
+    ) {
         let (len, mut has_slopes) = (tile.padded(), false);
+        if has_offset {
+            total.iter_mut().zip(tile.row(tile.n_rows() - 2)).for_each(|(f, offset)| *f += offset);
+        }
         if let (Loss::Squared, Some(output)) = (loss, output) {
             output.apply(&mut total[..len], &mut self.roots);
             has_slopes = true;

@@ -6,6 +6,7 @@ use ndarray::ArrayView2;
 use rayon::prelude::*;
 
 use crate::block::{rows_of, task_rows};
+use crate::bound::Bound;
 use crate::filters::{Filters, Place, Units, is_gap};
 use crate::network::Network;
 use crate::polynomial::Polynomial;
@@ -15,6 +16,7 @@ use crate::vector::tile::{LENGTH, Tile};
 pub enum Readout {
     Polynomial(Polynomial),
     Network(Network),
+    Bounded(Arc<Readout>, Bound),
 }
 
 impl Readout {
@@ -23,6 +25,7 @@ impl Readout {
         match self {
             Self::Polynomial(polynomial) => polynomial.cost(),
             Self::Network(network) => network.cost(),
+            Self::Bounded(inner, bound) => inner.cost() + bound.cost(),
         }
     }
 
@@ -30,6 +33,10 @@ impl Readout {
         match self {
             Self::Polynomial(polynomial) => polynomial.evaluate(tile, out),
             Self::Network(network) => network.evaluate(tile, out),
+            Self::Bounded(inner, bound) => {
+                inner.evaluate(tile, out);
+                bound.apply(tile, out);
+            }
         }
     }
 }

@@ -59,7 +59,13 @@ impl Slopes {
                 layer.apply(tile, &mut totals);
                 let own = curvatures.split_off_mut(..tile.len).unwrap_or_default();
                 for (model, errors) in errors.iter_mut().enumerate() {
-                    errors.measure(loss, None, tile, &mut totals[model * STRIDE..]);
+                    errors.measure(
+                        loss,
+                        None,
+                        block.has_offset(),
+                        tile,
+                        &mut totals[model * STRIDE..],
+                    );
                     let pulls = &mut tile.values[(first_pull + model) * STRIDE..];
                     let factors = errors.roots.iter().zip(&*errors.residuals);
                     pulls.iter_mut().zip(factors).for_each(|(pull, (a, b))| *pull = a * b);

@@ -3,97 +3,199 @@
 Over lags, `K[i, j] = exp(-(i + j) / τ - (i - j)² / 2ℓ²)`, with one block for each input. On other
 bases only its diagonal is used. Order q has covariance `s_q (K / tr KR)^⊗q`, with R the second
 moments of the basis outputs, so s_q is about that order's power over the noise's.
+
+τ and ℓ are the prior's *shape*, and fix its eigenterms. Its *parameters* only change the variances
+of those: each order's log s_q; each order's tilt, which raises K's eigenvalues to the power
+`1 + tilt`; and the log of a weight for each input.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import block_diag, toeplitz
 
-from volterrakit.base import packed
+from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
-from volterrakit.fitting.statistics import Statistics
+from volterrakit.base.work import Work
+from volterrakit.system.eigenterms import Eigenterms, Products
 from volterrakit.system.filters import InputFilters
-from volterrakit.system.terms import Order, TermLayout
+from volterrakit.system.terms import TermLayout
+
+# The share of K that is not smooth, so that enough clean data can show any kernel.
+ROUGH_SHARE = 1e-6
+# How far a tilt, and the log of an input's weight, are expected to stray from 0, and may.
+TILT_SPREAD, WEIGHT_SPREAD = 0.3, 3.0
+TILT_RANGE, WEIGHT_RANGE = (-1.0, 2.0), (-15.0, 15.0)
 
 
-@dataclass(frozen=True)
-class Prior:
+class Shape(NamedTuple):
     decay: float
     smoothness: float
-    # s_q for each order that the prior allows, ascending.
-    scales: Mapping[int, float]
 
-    @property
-    def logs(self) -> Floats:
-        return np.log([self.decay, self.smoothness, *self.scales.values()])
 
-    def from_logs(self, logs: Floats) -> Self:
-        decay, smoothness, *scales = np.exp(logs).tolist()
-        return type(self)(decay, smoothness, dict(zip(self.scales, scales, strict=True)))
+@dataclass(frozen=True, eq=False)
+class Prior:
+    shape: Shape
+    # The orders that it allows, which may be fewer than it has parameters for.
+    degrees: tuple[int, ...]
+    parameters: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The eigenterms that a prior expects to be strongest. Under it, each is standard normal."""
+
+    prior: Prior
+    terms: Eigenterms
+    # For each order: the change in each variable's log variance per unit of each parameter.
+    slopes: tuple[Floats, ...]
+    # Each term's expected power, over the noise's.
+    powers: Floats
+
+    @cached_property
+    def features(self) -> Floats:
+        """As `slopes`, for each term."""
+        pairs = zip(self.slopes, self.terms.orders, strict=True)
+        return np.concatenate([slopes[order.tuples].sum(axis=1) for slopes, order in pairs])
+
+    def variances(self, prior: Prior) -> Floats:
+        """Of each term under a prior of the same shape. They are 0 in the orders that it lacks."""
+        logs = self.features @ (prior.parameters - self.prior.parameters)
+        return np.exp(logs.clip(-200, 200)) * np.isin(self.terms.degrees, prior.degrees)
+
+    def under(self, prior: Prior) -> Eigenterms:
+        """The same terms, scaled to be standard normal under that prior."""
+        change = prior.parameters - self.prior.parameters
+        pairs = zip(self.slopes, self.terms.orders, strict=True)
+        return Eigenterms(
+            tuple(
+                replace(o, mix=o.mix * np.exp(slopes @ change / 2))
+                for slopes, o in pairs
+                if o.degree in prior.degrees
+            )
+        )
 
 
 class PriorFamily:
-    """Turns a `Prior` into one matrix for each order, whose Kronecker power is its covariance."""
-
-    def __init__(self, filters: InputFilters, layout: TermLayout, moments: Floats) -> None:
-        self.layout, self.moments = layout, moments
+    def __init__(
+        self, filters: InputFilters, layout: TermLayout, moments: Floats, work: Work
+    ) -> None:
+        self.filters, self.layout, self.moments, self.work = filters, layout, moments, work
         self.memory = max(filters.widths)
-        inputs = np.repeat(np.arange(len(filters.widths)), filters.widths)
-        lags = np.concatenate([np.arange(width) for width in filters.widths])
-        on_taps = np.repeat([basis.is_taps for basis in filters.bases], filters.widths)
-        self.is_smooth = bool(np.any(on_taps & (lags > 0)))
-        self._sums = np.add.outer(lags, lags)
-        self._squares = np.subtract.outer(lags, lags) ** 2
-        # A bank's functions count alike whatever their norms.
-        energies = np.concatenate([basis.inner_products().diagonal() for basis in filters.bases])
-        linked = np.equal.outer(inputs, inputs) & (on_taps | (self._squares == 0))
-        self._pattern = linked / np.where(energies > 0, energies, 1)
+        self.is_smooth = any(basis.is_taps and basis.size > 1 for basis in filters.bases)
+        self.n_orders, n_inputs = len(layout.orders), len(filters.bases)
+        self.n_parameters = 2 * self.n_orders + n_inputs * (n_inputs > 1)
+        self._counts = [self.n_orders, self.n_orders, self.n_parameters - 2 * self.n_orders]
+        self.spreads = np.repeat([np.inf, TILT_SPREAD, WEIGHT_SPREAD], self._counts)
+        self._directions = lru_cache(2 * self.n_orders * n_inputs)(self._find_directions)
+        self._smooth_root = lru_cache(2)(self._find_smooth_root)
+
+    def prior(self, shape: Shape) -> Prior:
+        """With every order as strong as the noise."""
+        return Prior(shape, tuple(self.layout.degrees), np.zeros(self.n_parameters))
+
+    def bounds(self, n_rows: int) -> Floats:
+        """The least and the greatest value of each parameter."""
+        scales = np.log(np.array([1e-2, 1e13]) / n_rows)
+        return np.repeat([scales, TILT_RANGE, WEIGHT_RANGE], self._counts, axis=0)
 
     def describe(self, prior: Prior) -> str:
-        smoothness = f", smoothness {prior.smoothness:.3g}" if self.is_smooth else ""
-        return f"auto: decay {prior.decay:.3g}{smoothness}"
+        smoothness = f", smoothness {prior.shape.smoothness:.3g}" if self.is_smooth else ""
+        return f"auto: decay {prior.shape.decay:.3g}{smoothness}"
 
-    def orders(self, prior: Prior) -> list[Order]:
-        return [order for order in self.layout.orders if order.degree in prior.scales]
+    def select(self, prior: Prior, most: int) -> Selection:
+        orders, all_slopes, all_powers = [], [], []
+        for index, order in enumerate(self.layout.orders):
+            if order.degree in prior.degrees:
+                mix, powers, slopes = self._variables(prior, index)
+                tuples, products = _strongest_products(powers, order.degree, most)
+                orders.append(Products(order.variables, mix, tuples))
+                all_slopes.append(slopes)
+                all_powers.append(products)
+        # An order that looks weak may pay once it is given a chance, so each has a quota.
+        least = most // (4 * len(orders)) + 1
+        ranked = np.concatenate(
+            [np.where(np.arange(len(own)) < least, np.inf, own) for own in all_powers]
+        )
+        kept = np.zeros(len(ranked), dtype=bool)
+        kept[np.argsort(-ranked, kind="stable")[:most]] = True
+        masks = np.split(kept, np.cumsum([len(own) for own in all_powers])[:-1])
+        terms = Eigenterms(
+            tuple(replace(o, tuples=o.tuples[mask]) for o, mask in zip(orders, masks, strict=True))
+        )
+        return Selection(prior, terms, tuple(all_slopes), np.concatenate(all_powers)[kept])
 
-    def factors(self, prior: Prior) -> dict[int, Floats]:
-        """`s_q^(1/q) K / tr KR` on the variables of each order q."""
-        exponent = self._sums / prior.decay + self._squares / (2 * prior.smoothness**2)
-        # The floor keeps products of these entries clear of denormal numbers.
-        shape = self._pattern * np.exp(-exponent) * (exponent < 64)
-        factors = {}
-        for order in self.orders(prior):
-            block = np.ix_(order.variables, order.variables)
-            power = np.vdot(shape[block], self.moments[block]) or 1
-            factors[order.degree] = (
-                prior.scales[order.degree] ** (1 / order.degree) * shape[block] / power
-            )
-        return factors
+    def _variables(self, prior: Prior, index: int) -> tuple[Floats, Floats, Floats]:
+        """One order's mix, and its variables' powers and slopes, the strongest first."""
+        degree = self.layout.orders[index].degree
+        sizes = self.layout.sizes[degree - 1]
+        blocks = [
+            self._directions(prior.shape, input, size) for input, size in enumerate(sizes) if size
+        ]
+        mix, powers = (
+            block_diag(*(mix for mix, _ in blocks)),
+            np.concatenate([own for _, own in blocks]),
+        )
+        lengths = np.log(np.sum(mix**2, axis=0) + 1e-300)
+        slopes = np.zeros((len(powers), self.n_parameters))
+        slopes[:, self.n_orders + index] = lengths
+        if len(sizes) > 1:
+            slopes[
+                np.arange(len(powers)), 2 * self.n_orders + np.repeat(range(len(sizes)), sizes)
+            ] = 1
+        # Tilts and weights are centred, so that they move little power in or out of the order.
+        slopes -= powers @ slopes / powers.sum()
+        slopes[:, index] = 1 / degree
+        variances = np.exp((slopes @ prior.parameters).clip(-200, 200)) / powers.sum()
+        order = np.argsort(-powers * variances, kind="stable")
+        return (mix * np.sqrt(variances))[:, order], (powers * variances)[order], slopes[order]
 
-    def chain(self, prior: Prior, slopes: Mapping[int, Floats]) -> Floats:
-        """The gradient in `prior.logs`, given the gradient in each of the factors."""
-        shape_slopes = self._sums / prior.decay, self._squares / prior.smoothness**2
-        gradient, factors = np.zeros(2 + len(prior.scales)), self.factors(prior)
-        for index, order in enumerate(self.orders(prior), 2):
-            block, factor = np.ix_(order.variables, order.variables), factors[order.degree]
-            in_logs, powers = slopes[order.degree] * factor, self.moments[block] * factor
-            gradient[index] = in_logs.sum() / order.degree
-            in_logs -= in_logs.sum() * powers / (powers.sum() or 1)
-            gradient[:2] += [np.vdot(in_logs, slope[block]) for slope in shape_slopes]
-        return gradient
+    def _find_directions(self, shape: Shape, input: int, size: int) -> tuple[Floats, Floats]:
+        """`K^½ Q` and Λ, where `K^½ R K^½ = Q Λ Qᵀ`, for the first functions of one input."""
+        basis, first = self.filters.bases[input], sum(self.filters.widths[:input])
+        # The floor keeps products of these clear of denormal numbers.
+        envelope = np.exp(-np.minimum(np.arange(size) / shape.decay, 16))
+        if basis.is_taps:
+            root = envelope[:, None] * self._smooth_root(size, shape.smoothness)
+        else:
+            # A bank's functions count alike whatever their norms.
+            energies = basis.inner_products().diagonal()[:size]
+            root = np.diag(envelope / np.sqrt(np.where(energies > 0, energies, 1)))
+        moments = self.moments[first : first + size, first : first + size]
+        inner = linalg.multiply(root.T, linalg.multiply(moments, root, self.work), self.work)
+        powers, rotation = linalg.eigh(inner, self.work)
+        return linalg.multiply(root, rotation, self.work), np.maximum(
+            powers, 1e-15 * powers[-1] + 1e-100
+        )
+
+    def _find_smooth_root(self, size: int, smoothness: float) -> Floats:
+        exponents = np.minimum((np.arange(size) / smoothness) ** 2 / 2, 64)
+        values, vectors = linalg.eigh(toeplitz(np.exp(-exponents)), self.work)
+        return vectors * np.sqrt(values.clip(0) + ROUGH_SHARE)
 
 
-def second_moments(filters: InputFilters, layout: TermLayout, total: Statistics) -> Floats:
-    """R from the statistics. Entries that they do not hold are those of a white input."""
-    moments = filters.covariance(filters.units.scale**2)
-    known = [order for order in layout.orders if order.degree <= 2]
-    for order in sorted(known, key=lambda order: len(order.variables))[-1:]:
-        sums = total.gram[order.span, order.span]
-        if order.degree == 2:
-            sums = packed.to_dense(total.gram[0, order.span], len(order.variables), 2)
-        rest = np.setdiff1d(np.arange(layout.width), order.variables)
-        moments[np.ix_(rest, order.variables)] = moments[np.ix_(order.variables, rest)] = 0
-        moments[np.ix_(order.variables, order.variables)] = sums / total.n_rows
-    return moments
+def _strongest_products(
+    powers: Floats, degree: int, most: int
+) -> tuple[NDArray[np.uint32], Floats]:
+    """Ascending tuples of variables and their products' powers, the strongest first.
+
+    A strong product is a strong one of the order below times one more variable, so the products
+    are never all listed.
+    """
+    powers, tuples = powers[:most], np.zeros((1, 0), np.uint32)
+    products, columns = np.ones(1), np.arange(min(most, len(powers)))
+    for q in range(1, degree + 1):
+        last = tuples[:, -1:] if q > 1 else np.zeros((1, 1))
+        # A tuple's number of orderings grows by its new length over the count of its new index.
+        repeats = 1 + (columns == last) * np.sum(tuples == last, axis=1, keepdims=True)
+        grown = np.where(columns >= last, np.outer(products, powers) * q / repeats, -1).ravel()
+        kept = np.flatnonzero(
+            grown >= max(0, np.partition(grown, -min(most, len(grown)))[-min(most, len(grown))])
+        )
+        kept = kept[np.argsort(-grown[kept], kind="stable")[:most]]
+        parents, added = np.divmod(kept, len(powers))
+        tuples, products = np.column_stack([tuples[parents], added]).astype(np.uint32), grown[kept]
+    return tuples, products

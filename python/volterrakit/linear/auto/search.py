@@ -1,30 +1,27 @@
-"""Tuning the prior one order at a time, and keeping an order only where it pays."""
+"""Tuning a prior on held-out error, and keeping an order only where it pays."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from operator import attrgetter
+from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from volterrakit.base.arguments import Floats
-from volterrakit.linear.auto.prior import Prior
-from volterrakit.linear.auto.validation import Unstable, Validation
+from volterrakit.fitting.noise import CHANCE_GAIN
+from volterrakit.linear.auto.likelihood import likeliest
+from volterrakit.linear.auto.prior import TILT_SPREAD, Prior, PriorFamily, Selection, Shape
+from volterrakit.linear.auto.validation import SquaredFolds, Validation, Validator
 
-N_EVALUATIONS = 10
-# The step between the logarithms that are tried.
+N_EVALUATIONS = 12
+# The step between the parameters that are tried.
 GRID = 1 / 128
-# t statistics over the five folds: 2.78 is the two-sided 5% point.
-CLEAR_WIN = 2.78
-LIKELY_WIN = 1.0
-# The largest scale for an order that has not clearly won.
-DOUBTFUL_SCALE = 0.003
-# Gains in deviance, which is the rows times the log of the error. Tuning a useless order gains a
-# few units by chance, and a fraction of one is not worth another step.
-CHANCE_GAIN = 8.0
+# In deviance: a gain that is not worth another step.
 IDLE_GAIN = 0.25
-DECISIVE_GAIN = 20.0
 # Errors below this share of the output's energy are rounding, and count as equal.
 ERROR_FLOOR = 1e-13
 
@@ -32,24 +29,10 @@ ERROR_FLOOR = 1e-13
 @dataclass(frozen=True, eq=False)
 class Trial:
     prior: Prior
-    errors: Floats
+    validation: Validation
+    error: float
     objective: float
-    # Gives the gradient of the objective in `prior.logs`.
-    gradient: Callable[[], Floats]
-    sums: Floats | None = None
-    residuals: Callable[[], list[Floats]] | None = None
-
-    def rows_per_draw(self) -> float:
-        """How many rows are worth one independent one, given how the residuals drift."""
-        if self.sums is None:
-            return np.inf
-        drift = 0.0 if self.residuals is None else min(_drift(self.residuals()), 0.999)
-        return max(1, self.sums @ self.sums / self.errors.sum(), (1 + drift) / (1 - drift))
-
-
-def _drift(residuals: list[Floats]) -> float:
-    """The correlation between neighbouring residuals."""
-    return float(sum(r[1:] @ r[:-1] for r in residuals) / (sum(r @ r for r in residuals) or 1))
+    gradient: Floats
 
 
 _objective = attrgetter("objective")
@@ -59,152 +42,133 @@ class _Spent(Exception):
     """Stops the optimiser, which checks its own budget only between line searches."""
 
 
-@dataclass(frozen=True)
-class PriorSearch:
-    validate: Callable[[Prior], Validation]
-    # The output's summed squared deviation, and its rows.
+@dataclass(frozen=True, eq=False)
+class Tuner:
+    """Tunes a prior's parameters, on the eigenterms of one selection."""
+
+    family: PriorFamily
+    selection: Selection
+    validate: Validator
+    # The loss of the best constant, and the rows.
     energy: float
     n_rows: int
-    # The lags or functions, and the (decay, smoothness) pairs to start from.
-    memory: int
-    shapes: Sequence[tuple[float, float]]
     advance: Callable[[float], None]
 
-    def run(self, degrees: Sequence[int]) -> Prior:
-        """The lowest order is always kept: it is what the others are measured against."""
-        best = latest = self._tune(self._start(None, degrees[0]))
-        winners, last_clear = {degrees[0]}, degrees[0]
-        for degree in degrees[1:]:
-            latest = self._tune(self._start(latest.prior, degree))
-            if self._pays(latest, best, CLEAR_WIN):
-                best, last_clear = latest, degree
-                winners.add(degree)
-                continue
-            caps = {q: DOUBTFUL_SCALE for q in latest.prior.scales if q > last_clear}
-            if any(latest.prior.scales[q] > cap for q, cap in caps.items()):
-                scales = {**latest.prior.scales, **best.prior.scales}
-                starts = [latest.prior, replace(best.prior, scales=scales)]
-                latest = self._tune(self._best([self._bounded(p, caps) for p in starts]), caps)
-            if self._pays(latest, best, LIKELY_WIN):
-                best = latest
-                winners.add(degree)
-        # An order that lost its own round came along with a higher one. It stays if it helps.
-        for degree in sorted(set(best.prior.scales) - winners):
-            smaller = self._keep(best, set(best.prior.scales) - {degree})
-            best = smaller if self._gain(best.errors, smaller.errors) < CHANCE_GAIN else best
-        return best.prior
-
-    def _pays(self, challenger: Trial, incumbent: Trial, threshold: float) -> bool:
-        """Whether the challenger's extra orders lower the error, and by more than luck would."""
-        gain = self._gain(challenger.errors, incumbent.errors)
-        if gain < CHANCE_GAIN:
-            return False
-        # Five folds make a weak test when the gain is uneven, as it is with a quiet stretch in the
-        # record. A gain far beyond what the noise could give needs only to be likely by that test.
-        if gain > DECISIVE_GAIN * challenger.rows_per_draw():
-            threshold = LIKELY_WIN
-        gains = np.log(incumbent.errors / challenger.errors)
-        if gains.mean() <= threshold * gains.std(ddof=1) / np.sqrt(len(gains)):
-            return False
-        # The extra orders get no credit for the further tuning of the others.
-        without = self._keep(challenger, incumbent.prior.scales)
-        if self._gain(challenger.errors, without.errors) < CHANCE_GAIN:
-            return False
-        if challenger.residuals is None or without.residuals is None:
-            return True
-        # A short record holds only a few swings of a slow drift, which a wrong order can match by
-        # luck in every fold. It cannot also match the changes from one sample to the next.
-        own, others = challenger.residuals(), without.residuals()
-        drift = _drift(others)
-        changes = (np.concatenate([r[1:] - drift * r[:-1] for r in each]) for each in (own, others))
-        return self._gain(*map(np.square, changes)) > CHANCE_GAIN
-
-    def _gain(self, errors: Floats, others: Floats) -> float:
-        """The deviance by which the squared `errors` are below the `others`."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return float(np.nan_to_num(self.n_rows * np.log(others.sum() / errors.sum())))
-
-    def _keep(self, trial: Trial, degrees: Collection[int]) -> Trial:
-        scales = {q: scale for q, scale in trial.prior.scales.items() if q in degrees}
-        return self._try(replace(trial.prior, scales=scales))
-
-    def _start(self, previous: Prior | None, degree: int) -> Trial:
-        lower = {} if previous is None else previous.scales
-        shapes = [*self.shapes, *([(previous.decay, previous.smoothness)] if previous else [])]
-        first = self._best(
-            [Prior(*shape, {**lower, degree: 1.0}) for shape in dict.fromkeys(shapes)]
-        )
-        others = [
-            replace(
-                first.prior, scales={**{q: max(s, scale) for q, s in lower.items()}, degree: scale}
-            )
-            for scale in (0.01, 100.0)
-        ]
-        return min(first, self._best(others), key=_objective)
-
-    def _best(self, priors: list[Prior]) -> Trial:
-        trials = (self._try(self._bounded(prior, {})) for prior in priors)
-        return min(trials, key=_objective)
-
-    def _bounds(self, prior: Prior, caps: dict[int, float]) -> Floats:
-        low, high = np.exp(-5) / self.n_rows, 1e13 / self.n_rows
-        scales = [(low, max(low, caps.get(q, high))) for q in prior.scales]
-        return np.log([(self.memory / 30, 30 * self.memory), (0.2, self.memory), *scales])
-
-    def _bounded(self, prior: Prior, caps: dict[int, float]) -> Prior:
+    def trial(self, prior: Prior) -> Trial:
+        """The objective is the log of the NMSE, plus a term that holds tilts and weights near 0."""
+        self.advance(1)
         # The optimiser magnifies rounding errors. On a grid, a change of units, blocks or threads
         # almost always gives the very same prior.
-        logs = np.round(prior.logs / GRID) * GRID
-        return prior.from_logs(logs.clip(*self._bounds(prior, caps).T))
+        parameters = (np.round(prior.parameters / GRID) * GRID).clip(*self._bounds.T)
+        prior, energy = replace(prior, parameters=parameters), self.energy or 1.0
+        validation = self.validate(self.selection.variances(prior))
+        error = float(np.maximum(validation.errors, ERROR_FLOOR * energy).sum())
+        is_exact = not (validation.errors > ERROR_FLOOR * energy).any()
+        slope = validation.slopes @ self.selection.features / error * (not is_exact)
+        pulls = parameters / self.family.spreads**2 / self.n_rows
+        objective = np.log(error / energy) + pulls @ parameters
+        return Trial(prior, validation, error, objective, slope + 2 * pulls)
 
-    def _try(self, prior: Prior) -> Trial:
-        """The objective is `log E + 0.01 Σ_q max(0, log(s_q E / 10))²`, with E the error's NMSE.
+    def likeliest(self) -> tuple[Prior, float]:
+        assert isinstance(self.validate, SquaredFolds)
+        return likeliest(self.family, self.selection, self.validate.total, self.validate.work)
 
-        s_q E is about the order's power over the output's. The second term keeps it plausible:
-        without it, huge orders that cancel on the training input win by a hair, and then explode.
-        """
-        self.advance(1)
-        try:
-            validation = self.validate(prior)
-        except Unstable:
-            return Trial(prior, np.array([np.inf]), np.inf, lambda: np.zeros_like(prior.logs))
-        energy = self.energy or 1.0
-        errors = np.maximum(validation.errors, ERROR_FLOOR * energy)
-        log_error = np.log(errors.sum() / energy)
-        excess = np.maximum(0, prior.logs[2:] + log_error - np.log(10))
+    def climb(self, prior: Prior) -> Trial:
+        """Scales all orders by 7 at a time, down or up, while that pays."""
+        best = self.trial(prior)
+        for step in (-2, 2):
+            start = best
+            while True:
+                trial = self.trial(
+                    replace(prior, parameters=best.prior.parameters + step * self._is_scale(prior))
+                )
+                if not (best.objective - trial.objective) * self.n_rows > IDLE_GAIN:
+                    break
+                best = trial
+            if best is not start:
+                break
+        return best
 
-        def gradient() -> Floats:
-            above_floor = bool((validation.errors > ERROR_FLOOR * energy).any())
-            slope = validation.gradient() / errors.sum() * above_floor
-            return slope * (1 + 0.02 * excess.sum()) + np.r_[0, 0, 0.02 * excess]
+    def tune(self, start: Trial, n_evaluations: int = N_EVALUATIONS) -> Trial:
+        """A few L-BFGS-B steps, scaled so that the first has length 1."""
+        # A tilt moves the variances several times as far as a scale does.
+        units = np.ones(len(start.gradient))
+        units[self.family.n_orders : 2 * self.family.n_orders] = TILT_SPREAD
+        norm, trials = float(np.linalg.norm(start.gradient * units)), [start]
 
-        objective = log_error + 0.01 * excess @ excess
-        return Trial(prior, errors, objective, gradient, validation.sums, validation.residuals)
-
-    def _tune(self, start: Trial, caps: dict[int, float] | None = None) -> Trial:
-        """A few L-BFGS-B steps in the logarithms, scaled so that the first has length 1."""
-        first_slope = start.gradient()
-        norm, best, count = float(np.linalg.norm(first_slope)), start, 0
-
-        def objective(logs: Floats) -> tuple[float, Floats]:
-            nonlocal best, count
-            count += 1
-            if count == 1:
-                return 0.0, first_slope / norm
-            trial = self._try(self._bounded(start.prior.from_logs(logs), caps or {}))
+        def objective(point: Floats) -> tuple[float, Floats]:
+            if np.allclose(point * units, start.prior.parameters, rtol=0, atol=1e-12):
+                return 0.0, start.gradient * units / norm
+            best = min(trials, key=_objective)
+            trials.append(trial := self.trial(replace(start.prior, parameters=point * units)))
             is_idle = abs(trial.objective - best.objective) * self.n_rows < IDLE_GAIN
-            best = min(best, trial, key=_objective)
-            if count >= N_EVALUATIONS or (is_idle and count > 2):
+            if len(trials) > n_evaluations or (is_idle and len(trials) > 3):
                 raise _Spent
-            return min(trial.objective - start.objective, 1e3) / norm, trial.gradient() / norm
+            return min(trial.objective - start.objective, 1e3) / norm, trial.gradient * units / norm
 
         if norm > 0:
             with suppress(_Spent):
-                bounds = self._bounds(start.prior, caps or {})
-                minimize(objective, start.prior.logs, jac=True, method="L-BFGS-B", bounds=bounds)
+                bounds = self._bounds / units[:, None]
+                minimize(
+                    objective,
+                    start.prior.parameters / units,
+                    jac=True,
+                    method="L-BFGS-B",
+                    bounds=bounds,
+                )
+        return min(trials, key=_objective)
+
+    def without_idle_orders(
+        self, best: Trial, evidence: Callable[[Self, Trial, Trial], float], degrees: Sequence[int]
+    ) -> Trial:
+        """Tests each of `degrees`, from the highest, against the model without it."""
+        for degree in reversed(degrees):
+            others = tuple(q for q in best.prior.degrees if q != degree)
+            smaller = self.tune(self.climb(replace(best.prior, degrees=others)), N_EVALUATIONS // 2)
+            best = best if evidence(self, best, smaller) > CHANCE_GAIN else smaller
         return best
 
+    def _is_scale(self, prior: Prior) -> NDArray[np.bool_]:
+        mask = np.zeros(len(prior.parameters), dtype=bool)
+        mask[: self.family.n_orders] = [q in prior.degrees for q in self.family.layout.degrees]
+        return mask
 
-def starting_shapes(memory: int) -> list[tuple[float, float]]:
-    """One prior that decays and is smooth, and one that is nearly a plain ridge."""
-    return [(memory / 3, max(memory / 20, 0.5)), (3 * memory, 0.4)]
+    @cached_property
+    def _bounds(self) -> Floats:
+        return self.family.bounds(self.n_rows)
+
+
+def starting_shapes(memory: int) -> list[Shape]:
+    """One that decays and is smooth, and one that is nearly a plain ridge."""
+    return [Shape(memory / 3, max(memory / 20, 0.5)), Shape(3 * memory, 0.4)]
+
+
+def tune_shape(family: PriorFamily, tuner_of: Callable[[Prior], Tuner]) -> Prior:
+    """A pattern search. Each shape has its own eigenterms, so there is no gradient to follow."""
+    m, n_orders = family.memory, family.n_orders
+
+    def retuned(prior: Prior) -> Trial:
+        tuner = tuner_of(prior)
+        return tuner.climb(tuner.likeliest()[0])
+
+    best = min(
+        (retuned(family.prior(shape)) for shape in starting_shapes(m)[: 1 + (m > 1)]),
+        key=_objective,
+    )
+    # The tilts stood in for a better shape.
+    parameters = best.prior.parameters.copy()
+    parameters[n_orders : 2 * n_orders] = 0
+    start, low, high = best.prior.shape, np.array([m / 30, 0.2]), np.array([30 * m, m])
+
+    @cache
+    def at(*steps: int) -> Trial:
+        shape = Shape(*np.multiply(start, np.exp(np.divide(steps, 2))).clip(low, high).tolist())
+        prior = replace(best.prior, shape=shape, parameters=parameters)
+        return tuner_of(prior).trial(prior)
+
+    point, axes = np.zeros(2, dtype=int), np.eye(2, dtype=int)[: (m > 1) + family.is_smooth]
+    for size in (2, 1):
+        for step in (sign * size * axis for axis in axes for sign in (-1, 1)):
+            while at(*point + step).objective < at(*point).objective - 1e-9:
+                point = point + step
+    return min(at(*point), best, key=_objective).prior

@@ -25,7 +25,7 @@ pub fn gradient(network: &Network, loss: Loss, block: &Block) -> Vec<f64> {
         let (mut activity, mut errors) = (network.activity(), Errors::new());
         block.walk(runs, network.layer.n_rows, |tile| {
             network.forward(tile, &mut activity);
-            errors.measure(loss, network.output, tile, &mut activity.total);
+            errors.measure(loss, network.output, block.has_offset(), tile, &mut activity.total);
             dispatch!(|simd| backward(simd, network, tile, &mut activity, &errors, &mut sums));
         });
         let derivatives = sums.chunks(lanes()).map(|parts| 2.0 * parts.iter().sum::<f64>());

@@ -74,7 +74,13 @@ impl<'a> NormalEquations<'a> {
             let mut moves = Aligned::zeros(self.directions.n_sums * STRIDE);
             block.walk(runs, network.layer.n_rows, |tile| {
                 network.forward(tile, &mut activity);
-                errors.measure(self.loss, network.output, tile, &mut activity.total);
+                errors.measure(
+                    self.loss,
+                    network.output,
+                    block.has_offset(),
+                    tile,
+                    &mut activity.total,
+                );
                 self.directions.apply(tile, &mut moves);
                 columns.len = tile.len;
                 dispatch!(|simd| self.fill(simd, &mut activity, &errors, &moves, &mut columns));

@@ -1,0 +1,163 @@
+"""What every trained system gets last: a bound on its extrapolation, and its records' baselines."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volterrakit import _core
+from volterrakit.base import linalg
+from volterrakit.base.arguments import Floats
+from volterrakit.fitting.loss import Loss
+from volterrakit.fitting.training import Training
+from volterrakit.signals import runs as rows
+from volterrakit.signals.samples import Excerpt
+from volterrakit.signals.units import Units
+from volterrakit.system.bound import Bound
+from volterrakit.system.filters import InputFilters
+from volterrakit.system.output import Readout
+from volterrakit.system.polynomial import Polynomial
+from volterrakit.system.system import System
+from volterrakit.system.terms import TermLayout
+
+# The linear part is fitted on this many rows, with this share of its diagonal as a ridge so that it
+# does not ring outside the input's band.
+LINEAR_ROWS, LINEAR_RIDGE = 4000, 1e-4
+# The extremes are this share of the rows, but no more than so many.
+EXTREME_SHARE, MAX_EXTREMES = 0.01, 2000
+# A fit whose extremes stand this far above their errors may depart twice as far as in training.
+TRUSTED_RATIO = 30.0
+
+
+def finish_system(system: System, training: Training, loss: Loss) -> System:
+    if training.levels is not None:
+        readouts = [output.readout for output in system.outputs]
+        training = replace(training, levels=loss.refit_levels(training, readouts))
+    if training.options.is_bounded:
+        system = with_bounds(system, loss.apply_levels(training), loss)
+    if (levels := training.levels) is None:
+        return system
+    assert levels.coefs is not None
+    has_rows = np.isin(np.arange(len(levels.records)), levels.functions(training.runs[:, 0])[0])
+    # A drift counts from its mean over the whole record, which is its first coefficient.
+    return with_baselines(
+        replace(system, had_drift=levels.degree > 0), levels.coefs[:, 0], has_rows
+    )
+
+
+def with_baselines(system: System, offsets: Floats, has_rows: NDArray[np.bool_]) -> System:
+    """The system's constant becomes the mean of the records', which those without rows also get."""
+    units, mean = system.output_units, offsets[has_rows].mean(axis=0)
+    baselines = (offsets - mean) * units.scale * has_rows[:, None] if len(offsets) > 1 else None
+    return replace(
+        system,
+        output_units=Units(units.centre + mean * units.scale, units.scale),
+        baselines=baselines,
+    )
+
+
+def with_bounds(system: System, training: Training, loss: Loss) -> System:
+    """With N the largest departure in training, and r that over the error where departures are
+    largest, the limit is `N (1 + (r / 30)²)`. So a fit that meets its extremes is trusted far."""
+    curved = [index for index, output in enumerate(system.outputs) if output.orders != [1]]
+    if not curved:
+        return system
+    v, outputs = training.sample(LINEAR_ROWS, with_outputs=False)[0], list(system.outputs)
+    centred = v - v.mean(axis=0)
+    gram = centred.T @ centred
+    factor, _ = linalg.guarded_cholesky(
+        gram, LINEAR_RIDGE * gram.diagonal() + 1e-300, training.work
+    )
+    linears = []
+    for index in curved:
+        values = outputs[index].readout.compile().evaluate(v, training.work.threads)[:, 0]
+        weights = linalg.solve(factor, values @ centred)
+        linears.append(np.r_[values.mean() - v.mean(axis=0) @ weights, weights])
+
+    count = int(np.clip(EXTREME_SHARE * training.n_rows, min(10, training.n_rows), MAX_EXTREMES))
+    readouts = [outputs[index].readout for index in curved]
+    job = _ExtremesJob(training.filters, training.output_units, curved, readouts, linears, count)
+    (found,) = training.gather(
+        job, [training.runs], "bounding", system.predictor.cost + 100 * len(curved)
+    )
+    for column, (index, linear) in enumerate(zip(curved, linears, strict=True)):
+        largest, error = (
+            found.departures[:, column].max(),
+            np.sqrt(np.mean(found.errors[:, column] ** 2)),
+        )
+        # Under any other loss, errors are not in the readout's units, and extremes are uncertain.
+        ratio = loss.is_quadratic * largest / max(error, 1e-15)
+        limit = largest * (1 + 1e-9 + (ratio / TRUSTED_RATIO) ** 2) + 1e-9
+        ends = (
+            (float(found.low[column]), float(found.high[column]))
+            if outputs[index].levels_off
+            else None
+        )
+        outputs[index] = replace(outputs[index], bound=Bound(linear, float(limit), ends))
+    return replace(system, outputs=tuple(outputs))
+
+
+@dataclass(frozen=True, eq=False)
+class _Extremes:
+    """For each output, the `count` rows that depart most, and the range of its readout."""
+
+    count: int
+    departures: Floats
+    errors: Floats
+    low: Floats
+    high: Floats
+
+    def __add__(self, other: Self) -> Self:
+        joined = (
+            np.vstack([self.departures, other.departures]),
+            np.vstack([self.errors, other.errors]),
+        )
+        ends = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return type(self)(self.count, *joined, *ends).largest()
+
+    def largest(self) -> Self:
+        first = max(0, len(self.errors) - self.count)
+        kept = np.argpartition(self.departures, first, axis=0)[first:]
+        departures, errors = (
+            np.take_along_axis(each, kept, 0) for each in (self.departures, self.errors)
+        )
+        return replace(self, departures=departures, errors=errors)
+
+
+@dataclass(frozen=True, eq=False)
+class _ExtremesJob:
+    filters: InputFilters
+    units: Units
+    outputs: list[int]
+    readouts: list[Readout]
+    linears: list[Floats]
+    count: int
+
+    def __call__(self, excerpt: Excerpt) -> _Extremes:
+        width, first = self.filters.width, excerpt.runs[0, 0]
+        used = (
+            slice(*excerpt.runs[0] - first)
+            if len(excerpt.runs) == 1
+            else rows.indices(excerpt.runs) - first
+        )
+
+        def run(readouts: Iterable[Readout]) -> Floats:
+            out = np.empty((len(excerpt.x) - first, len(self.outputs)))
+            compiled = [(each.compile(), 0.0, 1.0) for each in readouts]
+            _core.Predictor(self.filters.compiled, compiled).predict(
+                excerpt.x, out, excerpt.threads
+            )
+            return out[used]
+
+        values = run(self.readouts)
+        departures = abs(
+            values - run(Polynomial(TermLayout((width,), ((width,),)), own) for own in self.linears)
+        )
+        errors = ((excerpt.y[first:][used] - self.units.centre) / self.units.scale)[
+            :, self.outputs
+        ] - values
+        return _Extremes(
+            self.count, departures, errors, values.min(axis=0), values.max(axis=0)
+        ).largest()

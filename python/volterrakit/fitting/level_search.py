@@ -1,0 +1,125 @@
+"""Deciding whether an output has levels, and estimating them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from volterrakit.base.arguments import Floats
+from volterrakit.base.warn import warn
+from volterrakit.fitting.levels import Levels, LevelSums
+from volterrakit.fitting.noise import Noise
+from volterrakit.fitting.pilot import Pilot
+from volterrakit.fitting.ridge import ridge_fit
+from volterrakit.fitting.sums import without_levels
+from volterrakit.fitting.training import Training
+from volterrakit.signals import runs as rows
+from volterrakit.signals.runs import Runs
+from volterrakit.signals.samples import Excerpt
+from volterrakit.signals.units import Units, inner_outputs
+from volterrakit.system.filters import InputFilters
+from volterrakit.system.output import Readout
+from volterrakit.system.terms import TermLayout
+
+# The degrees of drift that are tried: a ramp, and a slow curve.
+DRIFT_DEGREES = (1, 3)
+# Levels must explain this much, and this much more for each parameter, in units of what the noise
+# would give one parameter. They must also be this share of the error, to be worth a parameter.
+LEAST_GAIN, GAIN_EACH, LEAST_SHARE = 25.0, 3.0, 0.01
+# Drift is looked for only where records have this many rows.
+DRIFT_ROWS = 200
+
+
+def level_degrees(records: Runs, n_rows: int, may_drift: bool) -> list[int]:
+    """The degrees of levels that `n_rows` rows of these records could show."""
+    is_long = min(np.median(rows.lengths(records)), n_rows) >= DRIFT_ROWS
+    return [0] * (len(records) > 1) + list(DRIFT_DEGREES) * bool(may_drift and is_long)
+
+
+def choose_levels(
+    pilot: Pilot, filters: InputFilters, layout: TermLayout, degrees: list[int], per_record: bool
+) -> Levels | None:
+    """The simplest levels beyond which a pilot's errors are no more than noise would leave."""
+    assert pilot.levels is not None
+    times, work, records = pilot.sample.used, pilot.work, pilot.levels.records
+    moments, sums = (
+        pilot.moments(filters, layout),
+        pilot.level_sums(filters, layout, Levels(records, degrees[-1])),
+    )
+
+    def residuals(degree: int | None) -> tuple[Floats, int]:
+        if degree is None:
+            return pilot.residuals(filters, ridge_fit(moments, layout, work).readouts), 0
+        own = [each.up_to(degree) for each in sums]
+        left = pilot.residuals(
+            filters, ridge_fit(without_levels(moments, own), layout, work).readouts
+        )
+        return Levels(records, degree).removed(times, left), sum(own[1:], own[0]).n_parameters
+
+    best: int | None = 0 if per_record and 0 in degrees else None
+    left, n_parameters = residuals(best)
+    for degree in (degree for degree in degrees if degree != best):
+        own, n_own = residuals(degree)
+        if 4 * n_own < len(times) and any(
+            exceeds_noise(
+                before @ before,
+                after @ after,
+                Noise.of(after, times),
+                n_own - n_parameters,
+                len(times),
+            )
+            for before, after in zip(left.T, own.T, strict=True)
+        ):
+            best, left, n_parameters = degree, own, n_own
+    return None if best is None else Levels(records, best)
+
+
+def exceeds_noise(
+    before: float, after: float, noise: Noise, n_parameters: int, n_rows: int
+) -> bool:
+    """Whether levels with so many more parameters lower the squared error by more than luck."""
+    luck = (LEAST_GAIN + GAIN_EACH * n_parameters) * max(noise.slow_power, noise.variance)
+    return before - after > max(luck, LEAST_SHARE * before, 1e-12 * n_rows)
+
+
+def warn_of_levels() -> None:
+    warn(
+        "The records have different resting levels, which this fit takes for the system's "
+        "response. Use baseline='per_record', or baseline='shared' to accept that."
+    )
+
+
+def estimate_levels(training: Training, levels: Levels, readouts: Sequence[Readout]) -> Levels:
+    """The levels of what these readouts leave of the outputs, on all the rows."""
+    job = partial(_residual_sums, training.filters, training.output_units, levels, readouts)
+    (sums,) = training.gather(job, [training.runs], "finding levels", 1000 * training.filters.width)
+    return replace(levels, coefs=sums.solve(len(levels.records)))
+
+
+def _residual_sums(
+    filters: InputFilters,
+    units: Units,
+    levels: Levels,
+    readouts: Sequence[Readout],
+    excerpt: Excerpt,
+) -> LevelSums:
+    v = filters.collect(excerpt)
+    predicted = np.hstack([each.compile().evaluate(v, excerpt.threads) for each in readouts])
+    return levels.sums(
+        excerpt.start + rows.indices(excerpt.runs), inner_outputs(excerpt, units) - predicted
+    )
+
+
+def subtract_levels(training: Training) -> Training:
+    """With the estimated levels taken out of the output, for work that cannot fit them itself."""
+    if training.levels is None:
+        return training
+    edit = partial(_subtract, training.levels, training.output_units.scale)
+    return replace(training, samples=training.samples.edited(edit), levels=None)
+
+
+def _subtract(levels: Levels, scales: Floats, excerpt: Excerpt) -> Excerpt:
+    return replace(
+        excerpt, y=excerpt.y - scales * levels.at(excerpt.start + np.arange(len(excerpt.y)))
+    )

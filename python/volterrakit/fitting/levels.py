@@ -1,0 +1,97 @@
+"""What an output has besides the system's response: each record's own constant, and slow drift.
+
+These *levels* are a polynomial in time for each record. They are fitted along with the system, and
+are not part of it.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.polynomial.legendre import legvander
+from numpy.typing import NDArray
+
+from volterrakit.base.arguments import Floats
+from volterrakit.signals import runs as rows
+from volterrakit.signals.runs import Runs
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    # Where each record lies on the timeline.
+    records: Runs
+    # 0 is a constant, and 1 adds a ramp.
+    degree: int
+    # Once estimated: `(n_records, degree + 1, n_outputs)`, in inner units.
+    coefs: Floats | None = None
+
+    def functions(self, times: NDArray[np.int64]) -> tuple[NDArray[np.intp], Floats]:
+        """The record of each row of the timeline, and the polynomials of time there."""
+        owners = self.records[:, 1].searchsorted(times, "right").clip(0, len(self.records) - 1)
+        starts, lengths = self.records[owners, 0], rows.lengths(self.records)[owners]
+        return owners, legvander(
+            2 * (times - starts + 0.5) / np.maximum(lengths, 1) - 1, self.degree
+        )
+
+    def at(self, times: NDArray[np.int64]) -> Floats:
+        assert self.coefs is not None
+        owners, functions = self.functions(times)
+        return np.einsum("nd,ndo->no", functions, self.coefs[owners])
+
+    def sums(
+        self, times: NDArray[np.int64], values: Floats, weights: Floats | float = 1.0
+    ) -> "LevelSums":
+        """Of the columns of `values`, which lie at these ascending rows of the timeline."""
+        owners, functions = self.functions(times)
+        starts = np.flatnonzero(np.diff(owners, prepend=-1))
+
+        def summed(columns: Floats) -> Floats:
+            parts = [
+                np.add.reduceat(columns.T * (own * weights), starts, axis=1).T
+                for own in functions.T
+            ]
+            return np.stack(parts, axis=1)
+
+        return LevelSums(owners[starts], summed(functions), summed(values))
+
+    def removed(self, times: NDArray[np.int64], values: Floats) -> Floats:
+        """`values` less the levels that fit them best."""
+        return values - replace(self, coefs=self.sums(times, values).solve(len(self.records))).at(
+            times
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class LevelSums:
+    """With N the polynomials of time and Z some columns: NᵀN and NᵀZ, for stretches of records."""
+
+    owners: NDArray[np.intp]
+    grams: Floats
+    sums: Floats
+
+    def __add__(self, other: Self) -> Self:
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return type(self)(*map(np.concatenate, pairs))
+
+    def up_to(self, degree: int) -> Self:
+        size = degree + 1
+        return type(self)(self.owners, self.grams[:, :size, :size], self.sums[:, :size])
+
+    def merged(self) -> Self:
+        """With one entry for each record."""
+        order = np.argsort(self.owners, kind="stable")
+        owners, starts = np.unique(self.owners[order], return_index=True)
+        return type(self)(
+            owners, *(np.add.reduceat(each[order], starts) for each in (self.grams, self.sums))
+        )
+
+    def solve(self, n_records: int) -> Floats:
+        """The least-squares coefficients of each record. One without rows gets zeros."""
+        own, coefs = self.merged(), np.zeros((n_records, *self.sums.shape[1:]))
+        coefs[own.owners] = np.linalg.pinv(own.grams, 1e-10, hermitian=True) @ own.sums
+        return coefs
+
+    @property
+    def n_parameters(self) -> int:
+        """Those beyond one shared constant."""
+        return len(np.unique(self.owners)) * self.grams.shape[1] - 1

@@ -1,0 +1,109 @@
+"""Quick ridge fits on a bounded sample, which every choice before the real fit is made from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from volterrakit.base.arguments import Floats
+from volterrakit.base.work import Work
+from volterrakit.fitting.folds import cut_folds
+from volterrakit.fitting.levels import Levels, LevelSums
+from volterrakit.fitting.ridge import RidgeFit, ridge_fit
+from volterrakit.fitting.routes import Route
+from volterrakit.fitting.statistics import MomentJob, Statistics
+from volterrakit.fitting.sums import UnknownSums, without_levels
+from volterrakit.fitting.training import Training
+from volterrakit.signals import runs as rows
+from volterrakit.signals.activity import Activity
+from volterrakit.signals.runs import Runs
+from volterrakit.signals.samples import Stretches
+from volterrakit.signals.units import Units, inner_outputs
+from volterrakit.system.filters import InputFilters
+from volterrakit.system.polynomial import Polynomial
+from volterrakit.system.terms import TermLayout
+from volterrakit.system.unknowns import ScaledTerms
+
+PILOT_ROWS = 16_000
+PILOT_TERMS = 400
+
+
+@dataclass(frozen=True, eq=False)
+class Pilot:
+    """All candidates are scored on the same rows, with the output's levels taken out."""
+
+    sample: Stretches
+    folds: Sequence[Runs]
+    output_units: Units
+    levels: Levels | None
+    work: Work
+
+    @classmethod
+    def of(cls, training: Training, warmup: int, depth: int) -> Self:
+        """`warmup` is cut short if it would cost much of the input's energy."""
+        samples, scan, activity = training.samples, training.scan, training.activity()
+        if training.options.warmup is not None or training.options.from_rest:
+            warmup = training.options.warmup or 0
+        else:
+            while (
+                warmup > training.filters.latency
+                and activity.share(scan.usable(samples, warmup)) < 0.7
+            ):
+                warmup = max(warmup // 2, training.filters.latency)
+        trial = replace(training, options=replace(training.options, warmup=warmup))
+        sample = trial.stretches(PILOT_ROWS, depth)
+        excerpt = sample.excerpt
+        powers = np.nan_to_num((excerpt.x - scan.x.mean) / scan.x.std)
+        folds = cut_folds(excerpt.runs, Activity.of_rows(powers), training.filters.latency).held
+        return cls(sample, folds, training.output_units, training.levels, training.work)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.sample.used)
+
+    def only_outputs(self, chosen: slice) -> Self:
+        sample = replace(self.sample, excerpt=self.sample.excerpt.only_outputs(chosen))
+        return replace(self, sample=sample, output_units=self.output_units.of_channels(chosen))
+
+    def moments(self, filters: InputFilters, layout: TermLayout) -> list[Statistics]:
+        job = MomentJob(filters, self.output_units, layout, Route())
+        return [job(replace(self.sample.excerpt, runs=fold)) for fold in self.folds]
+
+    def level_sums(
+        self, filters: InputFilters, layout: TermLayout, levels: Levels
+    ) -> list[LevelSums]:
+        sums, results = UnknownSums(ScaledTerms.every(layout)), []
+        for fold in self.folds:
+            excerpt = replace(self.sample.excerpt, runs=fold)
+            v, y = filters.collect(excerpt), inner_outputs(excerpt, self.output_units)
+            results.append(
+                sums.level_sums(
+                    levels, self.sample.origins[rows.indices(fold)], v, y, excerpt.threads
+                )
+            )
+        return results
+
+    def statistics(self, filters: InputFilters, layout: TermLayout) -> list[Statistics]:
+        folds = self.moments(filters, layout)
+        return (
+            without_levels(folds, self.level_sums(filters, layout, self.levels))
+            if self.levels
+            else folds
+        )
+
+    def fit(self, filters: InputFilters, layout: TermLayout, most: int = PILOT_TERMS) -> RidgeFit:
+        """Of at most so many of the layout's terms."""
+        layout = layout.trimmed(most)
+        return ridge_fit(self.statistics(filters, layout), layout, self.work)
+
+    def residuals(self, filters: InputFilters, readouts: Sequence[Polynomial]) -> Floats:
+        """At the sample's rows, in inner units, with any levels still in them."""
+        v, y = (
+            filters.collect(self.sample.excerpt),
+            inner_outputs(self.sample.excerpt, self.output_units),
+        )
+        return y - np.column_stack([readout.evaluate(v) for readout in readouts])
+
+    def centred(self, residuals: Floats) -> Floats:
+        return self.levels.removed(self.sample.used, residuals) if self.levels else residuals

@@ -1,0 +1,141 @@
+"""From checked samples to what a trainer starts on: without glitches, with levels and a basis."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from volterrakit.base.warn import warn
+from volterrakit.base.work import Work
+from volterrakit.fitting.basis_search import BasisSearch, Needs
+from volterrakit.fitting.folds import N_FOLDS
+from volterrakit.fitting.glitches import GlitchCheck
+from volterrakit.fitting.level_search import choose_levels, level_degrees, warn_of_levels
+from volterrakit.fitting.levels import Levels
+from volterrakit.fitting.loss import Loss
+from volterrakit.fitting.options import Options
+from volterrakit.fitting.outliers import Event, event_rows, find_suspects, without_events
+from volterrakit.fitting.training import Training
+from volterrakit.signals.samples import Samples
+from volterrakit.signals.scan import SampleScan, scan_samples
+
+# The terms of the pilots that look for levels and glitches.
+SMALL_PILOT_TERMS = 150
+# With fewer rows than this there is no telling what is unusual.
+LEAST_PILOT_ROWS = 30
+
+
+def prepare_training(
+    samples: Samples,
+    options: Options,
+    needs: Needs,
+    loss: Loss,
+    work: Work,
+    centred: tuple[bool, bool] = (True, True),
+) -> Training:
+    """`centred` says whether the inputs, and the outputs, have their means taken out."""
+    if not centred[1]:
+        if options.baseline == "per_record":
+            raise ValueError("baseline='per_record' needs constants, but fit_intercept is False.")
+        options = replace(options, baseline="shared")
+    scan = scan_samples(samples, options.skip_missing, work)
+    glitches, judged = find_glitches(samples, scan, options, needs, loss, work, centred)
+    if glitches and options.outliers == "warn":
+        places = event_rows(glitches)
+        record, index = samples.x.locator.locate(places[0])
+        warn_of_glitches(len(places), index, record if samples.x.signal.is_list else None)
+        glitches, judged = [], None
+    return judged or _prepared(samples, scan, glitches, options, needs, loss, work, centred)[0]
+
+
+def find_glitches(
+    samples: Samples,
+    scan: SampleScan,
+    options: Options,
+    needs: Needs,
+    loss: Loss,
+    work: Work,
+    centred: tuple[bool, bool] = (True, True),
+) -> tuple[list[Event], Training | None]:
+    """The glitches; and the training without them, if judging them has made it already."""
+    if options.outliers == "keep" or not (suspects := find_suspects(samples, scan, work)):
+        return [], None
+    glitches, training = [event for event in suspects.events if event.is_absurd], None
+    if len(glitches) < len(suspects.events):
+        quiet = replace(options, baseline=options.baseline.replace("warn", "shared"))
+        try:
+            training, search = _prepared(
+                samples, scan, suspects.events, quiet, needs, loss, work, centred, True
+            )
+        except ValueError:
+            # The suspects' gaps leave nothing to fit, so they are what the recording is about.
+            search = None
+        if training and search:
+            layout = search.layout(training.filters).trimmed(SMALL_PILOT_TERMS)
+            readouts = search.pilot.fit(training.filters, layout).readouts
+            squared = replace(training, levels=training.levels if loss.is_quadratic else None)
+            glitches += GlitchCheck(suspects, samples, squared, search.pilot, readouts).glitches()
+    is_reusable = len(glitches) == len(suspects.events) and options.baseline != "warn"
+    return glitches, training if is_reusable else None
+
+
+def _prepared(
+    samples: Samples,
+    scan: SampleScan,
+    events: Sequence[Event],
+    options: Options,
+    needs: Needs,
+    loss: Loss,
+    work: Work,
+    centred: tuple[bool, bool],
+    needs_pilot: bool = False,
+) -> tuple[Training, BasisSearch | None]:
+    if events:
+        samples = without_events(samples, events)
+        scan = scan_samples(samples, True, work)
+    training = loss.prepare(Training.of(samples, scan, options, work, *centred))
+    with work.stage("choosing the basis") as advance:
+        training = replace(training, outliers=event_rows(events)) if events else training
+        return _with_basis(training, needs, loss, advance, needs_pilot)
+
+
+def _with_basis(
+    training: Training,
+    needs: Needs,
+    loss: Loss,
+    advance: Callable[[float], None],
+    needs_pilot: bool,
+) -> tuple[Training, BasisSearch | None]:
+    """Also with its levels, since drift would mislead the choice of poles."""
+    records, baseline = training.samples.x.records, training.options.baseline
+    is_automatic = any(basis.is_automatic for basis in training.filters.bases)
+    may_have_levels = baseline != "shared" and (
+        len(records) > 1 or (baseline != "warn" and loss.is_quadratic)
+    )
+    if not is_automatic:
+        is_long = training.n_rows >= (N_FOLDS if baseline == "per_record" else LEAST_PILOT_ROWS)
+        if not (is_long and (may_have_levels or needs_pilot)):
+            return training, None
+    search, levels = BasisSearch(training, needs, advance), None
+    degrees = level_degrees(records, search.pilot.n_rows, baseline != "warn" and loss.is_quadratic)
+    if may_have_levels and degrees:
+        # Slow functions could stand in for levels, so the pilot's are chosen with all levels out.
+        search.set_levels(Levels(records, degrees[-1]))
+        rough = search.rough()
+        layout = search.layout(rough).trimmed(SMALL_PILOT_TERMS)
+        levels = choose_levels(search.pilot, rough, layout, degrees, baseline == "per_record")
+        search.set_levels(levels)
+    training = training.with_filters(search.best()) if is_automatic else training
+    if levels and baseline == "warn":
+        warn_of_levels()
+    elif levels:
+        layout = search.layout(training.filters).trimmed(SMALL_PILOT_TERMS)
+        training = replace(training, levels=loss.levels(training, search.pilot, layout))
+    return training, search
+
+
+def warn_of_glitches(count: int, index: int, record: int | None) -> None:
+    where = f"index {index}" + f" of record {record}" * (record is not None)
+    warn(
+        f"{count:,} sample(s), the first at {where}, lie far outside the rest, and the "
+        "system does not explain them. Use outliers='drop' to leave them out, or "
+        "outliers='keep'."
+    )

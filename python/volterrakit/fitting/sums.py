@@ -1,0 +1,197 @@
+"""Sums over rows for any unknowns: their statistics, and the slopes of a loss."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from typing import Any, Literal, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volterrakit import _core
+from volterrakit.base.arguments import Floats
+from volterrakit.fitting.levels import Levels, LevelSums
+from volterrakit.fitting.statistics import Statistics, gather_moments
+from volterrakit.fitting.training import Training
+from volterrakit.signals import runs as rows
+from volterrakit.signals.runs import Runs
+from volterrakit.signals.samples import Excerpt, block_of_columns
+from volterrakit.signals.units import Units, inner_outputs
+from volterrakit.system.filters import InputFilters
+from volterrakit.system.terms import TermLayout
+from volterrakit.system.unknowns import ScaledTerms, Unknowns
+
+T = TypeVar("T")
+
+SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
+
+
+@dataclass(frozen=True, eq=False)
+class Slopes:
+    """For each of several models, the summed loss and half its gradient."""
+
+    losses: Floats
+    gradients: Floats
+    # If asked for: the statistics under the models' mean curvature, which hold half the Hessian.
+    curvature: Statistics | None
+
+    def __add__(self, other: Self) -> Self:
+        both = self.curvature + other.curvature if self.curvature and other.curvature else None
+        return type(self)(self.losses + other.losses, self.gradients + other.gradients, both)
+
+
+class UnknownSums:
+    """The Rust plans for some unknowns, which are made once and not sent to workers."""
+
+    def __init__(self, unknowns: Unknowns, loss: str = "squared", n_models: int = 1) -> None:
+        self.unknowns, self.loss, self.n_models = unknowns, loss, n_models
+        self.gains = np.r_[1, unknowns.gains]
+        self._plans: dict[int, _core.Moments] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.unknowns, self.loss, self.n_models)
+
+    def _moments(self, n_outputs: int) -> _core.Moments:
+        if n_outputs not in self._plans:
+            self._plans[n_outputs] = _core.Moments(self.unknowns.compile(), n_outputs)
+        return self._plans[n_outputs]
+
+    @cached_property
+    def _slopes(self) -> _core.Slopes:
+        return _core.Slopes(self.unknowns.compile(), self.n_models)
+
+    def statistics(
+        self, block: _core.Block, threads: int, weights: Floats | None = None
+    ) -> Statistics:
+        gram = self._moments(block.n_outputs).gram(block, threads, weights)
+        return Statistics.of(gram, block.n_outputs, block.n_rows).scaled(self.gains)
+
+    def slopes(self, thetas: Floats, curved: bool, block: _core.Block, threads: int) -> Slopes:
+        """Each row of `thetas` is a constant, then the unknowns."""
+        losses, gradients, weights = self._slopes.sum(
+            block, self.loss, thetas * self.gains, threads
+        )
+        curvature = self.statistics(block, threads, weights) if curved else None
+        return Slopes(losses, gradients * self.gains, curvature)
+
+    def level_sums(
+        self, levels: Levels, times: NDArray[np.int64], v: Floats, y: Floats, threads: int
+    ) -> LevelSums:
+        """Of `[1, unknowns' terms, outputs]`, at these rows of the timeline."""
+        own, variables = levels.sums(times, y), self.unknowns.variables(v)
+        owners, functions = levels.functions(times)
+        spans = np.column_stack([owners.searchsorted(own.owners, side) for side in SIDES])
+        zeros, sums = (
+            np.zeros((1, len(self.gains))),
+            np.empty((*own.sums.shape[:2], len(self.gains))),
+        )
+        for stretch, (start, end) in enumerate(spans):
+            for degree in range(levels.degree + 1):
+                # At zero, the squared loss against a polynomial of time has the gradient -XᵀN.
+                block = block_of_columns(variables[start:end], functions[start:end, [degree]])
+                sums[stretch, degree] = -self._slopes.sum(block, "squared", zeros, threads)[1]
+        return replace(own, sums=np.concatenate([sums * self.gains, own.sums], axis=2))
+
+    def over_rows(
+        self,
+        job: Callable[[_core.Block, int], T],
+        training: Training,
+        output: int,
+        row_sets: Sequence[Runs],
+        cost: float,
+        offsets: Levels | None = None,
+    ) -> list[T]:
+        """Sums a job, which takes `cost` multiply-adds a row, over each set of rows."""
+        target = Target(training.output_units, output, offsets)
+        return _gather(
+            training, partial(_run, job, self.unknowns, training.filters, target), row_sets, cost
+        )
+
+    def gather_level_sums(
+        self, training: Training, outputs: slice, row_sets: Sequence[Runs]
+    ) -> list[LevelSums]:
+        assert training.levels is not None
+        job = partial(
+            self._on_excerpt, training.levels, training.filters, training.output_units, outputs
+        )
+        return _gather(training, job, row_sets, 50 * len(self.gains))
+
+    def _on_excerpt(
+        self, levels: Levels, filters: InputFilters, units: Units, outputs: slice, excerpt: Excerpt
+    ) -> LevelSums:
+        y = inner_outputs(excerpt.only_outputs(outputs), units.of_channels(outputs))
+        times = excerpt.start + rows.indices(excerpt.runs)
+        return self.level_sums(levels, times, filters.collect(excerpt), y, excerpt.threads)
+
+
+@dataclass(frozen=True)
+class Target:
+    """One output as a loss sees it: after the levels that offset its readout, if it has any."""
+
+    units: Units
+    output: int
+    offsets: Levels | None = None
+
+    def of(self, excerpt: Excerpt) -> tuple[Excerpt, Units]:
+        own = slice(self.output, self.output + 1)
+        excerpt, units = excerpt.only_outputs(own), self.units.of_channels(own)
+        if self.offsets is None:
+            return excerpt, units
+        offsets = self.offsets.at(excerpt.start + np.arange(len(excerpt.y)))[:, own]
+        both = Units(np.r_[0, units.centre], np.r_[1, units.scale])
+        return replace(excerpt, y=np.hstack([offsets, excerpt.y])), both
+
+
+def _run(
+    job: Callable[[_core.Block, int], T],
+    unknowns: Unknowns,
+    filters: InputFilters,
+    target: Target,
+    excerpt: Excerpt,
+) -> T:
+    return job(unknowns.block(filters, *target.of(excerpt)), excerpt.threads)
+
+
+def _gather(
+    training: Training, job: Callable[[Excerpt], T], row_sets: Sequence[Runs], cost: float
+) -> list[T]:
+    # A job may hold the basis outputs of its block, so they count toward its cost.
+    width = training.filters.width
+    return training.gather(
+        job, row_sets, "summing moments", cost + 1000 * width, min(20_000, 2**22 // width)
+    )
+
+
+def gather_statistics(
+    training: Training, layout: TermLayout, row_sets: Sequence[Runs]
+) -> list[Statistics]:
+    """The statistics of each set of rows, with the output's levels taken out."""
+    parts = gather_moments(training, layout, row_sets)
+    if training.levels is None:
+        return parts
+    sums = UnknownSums(ScaledTerms.every(layout))
+    return without_levels(parts, sums.gather_level_sums(training, slice(None), row_sets))
+
+
+def without_levels(parts: Sequence[Statistics], sums: Sequence[LevelSums]) -> list[Statistics]:
+    """The statistics of `Z - NΓ`: each column less its levels, but with its overall mean.
+
+    Least squares on those equals least squares with a regressor for every level.
+    """
+    every, size = reduce(operator.add, sums), parts[0].size
+    coefs = every.solve(every.owners.max() + 1)
+    coefs[:, 0] -= every.sums[:, 0].sum(axis=0) / every.grams[:, 0, 0].sum()
+    spent, results = np.diff(np.linspace(0, every.n_parameters, len(parts) + 1).round()), []
+    for part, own, n_spent in zip(parts, sums, spent.astype(int).tolist(), strict=True):
+        # (Z - NΓ)ᵀ(Z - NΓ) = ZᵀZ - ΓᵀE - EᵀΓ, with E = NᵀZ - NᵀNΓ / 2.
+        both = coefs[own.owners], own.sums - own.grams @ coefs[own.owners] / 2
+        (gx, gy), (ex, ey) = (np.hsplit(each.reshape(-1, each.shape[2]), [size]) for each in both)
+        product = gx.T @ ex
+        results.append(
+            part
+            - Statistics(
+                product + product.T, gy.T @ ex + ey.T @ gx, 2 * np.sum(gy * ey, 0), n_spent
+            )
+        )
+    return results

@@ -1,0 +1,77 @@
+"""Three ways to each fold's statistics for some eigenterms: from a sample, from sums, from rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from volterrakit.base import linalg, packed
+from volterrakit.base.arguments import Floats
+from volterrakit.base.work import Work
+from volterrakit.fitting.statistics import Statistics
+from volterrakit.fitting.sums import UnknownSums, without_levels
+from volterrakit.fitting.training import Training
+from volterrakit.linear.error_bars import NoiseSample
+from volterrakit.signals.samples import block_of_columns
+from volterrakit.system.eigenterms import Eigenterms, Products
+from volterrakit.system.terms import TermLayout
+
+# Takes the eigenterms and the number of the output.
+Source = Callable[[Eigenterms, int], list[Statistics]]
+
+
+def from_sample(sample: NoiseSample, terms: Eigenterms, output: int) -> list[Statistics]:
+    sums, variables, y = UnknownSums(terms), terms.variables(sample.v), sample.y[:, [output]]
+    work, cost = sample.work, len(y) * len(terms.gains) ** 2 / 10
+    folds = [
+        work.run(cost, sums.statistics, block_of_columns(variables, y, fold), work.threads)
+        for fold in sample.folds
+    ]
+    if sample.levels is None:
+        return folds
+    parts = [slice(*fold[0]) for fold in sample.folds]
+    return without_levels(
+        folds,
+        [
+            sums.level_sums(sample.levels, sample.times[s], sample.v[s], y[s], work.threads)
+            for s in parts
+        ],
+    )
+
+
+def from_rows(training: Training, terms: Eigenterms, output: int) -> list[Statistics]:
+    sums, row_sets = UnknownSums(terms), training.folds.held
+    folds = sums.over_rows(sums.statistics, training, output, row_sets, len(terms.gains) ** 2 / 2)
+    if training.levels is None:
+        return folds
+    return without_levels(
+        folds, sums.gather_level_sums(training, slice(output, output + 1), row_sets)
+    )
+
+
+def from_sums(
+    folds: list[Statistics], layout: TermLayout, work: Work, terms: Eigenterms, output: int
+) -> list[Statistics]:
+    """`folds` are the statistics of all the terms of `layout`."""
+    spans = {order.degree: order.span for order in layout.orders}
+    maps = [
+        (slice(0, 1), np.eye(1)),
+        *((spans[order.degree], _map_of(order)) for order in terms.orders),
+    ]
+
+    def mapped(matrix: Floats) -> Floats:
+        return np.concatenate([linalg.multiply(own, matrix[span], work) for span, own in maps])
+
+    def project(fold: Statistics) -> Statistics:
+        own = slice(output, output + 1)
+        return Statistics(
+            mapped(mapped(fold.gram).T), mapped(fold.cross[own].T).T, fold.squares[own], fold.n_rows
+        )
+
+    return work.map(len(terms.gains) * layout.n_terms**2, project, folds)
+
+
+def _map_of(order: Products) -> Floats:
+    """The order's coefficients for each unknown, `(n_unknowns, n_terms)`."""
+    size, unknowns = packed.n_tuples(len(order.mix), order.degree), np.eye(len(order.tuples))
+    batches = np.array_split(unknowns, 1 + len(unknowns) * size // 2**17)
+    return np.concatenate([order.coefficients(batch) for batch in batches])

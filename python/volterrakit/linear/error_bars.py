@@ -1,0 +1,162 @@
+"""Error bars that hold when the noise is not white.
+
+With H the penalised Gram matrix and Σ the noise's covariance, the unknowns have the covariance
+`H⁻¹ XᵀΣX H⁻¹`, plus the prior's share `H⁻¹ Λ H⁻¹`. XᵀΣX is estimated on a sample.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volterrakit.base import linalg
+from volterrakit.base.arguments import Floats
+from volterrakit.base.work import Work
+from volterrakit.fitting.folds import cut_folds
+from volterrakit.fitting.levels import Levels
+from volterrakit.fitting.noise import Noise, positions, spaced
+from volterrakit.fitting.training import Training
+from volterrakit.signals import runs as rows
+from volterrakit.signals.activity import Activity
+from volterrakit.signals.runs import Runs
+from volterrakit.signals.samples import block_of_columns
+from volterrakit.signals.units import inner_outputs
+from volterrakit.system.posterior import Posterior
+from volterrakit.system.unknowns import Unknowns
+
+NOISE_ROWS = 8192
+# Up to this many unknowns XᵀΣX is formed. For more, this many seeded draws of the noise stand in
+# for it, which gives each standard error to about 4%.
+N_DRAWS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseSample:
+    """Stretches of the rows in memory, in inner units."""
+
+    v: Floats
+    y: Floats
+    # Their rows of the timeline.
+    times: NDArray[np.int64]
+    training: Training
+
+    @classmethod
+    def of(cls, training: Training) -> Self:
+        sample = training.stretches(min(NOISE_ROWS, 2**24 // training.filters.width))
+        v, y = (
+            training.filters.collect(sample.excerpt),
+            inner_outputs(sample.excerpt, training.output_units),
+        )
+        return cls(v, y, sample.used, training)
+
+    @property
+    def levels(self) -> Levels | None:
+        return self.training.levels
+
+    @property
+    def work(self) -> Work:
+        return self.training.work
+
+    @cached_property
+    def folds(self) -> Sequence[Runs]:
+        """Of the sample's own rows. They are the fit's folds if it has all the rows."""
+        every = rows.as_runs([0, len(self.v)])
+        if len(self.v) < self.training.n_rows:
+            return cut_folds(every, Activity.of_rows(self.v)).held
+        return rows.cut(
+            every, np.cumsum([rows.count(fold) for fold in self.training.folds.held[:-1]])
+        )
+
+    def noise(self, predicted: Floats, output: int) -> Noise:
+        residuals = self.y[:, [output]] - predicted[:, None]
+        return Noise.of(self.centred(residuals)[:, 0], self.times)
+
+    def centred(self, columns: Floats) -> Floats:
+        return (
+            self.levels.removed(self.times, columns)
+            if self.levels
+            else columns - columns.mean(axis=0)
+        )
+
+    def columns(self, unknowns: Unknowns) -> Iterator[tuple[slice, Floats]]:
+        """The unknowns' regressors, in blocks of rows."""
+        terms, step = unknowns.compile(), max(64, 2**21 // len(unknowns.gains))
+        for start in range(0, len(self.v), step):
+            variables = unknowns.variables(self.v[start : start + step])
+            block = block_of_columns(variables, variables[:, :0])
+            yield (
+                slice(start, start + step),
+                terms.regressors(block, self.work.threads) * unknowns.gains,
+            )
+
+
+def allow_for_noise(
+    posterior: Posterior,
+    noise: Noise,
+    sample: NoiseSample,
+    penalty: Floats | None,
+    doubt: float,
+    n_rows: int,
+) -> Posterior:
+    """`posterior` takes the noise to be white. `penalty` is Λ, and `doubt` scales its share."""
+    unknowns, places, work = posterior.unknowns, positions(sample.times), sample.work
+    if len(unknowns.gains) <= N_DRAWS:
+        columns = sample.centred(np.concatenate([block for _, block in sample.columns(unknowns)]))
+        white, coloured = (
+            _root(each.T @ each, work)
+            for each in (columns, noise.colour(spaced(columns, sample.times)))
+        )
+    else:
+        draws = np.random.default_rng(0).standard_normal((places[-1] + 1, N_DRAWS)) / np.sqrt(
+            N_DRAWS
+        )
+        both = sample.centred(np.hstack([draws[places], noise.colour(draws)[places]]))
+        sums = sum(
+            linalg.multiply(both[span].T, block, work) for span, block in sample.columns(unknowns)
+        )
+        white, coloured = np.split(np.asarray(sums), 2)
+    plain, directions = posterior.times_covariance(white), posterior.times_covariance(coloured)
+    prior = np.zeros((0, len(white.T))) if penalty is None else _root(penalty, work)
+    shrunk = posterior.times_covariance(prior)
+    # tr(H⁻¹XᵀX) over all rows is known, which says how much of them the sample stands for.
+    dof, seen = len(white.T) - np.vdot(prior, shrunk), np.vdot(white, plain) + 1e-300
+    inflation = np.vdot(coloured, directions) / seen
+    # A tuned prior was set against the noise that each unknown sees, so its share grows with that.
+    ratios = (
+        np.sum(coloured**2, axis=0) / (np.sum(white**2, axis=0) + 1e-300)
+        if doubt > 1
+        else np.ones(len(prior))
+    )
+    matrix = np.vstack(
+        [
+            directions * np.sqrt(max(dof, 0) / seen),
+            shrunk * np.sqrt(np.maximum(ratios, doubt))[:, None],
+        ]
+    )
+    # The fit has absorbed more of such noise than its parameters would of white.
+    absorbed = (
+        (n_rows - dof) / max(n_rows - dof * inflation, (n_rows - dof) / 4) if n_rows > dof else 1.0
+    )
+    slow = min(noise.slow_power / noise.variance, n_rows)
+    return replace(
+        posterior,
+        matrix=matrix,
+        is_factor=False,
+        constant_variance=slow * posterior.constant_variance,
+        noise=absorbed * posterior.noise,
+    )
+
+
+def allow_for_doubt(posterior: Posterior, doubt: float) -> Posterior:
+    """For white noise and Λ = I, the covariance is `H⁻¹ + (doubt - 1) H⁻²`."""
+    root = posterior.matrix
+    inner = linalg.add_to_diagonal((doubt - 1) * root @ root.T, 1.0)
+    return replace(posterior, matrix=np.linalg.cholesky(inner).T @ root)
+
+
+def _root(matrix: Floats, work: Work) -> Floats:
+    """R with `RᵀR = matrix`, which may be singular."""
+    return linalg.guarded_cholesky(matrix, 1e-13 * matrix.diagonal() + 1e-300, work)[0].T
