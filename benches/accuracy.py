@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -26,13 +27,16 @@ def examples() -> Iterator[tuple[str, str]]:
             )
 
 
+def circuit(folder: Path) -> Split:
+    recording = _read(folder, "WienerHammerBenchMark.mat")
+    u, y = recording["uBenchMark"], recording["yBenchMark"]
+    train, test = slice(5200, 105_200), slice(105_200, 184_000)
+    return u[train], y[train], u[test], y[test]
+
+
 def public_benchmarks(folder: Path) -> Iterator[list[str]]:
     """Rows of benchmark, model, test error and time to fit."""
-    circuit, tanks = (
-        _read(folder, name) for name in ("WienerHammerBenchMark.mat", "dataBenchmark.mat")
-    )
-    u, y = circuit["uBenchMark"], circuit["yBenchMark"]
-    train, test = slice(5200, 105_200), slice(105_200, 184_000)
+    tanks = _read(folder, "dataBenchmark.mat")
     for label, model in {
         "linear, 100 lags": vk.VolterraRegressor(1, n_lags=100),
         "order 3, `Laguerre([25, 16, 12])`": vk.VolterraRegressor(
@@ -42,15 +46,17 @@ def public_benchmarks(folder: Path) -> Iterator[list[str]]:
         "12 units of degree 7, `Laguerre(20, 0.5)`": vk.SeparableVolterraNetwork(
             12, 7, basis=vk.Laguerre(20, 0.5)
         ),
+        "`StateSpaceNetwork()`": vk.StateSpaceNetwork(),
     }.items():
-        error, seconds = _score(model, (u[train], y[train], u[test], y[test]))
+        error, seconds = score(model, circuit(folder))
         yield ["Wiener–Hammerstein", label, f"{1000 * error:.2f} mV", f"{seconds:.2f} s"]
     for label, model in {
         "linear, 100 lags": vk.VolterraRegressor(1, n_lags=100),
         "defaults": vk.VolterraRegressor(),
         "order 3, 100 lags": vk.VolterraRegressor(3, n_lags=100),
+        "`StateSpaceNetwork()`": vk.StateSpaceNetwork(),
     }.items():
-        error, seconds = _score(model, (tanks["uEst"], tanks["yEst"], tanks["uVal"], tanks["yVal"]))
+        error, seconds = score(model, (tanks["uEst"], tanks["yEst"], tanks["uVal"], tanks["yVal"]))
         yield ["cascaded tanks", label, f"{error:.3f} V", f"{seconds:.2f} s"]
 
 
@@ -60,8 +66,14 @@ def _read(folder: Path, name: str) -> vk.Recording:
     raise SystemExit(f"{folder} does not hold {name}.")
 
 
-def _score(model: vk.VolterraRegressor, split: Split) -> tuple[float, float]:
+def score(model: Any, split: Split) -> tuple[float, float]:
+    """The test error, and the seconds that the fit took."""
     start = time.perf_counter()
     model.fit(*split[:2])
     seconds = time.perf_counter() - start
-    return float(np.sqrt(np.mean((split[3] - model.predict(split[2]))[50:] ** 2))), seconds
+    state = {"initial_output": split[3][:50]} if isinstance(model, vk.StateSpaceNetwork) else {}
+    return rms(split[3], model.predict(split[2], **state)), seconds
+
+
+def rms(y: Floats, predicted: Floats) -> float:
+    return float(np.sqrt(np.mean((y - predicted)[50:] ** 2)))

@@ -10,7 +10,7 @@ Errors include the white noise, so a regret of 1.1 means predictions that are 10
 
 import argparse
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -151,8 +151,8 @@ def regrets(n_cases: int, without: str | None = None) -> Floats:
         )
 
 
-def table_rows(n_cases: int = N_CASES, without: list[str] | None = None) -> Iterator[list[str]]:
-    for name in [None, *(WITHOUT if without is None else without)]:
+def table_rows(n_cases: int = N_CASES, without: Sequence[str] = ()) -> Iterator[list[str]]:
+    for name in [None, *without]:
         found = np.sort(regrets(n_cases, name))
         tenth = np.exp(np.log(found[-max(1, n_cases // 10) :]).mean())
         figures = np.median(found), np.quantile(found, 0.9), tenth, found[-1]
@@ -166,9 +166,9 @@ if __name__ == "__main__":
 
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--cases", type=int, default=N_CASES)
-    parser.add_argument("--without", nargs="*", choices=WITHOUT)
+    parser.add_argument("--without", nargs="+", choices=WITHOUT, default=[])
     arguments = parser.parse_args()
     table = page.table(HEADINGS, list(table_rows(arguments.cases, arguments.without)))
     print(table)
-    if arguments.without is None:
+    if not arguments.without:
         page.fill("regret", f"Over {arguments.cases} cases:\n\n{table}")

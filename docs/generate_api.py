@@ -18,6 +18,7 @@ PAGE = Path(__file__).with_name("api.md")
 GROUPS = {
     "Polynomial models": [Model, "VolterraRegressor", "KernelPenalty", "VolterraFeatures"],
     "Networks": [Network, "SeparableVolterraNetwork", "ThreeLayerPerceptron"],
+    "State-space networks": ["StateSpaceNetwork"],
     "Spikes and modes": ["ThresholdClassifier", "principal_modes", Modes],
     "Bases": ["Basis", "Taps", "Laguerre", "Kautz", "FilterBank"],
     "Systems, streams and scores": [System, Stream, "nmse", "cross_validate", CrossValidation],

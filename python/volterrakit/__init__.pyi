@@ -14,6 +14,7 @@ from .estimators.loading import load as load
 from .estimators.perceptron import ThreeLayerPerceptron as ThreeLayerPerceptron
 from .estimators.regressor import VolterraRegressor as VolterraRegressor
 from .estimators.separable import SeparableVolterraNetwork as SeparableVolterraNetwork
+from .estimators.state_space import StateSpaceNetwork as StateSpaceNetwork
 from .estimators.threshold import ThresholdClassifier as ThresholdClassifier
 from .linear.kernel_penalty import KernelPenalty as KernelPenalty
 from .recordings.reading import Recording as Recording

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 __all__ = [
     "Bank",
     "Block",
+    "Dynamics",
     "Filters",
     "Moments",
     "Network",
@@ -115,6 +116,27 @@ class Network:
     def normal_equations(
         self, block: Block, loss: str, directions: _Floats, threads: int
     ) -> tuple[float, _Floats]: ...
+
+@final
+class Dynamics:
+    def __new__(
+        cls, sizes: Sequence[int], curve_sizes: Sequence[int], parameters: _Floats
+    ) -> Self: ...
+    def simulate(
+        self, x: _Floats, bounds: Sequence[int], starts: _Floats, with_rows: bool, threads: int
+    ) -> tuple[_Floats, _Floats]: ...
+    def pull_back(
+        self, x: _Floats, bounds: Sequence[int], starts: _Floats, pulls: _Floats, threads: int
+    ) -> _Floats: ...
+    def normal_equations(
+        self,
+        x: _Floats,
+        bounds: Sequence[int],
+        starts: _Floats,
+        y: _Floats,
+        with_parameters: bool,
+        threads: int,
+    ) -> tuple[_Floats, _Floats]: ...
 
 @final
 class Predictor:

@@ -104,6 +104,14 @@ def test_each_input_gets_its_own_delay_by_default(run, rng):
     assert run(f"{line} --delay auto").figures["delay"] == [60, 200]
 
 
+def test_a_state_space_network(run, rng):
+    x = rng.normal(size=2000)
+    np.savez("rig.npz", x=x, y=lfilter([1], [1, -0.7], np.tanh(x)) + 0.01 * rng.normal(size=2000))
+    line = "fit rig.npz --input x --output y --model ssn --save m.vk --report r.html --json"
+    assert run(line).figures["holdout_nmse"] < 1e-3
+    assert "StateSpaceNetwork" in run("show m.vk").out
+
+
 def test_the_output_may_be_in_another_file(run, rng):
     x = rng.uniform(-0.5, 0.5, 2000).astype(np.float32)
     for name, rate, samples in [("in", 8000, x), ("out", 8000, x**2), ("fast", 9000, x)]:

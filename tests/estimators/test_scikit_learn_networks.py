@@ -16,7 +16,7 @@ CLASSIFIER = {
 
 def expected_failures(estimator):
     model = getattr(estimator, "model", estimator)
-    reasons = ALWAYS | (WITH_MEMORY if model.n_lags > 1 else {})
+    reasons = ALWAYS | (WITH_MEMORY if model.n_lags != 1 else {})
     return reasons | (CLASSIFIER if model is not estimator else {})
 
 
@@ -26,6 +26,7 @@ def expected_failures(estimator):
         vk.SeparableVolterraNetwork(1, 1, n_lags=1, n_init=1),
         vk.SeparableVolterraNetwork(1, 2, n_lags=2, n_init=1),
         vk.ThreeLayerPerceptron(1, n_lags=1, n_init=1),
+        vk.StateSpaceNetwork(1, 0),
         # The checks take the likelier class to be the prediction, as it is at a threshold of 0.5.
         vk.ThresholdClassifier(vk.VolterraRegressor(1, n_lags=1), 0.5),
         vk.ThresholdClassifier(vk.SeparableVolterraNetwork(1, 1, n_lags=2, n_init=1), 0.5),

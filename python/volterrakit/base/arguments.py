@@ -70,3 +70,12 @@ def finite_array(name: str, value: ArrayLike, ndim: int | None = None) -> Floats
         index = ", ".join(map(str, np.argwhere(~np.isfinite(np.atleast_1d(array)))[0]))
         raise ValueError(f"{name} holds NaN or infinity, first at index {index}.")
     return array.astype(np.float64, order="C")
+
+
+def seed_of(random_state: Any) -> int:
+    """One seed, so that each output is fitted as it would be alone."""
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**62))
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    return integer("random_state", random_state)

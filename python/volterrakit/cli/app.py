@@ -16,6 +16,7 @@ OPTION_WORDS = {
     "penalty='auto'": "--penalty auto",
     "penalty=None": "--penalty none",
     "a SeparableVolterraNetwork": "--model svn",
+    "A StateSpaceNetwork": "--model ssn",
     "basis=Laguerre(12)": "--laguerre 12",
     "a Laguerre or Kautz basis": "--laguerre",
     " Use outliers='drop' to leave them out, or outliers='keep'.": " Use --penalty auto.",
@@ -52,7 +53,7 @@ def fit(
     output: Annotated[str, option("NAME", "The output channel.")],
     output_file: Annotated[Path | None, option("FILE", "Take the output from here.")] = None,
     model: Annotated[
-        ModelFamily, Option(help="Volterra series, separable network or perceptron.")
+        ModelFamily, Option(help="Volterra, separable, perceptron or state-space model.")
     ] = ModelFamily.volterra,
     order: Annotated[
         int | None, option("Q", "The highest order. By default 3, or as many as sizes.", min=1)

@@ -10,6 +10,7 @@ class ModelFamily(StrEnum):
     volterra = auto()
     svn = auto()
     tlp = auto()
+    ssn = auto()
 
 
 class PenaltyName(StrEnum):
@@ -60,6 +61,9 @@ class Choices:
             f"--model {family} takes no --penalty.": is_network and penalty,
             "--model tlp takes no --order: its sigmoids have every order.": (
                 family == ModelFamily.tlp and order
+            ),
+            "--model ssn takes no --order, --lags, --laguerre or --pole: it finds its own sizes.": (
+                family == ModelFamily.ssn and (order or lags or sizes or pole is not None)
             ),
             f"--delay must be a whole number of samples or auto, but is {delay!r}.": not (
                 delay in (None, "auto") or delay.isdecimal()

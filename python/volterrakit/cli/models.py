@@ -28,6 +28,9 @@ def build_models(choices: Choices, delays: list[int], skip_missing: bool) -> tup
     linear = vk.VolterraRegressor(1, penalty=penalty, **settings(sorted(given)[-1:]))
     if choices.family == ModelFamily.svn:
         return vk.SeparableVolterraNetwork(degree=choices.order, **settings(given)), linear
+    if choices.family == ModelFamily.ssn:
+        shared = {name: value for name, value in settings([]).items() if name != "basis"}
+        return vk.StateSpaceNetwork(**shared), linear
     if choices.family == ModelFamily.tlp:
         return vk.ThreeLayerPerceptron(**settings(given)), linear
     return vk.VolterraRegressor(choices.order, penalty=penalty, **settings(given)), linear

@@ -98,7 +98,7 @@ class Outcome:
         ratio = max(linear, EXACT) / max(own, EXACT)
         if ratio < 1 / CLEAR_RATIO:
             return "The linear model predicts better. Try a smaller model, or a longer recording."
-        if ratio < CLEAR_RATIO or getattr(self.chosen.model, "orders_", None) == [1]:
+        if ratio < CLEAR_RATIO or self.chosen.model.system_.outputs[0].orders == [1]:
             return "A linear model predicts about as well."
         factor = f"{ratio:.1f}" if ratio < 1000 else "over 1,000"
         return f"The nonlinear terms make the held-out error {factor} times smaller."

@@ -117,7 +117,8 @@ def _frequency_responses(outcome: Outcome) -> Iterator[str]:
 
 def _filters(outcome: Outcome) -> Iterator[str]:
     model = outcome.chosen.model
-    is_network = hasattr(model, "unit_curves")
+    has_loops = hasattr(model, "paths")
+    is_network = hasattr(model, "unit_curves") and not has_loops
     if not is_network and 2 not in _orders(outcome):
         return
     text = "The principal modes are the few filters that the first two kernels are made of."
@@ -132,6 +133,9 @@ def _filters(outcome: Outcome) -> Iterator[str]:
 
     for index in _inputs(outcome):
         yield _figure("The model's filters", 3 if is_network else 1, partial(draw, index))
+        if has_loops:
+            units = partial(vk.plot.units, model, rate=outcome.rate, input=index)
+            yield _figure("Each unit's paths and curve", 4, units)
 
 
 def _residual_checks(outcome: Outcome) -> Iterator[str]:

@@ -11,6 +11,7 @@ from volterrakit.estimators.migration import MigratingUnpickler
 from volterrakit.estimators.perceptron import ThreeLayerPerceptron
 from volterrakit.estimators.regressor import VolterraRegressor
 from volterrakit.estimators.separable import SeparableVolterraNetwork
+from volterrakit.estimators.state_space import StateSpaceNetwork
 from volterrakit.estimators.stored import read_settings, with_old_defaults
 from volterrakit.estimators.threshold import ThresholdClassifier
 from volterrakit.system.archive import read_archive
@@ -21,6 +22,7 @@ KINDS: dict[str, Any] = {
         VolterraRegressor,
         SeparableVolterraNetwork,
         ThreeLayerPerceptron,
+        StateSpaceNetwork,
         ThresholdClassifier,
     )
 }

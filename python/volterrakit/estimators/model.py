@@ -1,4 +1,4 @@
-"""The estimator that all three kinds of model extend."""
+"""The estimator that all kinds of model extend."""
 
 import os
 from abc import ABC, abstractmethod
@@ -23,7 +23,7 @@ from volterrakit.system.archive import write_archive
 from volterrakit.system.kernels import About
 from volterrakit.system.scores import r_squared
 from volterrakit.system.stream import Stream
-from volterrakit.system.summary import Summary, describe_system, tabulate
+from volterrakit.system.summary import Summary, tabulate
 from volterrakit.system.system import System
 
 
@@ -163,7 +163,7 @@ class Model(RegressorMixin, Stored, ABC):
 
     def summary(self) -> Summary:
         """A short table of the model's size, penalty and fit, and each order's share."""
-        return tabulate(type(self).__name__, describe_system(self.system_))
+        return tabulate(type(self).__name__, self.system_.describe())
 
     def save(self, path: str | os.PathLike[str], resumable: bool = False) -> None:
         """Writes the model to exactly this path, for `vk.load`. It holds none of the samples.

@@ -4,9 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import numpy as np
-
-from volterrakit.base.arguments import choice, count_or_auto, integer
+from volterrakit.base.arguments import choice, count_or_auto, integer, seed_of
 from volterrakit.base.work import Work
 from volterrakit.estimators.model import Model
 from volterrakit.fitting.loss import Loss
@@ -56,7 +54,7 @@ class Network(Model):
             backpropagation if backprop else gauss_newton,
             max_iter or (BACKPROP_STEPS if backprop else self._auto_steps),
             count_or_auto("n_init", self.n_init) or self._auto_starts,
-            _seed(self.random_state),
+            seed_of(self.random_state),
         )
 
     def _train(self, samples: Samples, loss: Loss, work: Work) -> Training:
@@ -106,12 +104,3 @@ class Network(Model):
         """A view of each output, given that output and its centre and scale."""
         pairs = zip(self.system_.outputs, self.system_.output_units.pairs(), strict=True)
         return self.system_.per_output([view(output, *units) for output, units in pairs])
-
-
-def _seed(random_state: Any) -> int:
-    """One seed, so that each output is fitted as it would be alone."""
-    if random_state is None or isinstance(random_state, np.random.Generator):
-        return int(np.random.default_rng(random_state).integers(2**62))
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31))
-    return integer("random_state", random_state)

@@ -63,7 +63,7 @@ def read_settings(fields: Fields) -> Fields:
 
 def with_old_defaults(settings: Fields, kind: str) -> Fields:
     """Settings from version 1, with what it did where later versions have a setting."""
-    if kind in ("threshold", "features"):
+    if kind in ("threshold", "features", "state space"):
         return settings
     return {"outliers": "keep", "extrapolation": "polynomial", "baseline": "shared"} | settings
 

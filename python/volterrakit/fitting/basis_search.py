@@ -13,14 +13,13 @@ from volterrakit.bases.basis import Basis
 from volterrakit.bases.recursive import Kautz, Laguerre, Recursive, Unchosen
 from volterrakit.fitting.levels import Levels
 from volterrakit.fitting.noise import CHANCE_GAIN, Noise, sure_gain
-from volterrakit.fitting.onset import find_onset
+from volterrakit.fitting.onset import find_onsets
 from volterrakit.fitting.options import capped_warmup
 from volterrakit.fitting.pilot import Pilot
 from volterrakit.fitting.poles import MAX_REACH, best_complex, best_real, coarse_real, slowest_pole
 from volterrakit.fitting.rational import linear_poles
 from volterrakit.fitting.ridge import RidgeFit
 from volterrakit.fitting.training import Training
-from volterrakit.signals import runs as rows
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.terms import TermLayout
 
@@ -32,8 +31,8 @@ ORDER_TERMS, MOST_ORDER_TERMS = 300, 1500
 # The states of the linear models whose poles are tried.
 STATE_COUNTS = (2, 4, 6, 8)
 # A response is under way before it stands out from the noise, so dead times this much shorter are
-# tried. The onset is looked for in this many samples.
-MARGINS, ONSET_ROWS = (0, 1, 2, 4, 8, 32), 2**18
+# tried.
+MARGINS = (0, 1, 2, 4, 8, 32)
 # More outputs, or inputs, than these are represented by a few, or share their poles.
 N_OUTPUTS, N_OWN_POLES = 8, 8
 # A gain of this much in the log of the error needs no look at the noise.
@@ -53,6 +52,8 @@ class Needs:
     # The most functions over all inputs, and the most terms.
     most_functions: float = np.inf
     most_terms: float = np.inf
+    # Whether only the pilots will use the basis, so that rough poles will do.
+    is_rough: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class BasisSearch:
         self.slowest, self.fit = slowest_pole(training), cache(self._fit)
         self.filters, self.noises = training.filters, cache(self._noises)
         self.is_default = isinstance(self.filters.bases[0], Unchosen)
-        self.onsets = self._find_onsets() if self.is_default else (0,) * len(self.filters.bases)
+        self.onsets = find_onsets(training) if self.is_default else (0,) * len(self.filters.bases)
         # Automatic functions are tried with this much history, and after as much warm-up.
         known = [b.dead_time if b.is_automatic else b.reach for b in self.filters.bases]
         lags = int(np.max(np.add(self.filters.delays, np.maximum(known, self.onsets))))
@@ -117,6 +118,8 @@ class BasisSearch:
         self.fit.cache_clear()
 
     def best(self) -> InputFilters:
+        if self.needs.is_rough:
+            return self.rough()
         return self._default() if self.is_default else self._poles()
 
     def layout(self, filters: InputFilters) -> TermLayout:
@@ -355,21 +358,6 @@ class BasisSearch:
     def _ridge_fit(self, filters: InputFilters) -> RidgeFit:
         self.advance(1)
         return self._scorer.fit(filters, self.layout(filters))
-
-    def _find_onsets(self) -> tuple[int, ...]:
-        """Each input's onset past its delay, in the most active stretch."""
-        training = self.training
-        every = rows.as_runs([0, training.samples.known[-1, 1]])
-        most = ONSET_ROWS * N_OUTPUTS // max(N_OUTPUTS, training.samples.n_outputs)
-        runs = training.activity().spread(every, max(most, 2000), 1)
-        excerpt = training.samples.stretches(runs, 0, training.work).excerpt
-        outputs = excerpt.y.T[:: -(-excerpt.y.shape[1] // 3)]
-        onsets = [
-            min(filter(None, (find_onset(x, y) for y in outputs)), default=0) for x in excerpt.x.T
-        ]
-        return tuple(
-            max(0, onset - delay) for onset, delay in zip(onsets, self.filters.delays, strict=True)
-        )
 
 
 def _is_short(basis: Basis) -> bool:

@@ -40,6 +40,9 @@ class Expansion(Generic[S]):
     reach: Callable[[Floats], S]
     # A step that promises to gain less than this is not worth trying.
     least_gain: float = -np.inf
+    # Gives Jᵀ times the errors' second derivative along a change. With it, steps follow a curved
+    # valley: Transtrum and Sethna's geodesic acceleration.
+    bend: Callable[[Floats], Floats] | None = None
 
 
 def levenberg_marquardt(
@@ -62,6 +65,11 @@ def levenberg_marquardt(
             predicted = float(np.vdot(change, damping * near.scales * change - near.gradient))
             if 0 <= predicted < near.least_gain:
                 return
+            if near.bend:
+                turn = solve_or_nan(near.matrix, -near.bend(change), work) / 2
+                change = (
+                    change + turn if near.scales @ turn**2 < near.scales @ change**2 else change
+                )
             current = near.reach(change.ravel())
             if current.cost < near.cost:
                 break

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,8 @@ from volterrakit.system.polynomial import Polynomial
 from volterrakit.system.system import System
 from volterrakit.system.terms import TermLayout
 
+S = TypeVar("S", bound=System)
+
 # The linear part is fitted on this many rows, with this share of its diagonal as a ridge so that it
 # does not ring outside the input's band.
 LINEAR_ROWS, LINEAR_RIDGE = 4000, 1e-4
@@ -37,6 +39,10 @@ def finish_system(system: System, training: Training, loss: Loss) -> System:
         training = replace(training, levels=loss.refit_levels(training, readouts))
     if training.options.is_bounded:
         system = with_bounds(system, loss.apply_levels(training), loss)
+    return with_levels(system, training)
+
+
+def with_levels(system: S, training: Training) -> S:
     if (levels := training.levels) is None:
         return system
     assert levels.coefs is not None
@@ -47,7 +53,7 @@ def finish_system(system: System, training: Training, loss: Loss) -> System:
     )
 
 
-def with_baselines(system: System, offsets: Floats, has_rows: NDArray[np.bool_]) -> System:
+def with_baselines(system: S, offsets: Floats, has_rows: NDArray[np.bool_]) -> S:
     """The system's constant becomes the mean of the records', which those without rows also get."""
     units, mean = system.output_units, offsets[has_rows].mean(axis=0)
     baselines = (offsets - mean) * units.scale * has_rows[:, None] if len(offsets) > 1 else None

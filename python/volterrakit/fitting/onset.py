@@ -5,11 +5,29 @@ from scipy.fft import irfft, next_fast_len, rfft
 from scipy.linalg import solve_toeplitz
 
 from volterrakit.base.arguments import Floats
+from volterrakit.fitting.training import Training
+from volterrakit.signals import runs as rows
 
 WHITENING_LAGS = 16
 # Noise passes this many standard deviations at one lag in 25 million.
 SIGNIFICANT = 5.5
 LEAST_LENGTH = 100
+# The onset is looked for in this many samples, and in fewer past this many outputs.
+ONSET_ROWS, N_OUTPUTS = 2**18, 8
+
+
+def find_onsets(training: Training) -> tuple[int, ...]:
+    """Each input's onset past its delay, in the most active stretch."""
+    every = rows.as_runs([0, training.samples.known[-1, 1]])
+    most = ONSET_ROWS * N_OUTPUTS // max(N_OUTPUTS, training.samples.n_outputs)
+    runs = training.activity().spread(every, max(most, 2000), 1)
+    excerpt = training.samples.stretches(runs, 0, training.work).excerpt
+    outputs = excerpt.y.T[:: -(-excerpt.y.shape[1] // 3)]
+    onsets = [
+        min(filter(None, (find_onset(x, y) for y in outputs)), default=0) for x in excerpt.x.T
+    ]
+    pairs = zip(onsets, training.filters.delays, strict=True)
+    return tuple(max(0, onset - delay) for onset, delay in pairs)
 
 
 def find_onset(x: Floats, y: Floats) -> int:

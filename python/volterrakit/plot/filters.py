@@ -1,10 +1,12 @@
 """The few filters that a model is made of: its principal modes, or a network's units."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from scipy.signal import dimpulse
 
 from volterrakit.analysis.modes import principal_modes
 from volterrakit.base.arguments import Floats
@@ -12,12 +14,15 @@ from volterrakit.plot import style
 from volterrakit.plot.lags import VISIBLE, lag_label
 from volterrakit.plot.style import Unit
 from volterrakit.plot.view import View
+from volterrakit.system.feedback.paths import unit_curves, unit_paths
+from volterrakit.system.feedback.system import StateSpaceSystem
 from volterrakit.system.network_outputs import NetworkOutput
 
 # More curves than this cannot be told apart. Those left out are the least important.
 MAX_MODES = 5
 MAX_UNITS = 8
 N_CURVE_POINTS = 200
+LOOP_SCALE = 0.005
 
 
 def modes(
@@ -58,9 +63,14 @@ def units(
 
     Each curve spans the values that its unit took in training, and is drawn about its mean. The
     legend gives the importances. `highest` low-passes the filters, as in `kernel`.
+
+    A state-space network has four axes: the filter before each unit, its curve, the filter after
+    it, and its loop. A loop is the response of the unit's z to its own w, so 0 means no feedback.
     """
     view = View.of(network, output, cutoff=style.in_cycles(highest, rate))
     fit, index, bank = view.fit, view.check_input(input), view.system.filters
+    if isinstance(view.system, StateSpaceSystem):
+        return _loop_units(view, view.system, index, rate, axes)
     if not isinstance(fit, NetworkOutput):
         raise TypeError(
             f"Only a network has units. For a {type(network).__name__}, draw its modes."
@@ -78,6 +88,42 @@ def units(
         row[1].plot(u[unit], added[unit], color=f"C{unit}")
     style.zero_line(row[1])
     style.label(row[1], "Each unit's curve", "filter output", "contribution")
+    return row
+
+
+def _loop_units(
+    view: View,
+    system: StateSpaceSystem,
+    index: int,
+    rate: float | None,
+    axes: Sequence[Axes] | None,
+) -> Any:
+    if not (n_units := system.loop.dynamics.n_units):
+        raise ValueError("This network is linear, so it has no units. Draw its kernel.")
+    n_lags, names = system.filters.n_lags, [f"unit {unit}" for unit in range(n_units)]
+    pulses = [
+        [np.array(dimpulse(path, n=n_lags)[1]) for path in unit_paths(system, unit)]
+        for unit in range(n_units)
+    ]
+    row, no_delay = (
+        style.row_of_axes(axes, 4),
+        replace(system.filters, delays=(0,) * system.n_inputs),
+    )
+    inner = replace(view, system=replace(system, filters=no_delay))
+    panels = [
+        (view, row[0], "The filter before", [own[0][index, :, 0] for own in pulses]),
+        (inner, row[2], "The filter after", [own[1][0, :, view.output] for own in pulses]),
+        (inner, row[3], "The loop", [own[2][0, :, 0] for own in pulses]),
+    ]
+    for seen, ax, title, responses in panels:
+        _draw_filters(seen, index, np.array(responses), names, rate, ax)
+        ax.set_title(title, fontsize="medium", loc="left")
+    # z spans ±1 and w has unit size, so a loop that fills this scale is a strong one.
+    row[3].set_ylim(min(row[3].get_ylim()[0], -LOOP_SCALE), max(row[3].get_ylim()[1], LOOP_SCALE))
+    for unit, (z, w) in enumerate(zip(*unit_curves(system.loop, N_CURVE_POINTS), strict=True)):
+        row[1].plot(z, w, color=f"C{unit}")
+    style.zero_line(row[1])
+    style.label(row[1], "The curve, less its straight line", "z", "w")
     return row
 
 

@@ -98,14 +98,20 @@ class Samples:
         return int(max(min(most, max(BRIEF_WORK / cost, least)), 4 * depth, 256))
 
     def calls(
-        self, job: Callable[[Excerpt], T], runs: Runs, depth: int, size: int, threads: int
+        self,
+        job: Callable[[Excerpt], T],
+        runs: Runs,
+        depth: int,
+        size: int,
+        threads: int,
+        by_chunks: bool = True,
     ) -> Iterator[tuple[Runs, tuple[Any, ...]]]:
         """For each block: its runs, and the arguments with which `run_job` does the job on it."""
         position, job = 0, partial(_after_edits, self.edits, job) if self.edits else job
         while (first := runs[:, 1].searchsorted(position, "right")) < len(runs):
             position = max(position, int(runs[first, 0]))
             end = position + size
-            if self.x.is_lazy:
+            if self.x.is_lazy and by_chunks:
                 # A block ends with its chunk, so that only the filters' depth crosses workers.
                 end = min(end, self.x.chunk_end(position))
             block = rows.clip(runs, position, end)

@@ -66,6 +66,10 @@ class InputFilters:
         delays = [d + basis.dead_time for basis, d in zip(self.bases, self.delays, strict=True)]
         return replace(self, bases=tuple(bases), delays=tuple(delays))
 
+    def single_taps(self) -> Self:
+        """Filters that only scale and delay."""
+        return replace(self, bases=(Taps(1),) * len(self.bases))
+
     def with_basis(self, index: int, basis: Basis) -> Self:
         return replace(self, bases=(*self.bases[:index], basis, *self.bases[index + 1 :]))
 

@@ -26,7 +26,7 @@ def over_lags(
     """An array with q axes of lags for each output. `centre` adds the output's centre at q = 0."""
     filters = system.filters
     n_lags = filters.n_lags if n_lags is None else integer("n_lags", n_lags, 1)
-    length = _check_size(system, q, n_lags, "n_lags")
+    length = check_size(system, q, n_lags, "n_lags")
     return _assemble(system, q, filters.responses(length), about, evaluate, centre)
 
 
@@ -40,7 +40,7 @@ def over_frequencies(
             f"freqs are in cycles per sample, but reach {abs(grid).max():g}. "
             "Divide them by the sampling rate."
         )
-    _check_size(system, q, len(grid), "len(freqs)")
+    check_size(system, q, len(grid), "len(freqs)")
     return _assemble(system, q, system.filters.transfer(grid), about, evaluate, True)
 
 
@@ -74,7 +74,7 @@ def _assemble(
     return arrays[0] if system.flat_output else np.stack(arrays)
 
 
-def _check_size(system: Stages, q: int, length: int, name: str) -> int:
+def check_size(system: Stages, q: int, length: int, name: str) -> int:
     """The length of each axis, if the whole array is within the limit."""
     q = integer("q", q, 0, MAX_ORDER // min(2, system.n_inputs))
     entries = system.n_outputs * (system.n_inputs * length) ** q

@@ -76,7 +76,7 @@ def predict_records(
     owners = samples.x.locator.origins[:, 0]
     check = (system, samples.x.locator, samples.known, skip_missing)
     if out is not None:
-        results = _check_out(out, shapes, samples)
+        results = check_out(out, shapes, samples)
         if len(samples.known):
             # Bad input is refused before anything is written.
             scan_samples(samples, skip_missing, work)
@@ -148,7 +148,7 @@ def _lazy_records(
     return [lazy(record) for record in range(len(samples.x.records))]
 
 
-def _check_out(out: Any, shapes: list[tuple[int, ...]], samples: Samples) -> list[Any]:
+def check_out(out: Any, shapes: list[tuple[int, ...]], samples: Samples) -> list[Any]:
     x = samples.x.signal
     read = x.records + (samples.history.records if samples.history else [])
     outs = list(out) if x.is_list and isinstance(out, list | tuple) else [out]

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from volterrakit.base.arguments import Floats, skips_missing
 from volterrakit.base.work import Work
@@ -44,18 +45,11 @@ def r_squared(system: Stages, samples: Samples, skip_missing: bool, work: Work) 
     runs = usable_rows(samples, scan_samples(samples, skip_missing, work), system.warmup)
     job = partial(_predict_and_compare, system, samples.x.records)
     errors = gather_predicted(system, samples, job, runs, work, "scoring")
-    if system.baselines is not None:
-        # Each record gets the constant that suits it, as in the fit.
-        explained = errors.sums**2 / np.maximum(errors.counts, 1)[:, None]
-        errors = replace(errors, squares=(errors.squares - explained.sum(axis=0)).clip(0))
-    # As in scikit-learn, a constant output scores 1 if it is met exactly, and otherwise 0.
-    unexplained = (errors.squares > 0).astype(np.float64)
-    np.divide(errors.squares, errors.y.squares, out=unexplained, where=errors.y.std > 0)
-    return 1 - float(unexplained.mean())
+    return errors.r_squared(system)
 
 
 @dataclass(frozen=True)
-class _Errors:
+class Errors:
     squares: Floats
     y: ChannelMoments
     # For each record, if the system has baselines: its rows, and its summed errors.
@@ -67,22 +61,40 @@ class _Errors:
         errors = y - y_hat
         return cls(np.einsum("no,no->o", errors, errors), ChannelMoments.of(y))
 
+    @classmethod
+    def by_record(
+        cls, system: Stages, records: Runs, times: NDArray[np.int64], y: Floats, y_hat: Floats
+    ) -> Self:
+        """At these rows of the timeline."""
+        if system.baselines is None:
+            return cls.of(y, y_hat)
+        owners = records[:, 1].searchsorted(times, "right")
+        sums = np.column_stack([np.bincount(owners, own, len(records)) for own in (y - y_hat).T])
+        return replace(
+            cls.of(y, y_hat), counts=np.bincount(owners, minlength=len(records)), sums=sums
+        )
+
+    def r_squared(self, system: Stages) -> float:
+        squares = self.squares
+        if system.baselines is not None:
+            # Each record gets the constant that suits it, as in the fit.
+            explained = self.sums**2 / np.maximum(self.counts, 1)[:, None]
+            squares = (squares - explained.sum(axis=0)).clip(0)
+        # As in scikit-learn, a constant output scores 1 if it is met exactly, and otherwise 0.
+        unexplained = (squares > 0).astype(np.float64)
+        np.divide(squares, self.y.squares, out=unexplained, where=self.y.std > 0)
+        return 1 - float(unexplained.mean())
+
     def __add__(self, other: Self) -> Self:
         by_record = self.counts + other.counts, self.sums + other.sums
         return type(self)(self.squares + other.squares, self.y + other.y, *by_record)
 
 
-def _compare(excerpt: Excerpt) -> _Errors:
+def _compare(excerpt: Excerpt) -> Errors:
     used = rows.indices(excerpt.runs)
-    return _Errors.of(excerpt.y[used], excerpt.x[used])
+    return Errors.of(excerpt.y[used], excerpt.x[used])
 
 
-def _predict_and_compare(system: Stages, records: Runs, excerpt: Excerpt) -> _Errors:
-    y, y_hat = predict_rows(system, excerpt)
-    if system.baselines is None:
-        return _Errors.of(y, y_hat)
-    owners = records[:, 1].searchsorted(excerpt.start + rows.indices(excerpt.runs), "right")
-    sums = np.column_stack([np.bincount(owners, own, len(records)) for own in (y - y_hat).T])
-    return replace(
-        _Errors.of(y, y_hat), counts=np.bincount(owners, minlength=len(records)), sums=sums
-    )
+def _predict_and_compare(system: Stages, records: Runs, excerpt: Excerpt) -> Errors:
+    times = excerpt.start + rows.indices(excerpt.runs)
+    return Errors.by_record(system, records, times, *predict_rows(system, excerpt))

@@ -22,8 +22,8 @@ def tabulate(title: str, rows: list[Row]) -> Summary:
     return summary
 
 
-def describe_system(system: Stages) -> list[Row]:
-    """The rows that every model has, with the model's own rows for each output."""
+def describe_data(system: Stages) -> list[Row]:
+    """The rows that every model has."""
     filters = system.filters
     rows = [("inputs", ", ".join(system.input_names))] if system.input_names else []
     rows.append(("basis", _per_input((basis.describe() for basis in filters.bases), "; ")))
@@ -38,6 +38,12 @@ def describe_system(system: Stages) -> list[Row]:
         rows.append(("baselines", f"one for each of {len(system.baselines):,} records"))
     if system.had_drift:
         rows.append(("drift", "a slow trend in the output was set aside"))
+    return rows
+
+
+def describe_system(system: Stages) -> list[Row]:
+    """With the model's own rows for each output."""
+    rows = describe_data(system)
     for index, output in enumerate(system.outputs):
         own = [
             ("parameters", f"{output.readout.n_parameters:,}"),

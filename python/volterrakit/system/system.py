@@ -1,7 +1,7 @@
 """A fitted model, apart from how it was obtained."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,16 +18,12 @@ from volterrakit.system.filters import InputFilters
 from volterrakit.system.kernels import About
 from volterrakit.system.links import Threshold
 from volterrakit.system.network_outputs import PerceptronOutput, SeparableOutput
-from volterrakit.system.output import Output
+from volterrakit.system.output import Output, Row
 from volterrakit.system.polynomial_output import PolynomialOutput
 from volterrakit.system.prediction import convert_records, predict_records
 from volterrakit.system.stages import Stages
 from volterrakit.system.stream import Stream
 from volterrakit.system.summary import describe_system, tabulate
-
-OUTPUT_KINDS: dict[str, type[Output]] = {
-    each.kind: each for each in (PolynomialOutput, SeparableOutput, PerceptronOutput)
-}
 
 
 class System(Stages):
@@ -36,6 +32,10 @@ class System(Stages):
     It has `predict`, `stream`, `kernel`, `kernel_std`, `frequency_response` and `wiener_kernel`
     as models do. Behind a threshold, it predicts the probability of a spike.
     """
+
+    output_kinds: ClassVar[dict[str, type[Output]]] = {
+        each.kind: each for each in (PolynomialOutput, SeparableOutput, PerceptronOutput)
+    }
 
     def predict(
         self,
@@ -91,6 +91,9 @@ class System(Stages):
 
         return kernels.over_lags(self, q, n_lags, about, errors, centre=False)
 
+    def describe(self) -> list[Row]:
+        return describe_system(self)
+
     def without_dead_time(self) -> Self:
         # The same system, with kernels that start where the dead time ends.
         if not any(basis.dead_time for basis in self.filters.bases):
@@ -138,7 +141,7 @@ class System(Stages):
         )
         if not inputs or not outputs or (flat and len(outputs) > 1):
             raise ValueError(f"it lists {len(inputs)} input(s) and {len(outputs)} output(s)")
-        filters, kind = InputFilters.from_fields(inputs), OUTPUT_KINDS[fields["kind"]]
+        filters, kind = InputFilters.from_fields(inputs), cls.output_kinds[fields["kind"]]
         names, n_rows = tuple(each["name"] for each in inputs), integer("rows", fields["rows"])
         # Version 1 names no loss, but only a fit of spikes has rows and no training error.
         is_spikes = n_rows and outputs[0]["training_nmse"] is None
@@ -166,7 +169,7 @@ class System(Stages):
         return type(self).from_fields, (stamped(self.to_fields()),)
 
     def __repr__(self) -> str:
-        return tabulate("System", describe_system(self))
+        return tabulate("System", self.describe())
 
 
 def _read_output(

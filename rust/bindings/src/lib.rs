@@ -5,6 +5,7 @@ mod filters;
 mod moments;
 mod network;
 mod predict;
+mod state_space;
 mod symmetry;
 
 use numpy::ndarray::Array2;
@@ -61,6 +62,8 @@ mod _core {
     use super::network::Network;
     #[pymodule_export]
     use super::predict::{Predictor, Readout, Stream};
+    #[pymodule_export]
+    use super::state_space::Dynamics;
     #[pymodule_export]
     use super::symmetry::{
         insertions, multiplicities, pack, packed_power, positions, tuples, unpack,

@@ -20,5 +20,6 @@ pub mod regressors;
 pub mod sigmoid;
 pub mod slopes;
 pub mod spread;
+pub mod state_space;
 pub mod symmetry;
 pub mod terms;

@@ -1,0 +1,173 @@
+"""The state-space network's estimator."""
+
+from typing import Any
+
+from volterrakit.base.arguments import Floats, integer, is_auto, seed_of, skips_missing
+from volterrakit.base.fields import Fields
+from volterrakit.base.work import Work
+from volterrakit.estimators.model import Model
+from volterrakit.fitting.loss import Loss
+from volterrakit.fitting.options import Options
+from volterrakit.fitting.training import Training
+from volterrakit.signals.samples import Samples
+from volterrakit.state_space.search import Sizes
+from volterrakit.state_space.trainer import StateSpaceTrainer
+from volterrakit.system.feedback.dynamics import MAX_CHANNELS, MAX_STATES, MAX_UNITS
+from volterrakit.system.feedback.paths import Paths, unit_curves, unit_paths
+from volterrakit.system.feedback.system import StateSpaceSystem
+
+
+class StateSpaceNetwork(Model):
+    """A linear system with learned curves inside it, which filters may follow and feed back.
+
+    With the state s and the input x, each unit takes a mix z of both and gives `w = g(z)`. The next
+    state and the output are linear in s, x and w. Several outputs share the state.
+
+    Parameters
+    ----------
+    n_states : int or "auto"
+        Up to 32. An output that integrates adds one more.
+    n_units : int or "auto"
+        Up to 8. With 0 it is a linear model, which "auto" gives for a linear system.
+    delay : int or list of int
+        As for every `Model`. A longer dead time is found from the data, and added in `delay_`.
+    warmup : int or "auto"
+        "auto" fits every row, along with each record's starting state. `score` then leaves out
+        the rows in which that state still shows.
+    initial, missing, outliers, baseline, n_jobs, progress
+        As for every `Model`.
+    random_state : int, numpy.random.Generator or None
+        The same integer gives the same model, on any number of threads.
+
+    Examples
+    --------
+    >>> from scipy.signal import lfilter
+    >>> x = np.random.default_rng(0).normal(size=1000)
+    >>> y = lfilter([1], [1, -0.8], x**2)
+    >>> round(StateSpaceNetwork(n_states=1, n_units=1).fit(x, y).score(x, y), 4)
+    1.0
+    """
+
+    kind = "state space"
+    # It has no basis, and its curves level off by themselves.
+    n_lags = basis = None
+    extrapolation = "polynomial"
+
+    def __init__(
+        self,
+        n_states: int | str = "auto",
+        n_units: int | str = "auto",
+        *,
+        delay: Any = 0,
+        warmup: int | str = "auto",
+        initial: str = "mean",
+        missing: str = "raise",
+        outliers: str = "auto",
+        baseline: str = "auto",
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.n_states = n_states
+        self.n_units = n_units
+        self.delay = delay
+        self.warmup = warmup
+        self.initial = initial
+        self.missing = missing
+        self.outliers = outliers
+        self.baseline = baseline
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    def _train(self, samples: Samples, loss: Loss, work: Work) -> Training:
+        if not loss.is_quadratic:
+            raise ValueError("A StateSpaceNetwork cannot be trained on spikes. Use another model.")
+        sizes = Sizes(
+            None if is_auto(self.n_states) else integer("n_states", self.n_states, 0, MAX_STATES),
+            None if is_auto(self.n_units) else integer("n_units", self.n_units, 0, MAX_UNITS),
+        )
+        for name, count in ("inputs", samples.n_inputs), ("outputs", samples.n_outputs):
+            if count > MAX_CHANNELS:
+                raise ValueError(
+                    f"A StateSpaceNetwork takes up to {MAX_CHANNELS} {name}, but got {count:,}."
+                )
+        trainer = StateSpaceTrainer(sizes, seed_of(self.random_state), work)
+        self.system_, training = trainer.train(samples, Options.of(self, samples.n_inputs))
+        return training
+
+    def predict(
+        self, x: Any, history: Any = None, out: Any = None, initial_output: Any = None
+    ) -> Any:
+        """Simulates from the input alone, starting from the steady state for the input before it.
+
+        Parameters
+        ----------
+        x, history, out
+            As in `Model.predict`.
+        initial_output : array or list of arrays, optional
+            Each record's first measured outputs, from which its starting state is estimated.
+        """
+        skip, work = skips_missing(self.missing), self._work()
+        return self._own.predict(
+            x, history, out, initial_output=initial_output, skip_missing=skip, work=work, owner=self
+        )
+
+    def score(self, x: Any, y: Any, history: Any = None, n_initial: int = 0) -> float:
+        """As `Model.score`. Each record's first `n_initial` outputs may set its starting state.
+
+        They are then left out, in place of the warm-up.
+        """
+        samples = self._own.check_pair(x, y, history, self)
+        return self._own.score(samples, skips_missing(self.missing), self._work(), n_initial)
+
+    def unit_curves(self, n_points: int = 200) -> tuple[Floats, Floats]:
+        """z over the range that each unit saw in training, and w there: each `(n_units, n_points)`.
+
+        A curve's best straight line is part of the linear system, so w is what departs from it.
+        """
+        return unit_curves(self._own.loop, integer("n_points", n_points, 2, 10**6))
+
+    def paths(self, unit: int) -> Paths:
+        """The linear systems `before`, `after` and `loop` of a unit, as `scipy.signal.StateSpace`.
+
+        They lead from the inputs to its z, from its w to the outputs, and from its w back to its z.
+        They act on changes in the user's units, and leave out the delay.
+        """
+        if not self.n_units_:
+            raise ValueError("This model is linear, so it has no units.")
+        return unit_paths(self._own, integer("unit", unit, 0, self.n_units_ - 1))
+
+    def read_fit(self, fields: Fields) -> None:
+        if "outputs" in fields:
+            self._system = StateSpaceSystem.from_fields(fields)
+
+    @property
+    def _own(self) -> StateSpaceSystem:
+        assert isinstance(self.system_, StateSpaceSystem)
+        return self.system_
+
+    @property
+    def basis_(self) -> Any:
+        raise AttributeError("A StateSpaceNetwork has no basis.")
+
+    @property
+    def n_states_(self) -> int:
+        """The number of states."""
+        return self._own.loop.dynamics.n_states
+
+    @property
+    def n_units_(self) -> int:
+        """The number of units."""
+        return self._own.loop.dynamics.n_units
+
+    @property
+    def delay_(self) -> int | list[int]:
+        """`delay` plus the dead time that was found; with several inputs, a list."""
+        delays = list(self._own.filters.delays)
+        return delays if len(delays) > 1 else delays[0]
+
+    @property
+    def loss_curve_(self) -> Floats:
+        """The mean squared error after each step that led to this network."""
+        return self._own.loop.loss_curve.copy()

@@ -1,0 +1,97 @@
+"""From the network that was found to a system in the user's units."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from volterrakit.base.arguments import Floats
+from volterrakit.base.warn import warn
+from volterrakit.bases.finite import Taps
+from volterrakit.fitting.finishing import with_levels
+from volterrakit.fitting.level_search import subtract_levels
+from volterrakit.fitting.levels import Levels
+from volterrakit.fitting.training import Training
+from volterrakit.state_space.batch import Batch, mean_square
+from volterrakit.state_space.search import START_ROWS
+from volterrakit.state_space.setup import N_SAMPLE_STRETCHES, SAMPLE_ROWS, slowest_pole_of
+from volterrakit.state_space.target import Target
+from volterrakit.system.distribution import summarise
+from volterrakit.system.feedback.dynamics import Dynamics
+from volterrakit.system.feedback.kernels import impulse_responses
+from volterrakit.system.feedback.system import Loop, LoopOutput, StateSpaceSystem
+
+# The most lags in a kernel, unless more are asked for.
+MOST_LAGS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A network of its target, with what was found along with it."""
+
+    target: Target
+    dynamics: Dynamics
+    losses: tuple[float, ...]
+    noise: float
+    levels: Levels | None
+
+
+def _simulated(training: Training, candidate: Candidate, n_stretches: int) -> tuple[Floats, Floats]:
+    """The errors and the rows of the outputs' own network, on a sample."""
+    batch, dynamics = (
+        Batch.sampled(training, SAMPLE_ROWS, n_stretches),
+        candidate.target.summed(candidate.dynamics),
+    )
+    noise = candidate.noise * candidate.target.scales.min() ** 2
+    return batch.trace(dynamics, batch.starts(dynamics, noise, START_ROWS))
+
+
+def record_error(training: Training, candidate: Candidate) -> float:
+    levelled = subtract_levels(replace(training, levels=candidate.levels))
+    return mean_square(_simulated(levelled, candidate, 1)[0])
+
+
+def as_system(training: Training, candidate: Candidate) -> StateSpaceSystem:
+    errors, trace = _simulated(subtract_levels(training), candidate, N_SAMPLE_STRETCHES)
+    dynamics, filters, units = (
+        candidate.target.summed(candidate.dynamics),
+        training.filters,
+        training.output_units,
+    )
+    rest = dynamics.steady((filters.rest - filters.units.centre) / filters.units.scale)
+    # A sum starts where it did in training.
+    sums = slice(candidate.dynamics.n_states, dynamics.n_states)
+    rest[sums] = trace[0, sums]
+    scale = float(np.mean((units.scale * candidate.target.scales) ** 2))
+    quantiles = summarise(trace[:, : dynamics.n_linear] @ dynamics.mix.T)
+    noise = candidate.noise * candidate.target.scales.min() ** 2
+    loop = Loop(dynamics, quantiles, rest, noise, scale * np.array(candidate.losses))
+    shares = [mean_square(own) for own in errors.T]
+    # A pole at its limit would have gone on to be unstable.
+    is_held_back = candidate.dynamics.radius > slowest_pole_of(training) ** 1.01
+    if min(shares) > (0.05 if is_held_back else 0.9):
+        warn(
+            "No stable model fits this recording well: the best explains "
+            f"{max(0, 1 - min(shares)):.0%} of the output. Look for drift, an output that grows "
+            "without limit, or an input that is missing.",
+            ConvergenceWarning,
+        )
+    reach = _reach(candidate.dynamics)
+    blank = training.with_filters(replace(filters, bases=(Taps(reach),) * len(filters.bases)))
+    blank = replace(blank, options=replace(training.options, warmup=training.warmup))
+    system = StateSpaceSystem.of(
+        blank.system([LoopOutput.of(loop, *each) for each in enumerate(shares)])
+    )
+    if training.options.warmup is None and not training.options.from_rest:
+        system = replace(system, warmup=max(filters.delays) + min(reach, training.warmup_cap))
+    return with_levels(system, training)
+
+
+def _reach(dynamics: Dynamics) -> int:
+    """The lags that hold all but 1e-6 of the energy of every linear path."""
+    paths = impulse_responses(
+        dynamics.linearised(np.zeros(dynamics.n_units)), dynamics.n_states, MOST_LAGS
+    )
+    energies = np.delete(paths, dynamics.n_inputs, axis=2).reshape(MOST_LAGS, -1) ** 2
+    tails = np.cumsum(energies[::-1], axis=0)[::-1]
+    return max(2, int(np.count_nonzero((tails > 1e-6 * tails[0]).any(axis=1))))

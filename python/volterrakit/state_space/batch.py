@@ -1,0 +1,111 @@
+"""Stretches of a recording in memory, in inner units, as the Rust routines take them."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volterrakit.base.arguments import Floats
+from volterrakit.fitting.training import Training
+from volterrakit.signals import runs as rows
+from volterrakit.signals.runs import Runs
+from volterrakit.signals.samples import Excerpt
+from volterrakit.signals.units import Units
+from volterrakit.system.feedback.dynamics import Dynamics
+from volterrakit.system.feedback.running import gap_rows, inner_inputs
+from volterrakit.system.feedback.starts import estimate_starts
+from volterrakit.system.filters import InputFilters
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    x: Floats
+    # NaN where an output is missing or held out. The simulation runs through those rows.
+    y: Floats
+    # The first row of each stretch, and the end of the last.
+    bounds: list[int]
+    # Each row's place on the timeline.
+    times: NDArray[np.int64]
+    threads: int
+
+    @classmethod
+    def of_excerpt(cls, filters: InputFilters, units: Units, excerpt: Excerpt) -> Self:
+        """All its rows that have an input, with outputs only on those that it uses."""
+        x = inner_inputs(filters, replace(excerpt, runs=rows.as_runs([0, len(excerpt.x)])))
+        y, used = np.full(excerpt.y.shape, np.nan), rows.indices(excerpt.runs)
+        y[used] = (excerpt.y[used] - units.centre) / units.scale
+        whole = cls(x, y, [0, len(x)], excerpt.start + np.arange(len(x)), excerpt.threads)
+        segments = rows.from_mask(~gap_rows(x))
+        has_rows = used.searchsorted(segments[:, 1]) > used.searchsorted(segments[:, 0])
+        return whole.take(segments[has_rows])
+
+    @classmethod
+    def sampled(cls, training: Training, n_rows: int, n_stretches: int) -> Self:
+        runs, filters = training.spread(n_rows, n_stretches), training.filters
+        sample = training.samples.stretches(runs, max(filters.delays) + 1, training.work)
+        batch = cls.of_excerpt(filters, training.output_units, sample.excerpt)
+        return replace(batch, times=sample.origins[batch.times])
+
+    @property
+    def spans(self) -> Runs:
+        return np.column_stack([self.bounds[:-1], self.bounds[1:]])
+
+    @property
+    def is_known(self) -> NDArray[np.bool_]:
+        return ~gap_rows(self.y)
+
+    def take(self, spans: Runs) -> Self:
+        """Each of `spans` becomes a stretch."""
+        chosen, bounds = rows.indices(spans), [0, *np.cumsum(rows.lengths(spans)).tolist()]
+        return replace(
+            self, x=self.x[chosen], y=self.y[chosen], bounds=bounds, times=self.times[chosen]
+        )
+
+    def cut(self, length: int) -> Self:
+        """With no stretch much longer than this, so that threads can share them."""
+        parts = [np.linspace(a, b, 1 + max(1, round((b - a) / length)))[1:] for a, b in self.spans]
+        return replace(self, bounds=[0, *np.concatenate(parts).astype(int).tolist()])
+
+    def without(self, held: Runs) -> Self:
+        y = self.y.copy()
+        y[rows.indices(held)] = np.nan
+        return replace(self, y=y)
+
+    def differenced(self, outputs: NDArray[np.bool_]) -> Self:
+        """With those outputs replaced by their change from the sample before."""
+        steps = np.diff(self.y, axis=0, prepend=np.nan)
+        steps[self.bounds[:-1]] = np.nan
+        return replace(self, y=np.where(outputs, steps, self.y))
+
+    def errors(self, dynamics: Dynamics, starts: Floats) -> Floats:
+        return (
+            dynamics.compiled.simulate(self.x, self.bounds, starts, False, self.threads)[0] - self.y
+        )
+
+    def trace(self, dynamics: Dynamics, starts: Floats) -> tuple[Floats, Floats]:
+        """The errors, and each sample's `[s, x, 1, w]`."""
+        values = dynamics.compiled.simulate(self.x, self.bounds, starts, True, self.threads)[0]
+        return values[:, : dynamics.n_outputs] - self.y, values[:, dynamics.n_outputs :]
+
+    def starts(
+        self, dynamics: Dynamics, noise: float, n_rows: int, guesses: Floats | None = None
+    ) -> Floats:
+        """From each stretch's first outputs."""
+        if guesses is None:
+            guesses = np.zeros((len(self.bounds) - 1, dynamics.n_states))
+        return estimate_starts(
+            dynamics, self.x, self.y, self.bounds, guesses, noise, n_rows, self.threads
+        )
+
+
+def mean_square(errors: Floats) -> float:
+    values = errors[~np.isnan(errors)]
+    return float(values @ values / len(values)) if len(values) else np.inf
+
+
+def inflation(errors: Floats) -> float:
+    """The rows that are worth one: (1 + ρ) / (1 - ρ), with ρ the errors' lag-one correlation."""
+    values = np.nan_to_num(errors)
+    rho = np.vdot(values[1:], values[:-1]) / (np.vdot(values, values) + 1e-300)
+    return float(np.clip((1 + rho) / (1 - rho + 1e-12), 1, 100))

@@ -1,0 +1,1 @@
+"""The state-space stage, which takes the place of the filters and the readout."""

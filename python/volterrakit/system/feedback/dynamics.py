@@ -1,0 +1,173 @@
+"""A state-space network, in inner units. With the *row* `r = [s, x, 1, w]`:
+
+    z = mix @ [s, x, 1]        w = g(z)        [s(n + 1), y] = matrix @ r
+
+Each curve g is a uniform cubic B-spline on [-1, 1], its tangent out to ±2, and flat beyond. So w is
+bounded, and a stable A keeps the output bounded for any bounded input.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any, Self
+
+import numpy as np
+from scipy.interpolate import BSpline
+
+from volterrakit import _core
+from volterrakit.base.arguments import Floats, integer
+from volterrakit.base.fields import Fields, array_field
+
+MAX_STATES, MAX_UNITS, MAX_CHANNELS = 32, 8, 16
+# The samples that a steady state is approached for, before Newton's method takes over.
+SETTLING = 2000
+
+
+def spline_columns(size: int, z: Floats, derivative: int = 0) -> Floats:
+    """What each of a curve's `size` coefficients adds to it, or to its slope, at each z."""
+    spline, inside = _splines(size), z.clip(-1, 1)
+    if derivative:
+        return spline(inside, 1) * (abs(z) < 2)[:, None]
+    return spline(inside) + spline(inside, 1) * (z.clip(-2, 2) - inside)[:, None]
+
+
+@lru_cache(32)
+def _splines(size: int) -> Any:
+    return BSpline(np.arange(-3, size + 1) * 2 / (size - 3) - 1, np.eye(size), 3)
+
+
+@dataclass(frozen=True, eq=False)
+class Dynamics:
+    n_states: int
+    n_inputs: int
+    matrix: Floats
+    mix: Floats
+    curves: tuple[Floats, ...] = ()
+    # The last so many states only sum, each for one output, and nothing else reads them.
+    n_sums: int = 0
+
+    @classmethod
+    def linear(cls, n_states: int, matrix: Floats) -> Self:
+        return cls(n_states, matrix.shape[1] - n_states - 1, matrix, matrix[:0])
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.matrix) - self.n_states
+
+    @property
+    def n_units(self) -> int:
+        return len(self.curves)
+
+    @property
+    def n_linear(self) -> int:
+        """The entries of the row before the units' own."""
+        return self.n_states + self.n_inputs + 1
+
+    @property
+    def n_parameters(self) -> int:
+        """Less the state's free coordinates, and each curve's scale, range and straight line."""
+        return len(self.flat) - self.n_states**2 - 5 * self.n_units
+
+    @cached_property
+    def flat(self) -> Floats:
+        return np.concatenate([self.matrix.ravel(), self.mix.ravel(), *self.curves])
+
+    def with_flat(self, flat: Floats) -> Self:
+        ends = np.cumsum([self.matrix.size, self.mix.size, *map(len, self.curves)])
+        matrix, mix, *curves, _ = np.split(flat, ends)
+        shaped = matrix.reshape(self.matrix.shape), mix.reshape(self.mix.shape)
+        return replace(self, matrix=shaped[0], mix=shaped[1], curves=tuple(curves))
+
+    @cached_property
+    def compiled(self) -> _core.Dynamics:
+        sizes = self.n_states, self.n_inputs, self.n_outputs
+        return _core.Dynamics(sizes, [len(curve) for curve in self.curves], self.flat)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = self.n_states, self.n_inputs, self.matrix, self.mix, self.curves, self.n_sums
+        return type(self), fields
+
+    def run(self, x: Floats, state: Floats) -> tuple[Floats, Floats]:
+        """The outputs of one stretch, and the state after it."""
+        y, ends = self.compiled.simulate(x, [0, len(x)], state[None].copy(), False, 1)
+        return y, ends[0]
+
+    @cached_property
+    def radius(self) -> float:
+        """The size of A's slowest pole, apart from those of the sums."""
+        return pole_size(self.matrix, self.n_states - self.n_sums)
+
+    def stabilised(self, slowest: float, reflects: bool = False) -> Self:
+        """With any slower pole of A moved in to that size, or reflected in the unit circle."""
+        if not slowest < self.radius < np.inf:
+            return self
+        n, matrix = self.n_states, self.matrix.copy()
+        poles, vectors = np.linalg.eig(matrix[:n, :n])
+        sizes = np.maximum(abs(poles), 1e-12)
+        wanted = np.minimum(np.minimum(sizes, 1 / sizes) if reflects else sizes, slowest - 1e-9)
+        matrix[:n, :n] += (vectors * poles * (wanted / sizes - 1) @ np.linalg.pinv(vectors)).real
+        # Nearly equal poles have no reliable vectors.
+        matrix[:n, :n] *= min(1, (slowest - 1e-10) / (pole_size(matrix, n) + 1e-300))
+        return replace(self, matrix=matrix)
+
+    def units_at(self, z: Floats, derivative: int = 0) -> Floats:
+        """Each curve's value or slope, at its own entry of z."""
+        pairs = zip(self.curves, z, strict=True)
+        return np.array([spline_columns(len(c), at[None], derivative)[0] @ c for c, at in pairs])
+
+    def linearised(self, slopes: Sequence[float] | Floats) -> Floats:
+        """`[s(n + 1), y, z]` per unit of `[s, x, 1]` and of a signal added to each w."""
+        rows = np.vstack([self.matrix, np.pad(self.mix, [(0, 0), (0, self.n_units)])])
+        rows[:, : self.n_linear] += rows[:, self.n_linear :] * slopes @ self.mix
+        return rows
+
+    def steady(self, x: Floats) -> Floats:
+        """The state once the inputs have long held `x`. The sums are left at zero."""
+        n, state = self.n_states - self.n_sums, np.zeros(self.n_states)
+        if self.n_units:
+            state = self.run(np.tile(x, (SETTLING, 1)), state)[1]
+        best, least = state, np.inf
+        for _ in range(20):
+            state[n:] = 0
+            change = (self.run(x[None].copy(), state)[1] - state)[:n]
+            if not (size := abs(change).max(initial=0)) < least:
+                break
+            best, least = state, size
+            slopes = self.units_at(self.mix @ np.r_[state, x, 1], 1)
+            step = np.linalg.lstsq(np.eye(n) - self.linearised(slopes)[:n, :n], change)[0]
+            state = state + np.pad(step, (0, self.n_sums))
+        return best
+
+    def to_fields(self) -> Fields:
+        return {
+            "states": self.n_states,
+            "sums": self.n_sums,
+            "matrix": self.matrix,
+            "mix": self.mix,
+            "curves": list(self.curves),
+        }
+
+    @classmethod
+    def from_fields(cls, fields: Fields, n_inputs: int, n_outputs: int) -> Self:
+        n_states = integer("states", fields["states"], 0, 2 * (MAX_STATES + MAX_CHANNELS))
+        curves = tuple(array_field({"a curve": own}, "a curve", None) for own in fields["curves"])
+        n_linear = n_states + n_inputs + 1
+        dynamics = cls(
+            n_states,
+            n_inputs,
+            array_field(fields, "matrix", n_states + n_outputs, n_linear + len(curves)),
+            array_field(fields, "mix", len(curves), n_linear),
+            curves,
+            integer("sums", fields["sums"], 0, n_states),
+        )
+        if not (dynamics.compiled and dynamics.radius < 1):
+            raise ValueError("its matrix is not stable")
+        return dynamics
+
+
+def pole_size(matrix: Floats, n_states: int) -> float:
+    """Of the slowest pole of a matrix's leading block."""
+    block = matrix[:n_states, :n_states]
+    return (
+        float(abs(np.linalg.eigvals(block)).max(initial=0)) if np.isfinite(block).all() else np.inf
+    )

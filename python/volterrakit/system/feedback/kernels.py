@@ -1,0 +1,217 @@
+"""The kernels of a state-space network, about a steady state.
+
+Each curve is replaced by a polynomial. Order q is then the linearised loop, driven by the products
+of the lower orders of z. One recursion serves lags and frequencies, which differ only in how a
+signal passes through a linear path.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial, reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+from numpy.polynomial.hermite_e import hermegauss, hermevander
+from numpy.typing import NDArray
+from scipy.signal import fftconvolve
+from scipy.special import factorial
+
+from volterrakit import _core
+from volterrakit.base.arguments import Floats
+from volterrakit.system.distribution import MASSES
+from volterrakit.system.feedback.dynamics import Dynamics, pole_size, spline_columns
+
+Array = NDArray[Any]
+FIT_DEGREE = 7
+N_NODES, N_CLOSURES = 101, 30
+
+
+def impulse_responses(linear: Floats, n_states: int, n_lags: int) -> Floats:
+    """`(n_lags, rows, columns)` of `Dynamics.linearised`, without the state's own."""
+    paths = Dynamics.linear(n_states, np.pad(linear, [(0, 0), (0, 1)]))
+    pulses = np.zeros((paths.n_inputs, n_lags, paths.n_inputs))
+    pulses[:, 0] = np.eye(paths.n_inputs)
+    return np.stack([paths.run(pulse, np.zeros(n_states))[0] for pulse in pulses], axis=2)
+
+
+def transfer(linear: Floats, n_states: int, turns: Array) -> Array:
+    """As `impulse_responses`, at each value of z⁻¹."""
+    (a, b), (c, d) = (np.hsplit(half, [n_states]) for half in np.vsplit(linear, [n_states]))
+    parts = []
+    for part in np.array_split(turns, 1 + len(turns) // 4096):
+        # The offset keeps a sum's pole at 1 from making the matrix singular.
+        own = part[:, None, None] * (1 - 1e-15)
+        parts.append(d + own * c @ np.linalg.solve(np.eye(n_states) - own * a, b[None]))
+    return np.concatenate(parts)
+
+
+@dataclass(frozen=True, eq=False)
+class LoopReadout:
+    """One output, as a function of each input's last `width / n_inputs` samples."""
+
+    dynamics: Dynamics
+    # Of each unit's z in training.
+    quantiles: Floats
+    output: int
+
+    @property
+    def n_parameters(self) -> int:
+        """All outputs share them, so the first counts them."""
+        return self.dynamics.n_parameters * (self.output == 0)
+
+    def compile(self) -> _core.Readout:
+        raise TypeError("A state-space network has a state, so it runs only through its system.")
+
+    def kernel(
+        self, q: int, responses: Array, offset: Floats, covariance: Floats | None = None
+    ) -> Array:
+        """As `Readout.kernel`. Complex `responses` must be sinusoids, which then last for ever."""
+        dynamics, n_lags = self.dynamics, len(offset) // self.dynamics.n_inputs
+        variances = None if covariance is None else covariance.diagonal()[::n_lags]
+        value, series = self.expansion(offset[::n_lags], q, variances, n_lags)
+        if q == 0:
+            return np.array(value)
+        linear, columns = (
+            dynamics.linearised(series[1]),
+            responses.reshape(-1, n_lags, responses.shape[1]),
+        )
+        if np.iscomplexobj(columns):
+            amplitudes = columns[:, 0]
+            turns = np.sum(columns[:, 1] * amplitudes.conj(), 0) / np.sum(abs(amplitudes) ** 2, 0)
+            return self._recursion(
+                q,
+                series,
+                amplitudes[None],
+                partial(_in_frequency, linear, dynamics.n_states, turns),
+            )
+        paths = impulse_responses(linear, dynamics.n_states, n_lags)
+        # Time runs forwards, from the longest lag to the present.
+        signals = columns[:, ::-1].transpose(1, 0, 2)
+        return self._recursion(
+            q, series, signals, partial(_in_time, paths), paths[::-1, self.output]
+        )
+
+    def expansion(
+        self, level: Floats, q: int, variances: Floats | None = None, n_lags: int = 0
+    ) -> tuple[float, Floats]:
+        """The output at a steady input, and each curve's series there: `(degree + 1, n_units)`."""
+        dynamics, size = self.dynamics, 1 + max(q, FIT_DEGREE)
+        state = dynamics.steady(level)
+        z, series = dynamics.mix @ np.r_[state, level, 1], np.zeros((size, dynamics.n_units))
+        for unit, (curve, seen) in enumerate(zip(dynamics.curves, self.quantiles, strict=True)):
+            values = spline_columns(len(curve), seen) @ curve
+            fitted = Chebyshev.fit(seen, values, FIT_DEGREE, [-1, 1], full=True, w=np.sqrt(MASSES))[
+                0
+            ]
+            coefs = fitted(Polynomial([z[unit], 1])).coef
+            series[: len(coefs), unit] = coefs
+        if pole_size(dynamics.linearised(series[1]), dynamics.n_states - dynamics.n_sums) >= 1:
+            # A polynomial can miss a kink by enough to unsettle the loop.
+            series[1] = dynamics.units_at(z, 1)
+        value = float(dynamics.run(level[None].copy(), state)[0][0, self.output])
+        if variances is None or not dynamics.n_units:
+            return value, series
+        return self._averaged(value, z, series, variances, n_lags)
+
+    def _averaged(
+        self, value: float, z: Floats, series: Floats, variances: Floats, n_lags: int
+    ) -> tuple[float, Floats]:
+        """The series of the curves averaged over Gaussian z, whose moments they decide in turn."""
+        dynamics, (nodes, masses) = self.dynamics, hermegauss(N_NODES)
+        orders, first, n = np.arange(len(series)), dynamics.n_inputs + 1, dynamics.n_states
+        hermite = (
+            hermevander(nodes, len(series) - 1).T
+            * masses
+            / masses.sum()
+            / factorial(orders)[:, None]
+        )
+        resting, shifts = dynamics.units_at(z), np.zeros(dynamics.n_outputs + len(z))
+        for _ in range(N_CLOSURES):
+            paths = impulse_responses(dynamics.linearised(series[1]), n, n_lags)
+            moves = shifts[dynamics.n_outputs :]
+            spreads = np.sqrt(
+                np.sum(paths[:, dynamics.n_outputs :, : first - 1] ** 2, 0) @ variances
+            )
+            for unit, curve in enumerate(dynamics.curves):
+                # Higher derivatives of a spline exist only as averages over some width.
+                spread = max(spreads[unit], 0.02)
+                values = spline_columns(len(curve), z[unit] + moves[unit] + spread * nodes) @ curve
+                series[:, unit] = (series[:, unit] + hermite @ values / spread**orders) / 2
+            shifts = paths[:, :, first:].sum(axis=0) @ (series[0] - resting - series[1] * moves)
+        return value + shifts[self.output], series
+
+    def _recursion(
+        self,
+        q: int,
+        series: Floats,
+        x: Array,
+        through: Callable[..., Array],
+        to_output: Floats | None = None,
+    ) -> Array:
+        """Signals are `(time, channel, column, …, column)`, with an axis for each order."""
+        dynamics, m = self.dynamics, x.shape[2]
+        inputs, units = slice(dynamics.n_inputs), slice(dynamics.n_inputs + 1, None)
+
+        def outer(a: Array, b: Array) -> Array:
+            return a.reshape(a.shape + (1,) * (b.ndim - 2)) * b.reshape(
+                b.shape[:2] + (1,) * (a.ndim - 2) + b.shape[2:]
+            )
+
+        @cache
+        def z(order: int) -> Array:
+            drive, source = (x, inputs) if order == 1 else (horner(0, order), units)
+            return through(slice(dynamics.n_outputs, None), source, drive)
+
+        def pairs(power: int, order: int) -> list[tuple[Array, Array]]:
+            # The curves' straight lines are in the loop already.
+            return [
+                (z(own), horner(power + 1, order - own)) for own in range(1, order + (power > 0))
+            ]
+
+        @cache
+        def horner(power: int, order: int) -> Array:
+            """That order of `Σ_d series[power + d] z^d`."""
+            return (
+                series[None, power]
+                if order == 0
+                else reduce(add, (outer(*pair) for pair in pairs(power, order)))
+            )
+
+        if q > 1 and not dynamics.n_units:
+            return np.zeros((m,) * q, x.dtype)
+        if to_output is None or q == 1:
+            drive, source = (x, inputs) if q == 1 else (horner(0, q), units)
+            whole = through(slice(self.output, self.output + 1), source, drive)[-1, 0]
+        else:
+            # Only the present output is wanted, so the highest order is never formed over time.
+            whole = sum(
+                np.tensordot(outer(to_output[:, units], a), b, ((0, 1), (0, 1)))
+                for a, b in pairs(0, q)
+            )
+        for axis in range(1, q):
+            whole = sum(whole.swapaxes(other, axis) for other in range(axis + 1)) / (axis + 1)
+        return whole
+
+
+def _in_time(paths: Floats, targets: slice, sources: slice, signal: Array) -> Array:
+    own = paths[:, targets, sources].reshape(
+        paths[:, targets, sources].shape + (1,) * (signal.ndim - 2)
+    )
+    parts = (fftconvolve(own[:, :, i], signal[:, None, i], axes=0) for i in range(signal.shape[1]))
+    return reduce(add, (part[: len(signal)] for part in parts))
+
+
+def _in_frequency(
+    linear: Floats, n_states: int, turns: Array, targets: slice, sources: slice, signal: Array
+) -> Array:
+    summed = np.ones(())
+    for _ in range(signal.ndim - 2):
+        summed = np.multiply.outer(summed, turns)
+    # An even grid has few distinct sums of frequencies.
+    _, firsts, places = np.unique(summed.ravel().round(13), return_index=True, return_inverse=True)
+    gains = transfer(linear, n_states, summed.ravel()[firsts])[:, targets, sources][places]
+    return np.einsum("fts,sf->tf", gains, signal.reshape(-1, summed.size)).reshape(
+        1, -1, *summed.shape
+    )

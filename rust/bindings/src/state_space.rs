@@ -1,0 +1,120 @@
+//! State-space networks. Every method takes `x`, the `bounds` of its stretches, and their `starts`.
+
+use numpy::{
+    IntoPyArray, PyArray1, PyArray2, PyArray3, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2,
+    PyUntypedArrayMethods,
+};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use volterrakit_core::state_space::{self as core, Stretches};
+
+use crate::checks::{require, run, zeros};
+
+/// Above any limit of the estimator's, and below what could exhaust the memory.
+const MAX_UNKNOWNS: usize = 5000;
+
+type Matrix<'py> = PyReadonlyArray2<'py, f64>;
+type Pair<'py, T> = PyResult<(Bound<'py, PyArray2<f64>>, Bound<'py, T>)>;
+
+#[pyclass(frozen, module = "volterrakit._core")]
+pub struct Dynamics(core::Dynamics);
+
+fn in_rows<'a>(array: &'a Matrix, shape: [usize; 2]) -> PyResult<&'a [f64]> {
+    require(array.shape() == shape, "an array has the wrong shape")?;
+    require(
+        array.is_c_contiguous() && array.is_aligned(),
+        "arrays must be aligned and in C order",
+    )?;
+    Ok(array.as_slice()?)
+}
+
+impl Dynamics {
+    fn stretches<'a>(
+        &self,
+        x: &'a Matrix,
+        bounds: &'a [usize],
+        starts: &'a Matrix,
+    ) -> PyResult<Stretches<'a>> {
+        let n = x.shape()[0];
+        let covers = bounds.first() == Some(&0) && bounds.last() == Some(&n) && bounds.is_sorted();
+        require(covers, "bounds must rise from 0 to the rows of x")?;
+        let starts = in_rows(starts, [bounds.len() - 1, self.0.n_states])?;
+        Ok(Stretches { x: in_rows(x, [n, self.0.n_inputs])?, bounds, starts })
+    }
+}
+
+#[pymethods]
+impl Dynamics {
+    /// `sizes` are the numbers of states, inputs and outputs.
+    #[new]
+    fn new(
+        sizes: [u16; 3],
+        curve_sizes: Vec<u16>,
+        parameters: PyReadonlyArray1<f64>,
+    ) -> PyResult<Self> {
+        let curves: Vec<_> = curve_sizes.into_iter().map(usize::from).collect();
+        require(sizes[2] > 0, "there must be an output")?;
+        core::Dynamics::new(sizes.map(usize::from), &curves, parameters.as_slice()?.to_vec())
+            .map(Self)
+            .ok_or_else(|| PyValueError::new_err("the parameters do not fit the sizes"))
+    }
+
+    /// Each sample's outputs, and then its `[s, x, 1, w]` if `with_rows`; and each last state.
+    fn simulate<'py>(
+        &self,
+        x: Matrix<'py>,
+        bounds: Vec<usize>,
+        starts: Matrix,
+        with_rows: bool,
+        threads: usize,
+    ) -> Pair<'py, PyArray2<f64>> {
+        let (py, stretches) = (x.py(), self.stretches(&x, &bounds, &starts)?);
+        let matrix = zeros(py, (x.shape()[0], self.0.n_columns(with_rows)))?;
+        let mut borrowed = matrix.readwrite();
+        let out = borrowed.as_slice_mut()?;
+        let mut work = || self.0.simulate(stretches, with_rows, out);
+        let ends =
+            if stretches.count() == 1 { py.detach(&mut work) } else { run(py, threads, work)? };
+        drop(borrowed);
+        Ok((matrix, ends.into_pyarray(py).reshape([stretches.count(), self.0.n_states])?))
+    }
+
+    /// The gradient of `Σ pulls · y` in the parameters, then in each starting state.
+    fn pull_back<'py>(
+        &self,
+        x: Matrix<'py>,
+        bounds: Vec<usize>,
+        starts: Matrix,
+        pulls: Matrix,
+        threads: usize,
+    ) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        let stretches = self.stretches(&x, &bounds, &starts)?;
+        let pulls = in_rows(&pulls, [x.shape()[0], self.0.n_outputs])?;
+        Ok(run(x.py(), threads, || self.0.pull_back(stretches, pulls))?.into_pyarray(x.py()))
+    }
+
+    /// With the columns `[starting state, parameters, error]`: the Gram matrix of all but the
+    /// first, and for each stretch the starting state's rows of its own.
+    fn normal_equations<'py>(
+        &self,
+        x: Matrix<'py>,
+        bounds: Vec<usize>,
+        starts: Matrix,
+        y: Matrix,
+        with_parameters: bool,
+        threads: usize,
+    ) -> Pair<'py, PyArray3<f64>> {
+        let (py, stretches) = (x.py(), self.stretches(&x, &bounds, &starts)?);
+        let y = in_rows(&y, [x.shape()[0], self.0.n_outputs])?;
+        let (n_states, size) =
+            (self.0.n_states, 1 + usize::from(with_parameters) * self.0.parameters.len());
+        require(n_states + size <= MAX_UNKNOWNS, "too many parameters")?;
+        let sums = run(py, threads, || self.0.normal_equations(stretches, y, with_parameters))?;
+        let borders = sums.borders.into_pyarray(py).reshape([
+            stretches.count(),
+            n_states,
+            n_states + size,
+        ])?;
+        Ok((sums.shared.into_pyarray(py).reshape([size, size])?, borders))
+    }
+}

@@ -1,0 +1,170 @@
+//! State-space networks. With the *row* `r = [s, x, 1, w]`:
+//!
+//! ```text
+//! z = mix · [s, x, 1]        w = g(z)        [s(n + 1), y] = matrix · r
+//! ```
+//!
+//! The parameters are `matrix`, `mix` and each curve's coefficients, in that order. Samples come as
+//! *stretches* that lie end to end, each with its own starting state, and each is one task.
+
+mod adjoint;
+mod curve;
+mod normal;
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use curve::Point;
+
+const BAND: usize = 8;
+
+pub struct Dynamics {
+    pub n_states: usize,
+    pub n_inputs: usize,
+    pub n_outputs: usize,
+    /// Where each unit's coefficients lie in `parameters`.
+    curves: Vec<Range<usize>>,
+    pub parameters: Vec<f64>,
+    /// `matrix` again, as the columns of each band of rows, so that a step runs on vectors.
+    bands: Vec<[f64; BAND]>,
+}
+
+/// Row-major inputs, the first row of each stretch and the end of the last, and starting states.
+#[derive(Clone, Copy)]
+pub struct Stretches<'a> {
+    pub x: &'a [f64],
+    pub bounds: &'a [usize],
+    pub starts: &'a [f64],
+}
+
+impl Stretches<'_> {
+    pub fn count(&self) -> usize {
+        self.bounds.len() - 1
+    }
+
+    fn rows(&self, index: usize) -> Range<usize> {
+        self.bounds[index]..self.bounds[index + 1]
+    }
+}
+
+/// All that one sample computes.
+struct Step {
+    row: Vec<f64>,
+    points: Vec<Point>,
+    /// The next state, then the outputs.
+    next: Vec<f64>,
+}
+
+impl Dynamics {
+    /// `None` unless the parameters are as many as the sizes call for.
+    pub fn new(
+        [n_states, n_inputs, n_outputs]: [usize; 3],
+        curve_sizes: &[usize],
+        parameters: Vec<f64>,
+    ) -> Option<Self> {
+        let (n_linear, n_units) = (n_states + n_inputs + 1, curve_sizes.len());
+        let mut end = (n_states + n_outputs) * (n_linear + n_units) + n_units * n_linear;
+        let mut curves = Vec::new();
+        for size in curve_sizes {
+            curves.push(end..end + size);
+            end += size;
+        }
+        if end != parameters.len() || curve_sizes.iter().any(|&size| size < 4) {
+            return None;
+        }
+        let (height, width) = (n_states + n_outputs, n_linear + n_units);
+        let entry = |i: usize, j: usize| if i < height { parameters[i * width + j] } else { 0.0 };
+        let places = (0..height).step_by(BAND).flat_map(|i| (0..width).map(move |j| (i, j)));
+        let bands = places.map(|(i, j)| std::array::from_fn(|k| entry(i + k, j))).collect();
+        Some(Self { n_states, n_inputs, n_outputs, curves, parameters, bands })
+    }
+
+    /// The entries of the row before the units' own.
+    #[inline(always)]
+    fn n_linear(&self) -> usize {
+        self.n_states + self.n_inputs + 1
+    }
+
+    #[inline(always)]
+    fn width(&self) -> usize {
+        self.n_linear() + self.curves.len()
+    }
+
+    #[inline(always)]
+    fn matrix(&self) -> &[f64] {
+        &self.parameters[..(self.n_states + self.n_outputs) * self.width()]
+    }
+
+    /// Where one unit's row of `mix` lies in `parameters`.
+    #[inline(always)]
+    fn mix(&self, unit: usize) -> Range<usize> {
+        let first = self.matrix().len() + unit * self.n_linear();
+        first..first + self.n_linear()
+    }
+
+    fn begin(&self, stretches: Stretches, index: usize) -> Step {
+        let mut next = stretches.starts[index * self.n_states..][..self.n_states].to_vec();
+        next.resize(self.n_states + self.n_outputs, 0.0);
+        let points = vec![Point::default(); self.curves.len()];
+        Step { row: vec![1.0; self.width()], points, next }
+    }
+
+    /// Moves `step` on to row `n` of `x`.
+    #[inline(always)]
+    fn advance(&self, step: &mut Step, x: &[f64], n: usize) {
+        let inputs = &x[n * self.n_inputs..][..self.n_inputs];
+        let values = step.next[..self.n_states].iter().chain(inputs);
+        values.enumerate().for_each(|(index, value)| step.row[index] = *value);
+        for (unit, (own, point)) in self.curves.iter().zip(&mut step.points).enumerate() {
+            let z = dot(&self.parameters[self.mix(unit)], &step.row);
+            *point = curve::at(&self.parameters[own.clone()], z);
+            step.row[self.n_linear() + unit] = point.value;
+        }
+        for (next, band) in step.next.chunks_mut(BAND).zip(self.bands.chunks_exact(self.width())) {
+            let mut sums = [0.0; BAND];
+            band.iter()
+                .zip(&step.row)
+                .for_each(|(column, &value)| add_scaled(&mut sums, value, column));
+            next.iter_mut().zip(sums).for_each(|(next, sum)| *next = sum);
+        }
+    }
+
+    /// Writes each sample's outputs, followed by its row if `out` has `with_rows`. Returns the
+    /// state after each stretch.
+    pub fn simulate(&self, stretches: Stretches, with_rows: bool, mut out: &mut [f64]) -> Vec<f64> {
+        let n_columns = self.n_columns(with_rows);
+        let parts: Vec<_> = (0..stretches.count())
+            .filter_map(|index| out.split_off_mut(..stretches.rows(index).len() * n_columns))
+            .collect();
+        let run = |(index, part): (usize, &mut [f64])| {
+            let mut step = self.begin(stretches, index);
+            for (n, out) in stretches.rows(index).zip(part.chunks_exact_mut(n_columns)) {
+                self.advance(&mut step, stretches.x, n);
+                let values = step.next[self.n_states..].iter().chain(&step.row);
+                out.iter_mut().zip(values).for_each(|(out, value)| *out = *value);
+            }
+            step.next.truncate(self.n_states);
+            step.next
+        };
+        match parts.len() {
+            // A live block is one stretch, and should not wait for another thread.
+            1 => parts.into_iter().enumerate().flat_map(run).collect(),
+            _ => parts.into_par_iter().enumerate().flat_map_iter(run).collect(),
+        }
+    }
+
+    pub fn n_columns(&self, with_rows: bool) -> usize {
+        self.n_outputs + usize::from(with_rows) * self.width()
+    }
+}
+
+#[inline(always)]
+fn dot(weights: &[f64], values: &[f64]) -> f64 {
+    weights.iter().zip(values).map(|(weight, value)| weight * value).sum()
+}
+
+#[inline(always)]
+fn add_scaled(sums: &mut [f64], factor: f64, values: &[f64]) {
+    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += factor * value);
+}

@@ -1,0 +1,141 @@
+//! The Gauss–Newton sums, by forward sensitivities. Only one tile of the Jacobian exists at a time.
+//!
+//! S holds the state's slope in each *unknown*: the starting state, then the parameters. A sample
+//! takes it to `F S + direct terms`, with F the slope of `[s(n + 1), y]` in the state. That is one
+//! small matrix product, whose vectors run along the unknowns.
+
+use pulp::Simd;
+use rayon::prelude::*;
+
+use super::{Dynamics, Step, Stretches, add_scaled};
+use crate::vector::panel::load;
+use crate::vector::patches::{TileCover, add_products};
+use crate::vector::tile::{Aligned, LENGTH, STRIDE, Tile, UNROLL};
+
+/// Smaller sensitivities become zero before they can turn denormal, which is slow.
+const NEGLIGIBLE: f64 = 1e-100;
+/// The stretches whose sums wait to be added.
+const WAVE: usize = 16;
+
+/// With the columns `[starting state, parameters, error]` of the Jacobian:
+pub struct Sums {
+    /// The Gram matrix of all but the starting state, summed over the stretches.
+    pub shared: Vec<f64>,
+    /// For each stretch, the starting state's rows of its own Gram matrix.
+    pub borders: Vec<f64>,
+}
+
+impl Dynamics {
+    /// The error is the simulation less `y`, and is left out where that is NaN. Unless
+    /// `with_parameters`, the starting states are the only unknowns.
+    pub fn normal_equations(&self, stretches: Stretches, y: &[f64], with_parameters: bool) -> Sums {
+        let n_states = self.n_states;
+        let size = n_states + usize::from(with_parameters) * self.parameters.len() + 1;
+        let pairs: Vec<_> = (0..size as u32).flat_map(|a| (0..=a).map(move |b| (a, b))).collect();
+        let cover = TileCover::new(&pairs);
+        let slot =
+            |a: usize, b: usize| cover.slots[a.max(b) * (a.max(b) + 1) / 2 + a.min(b)] as usize;
+        let (mut total, mut borders) = (vec![0.0; cover.n_slots()], Vec::new());
+        for first in (0..stretches.count()).step_by(WAVE) {
+            let wave = (first..stretches.count().min(first + WAVE)).into_par_iter();
+            let of =
+                |index| dispatch!(|simd| self.sums_of(simd, stretches, index, y, size, &cover));
+            for sums in wave.map(of).collect::<Vec<_>>() {
+                add_scaled(&mut total, 1.0, &sums);
+                borders.extend((0..n_states * size).map(|at| sums[slot(at / size, at % size)]));
+            }
+        }
+        let shared = (n_states..size).flat_map(|a| (n_states..size).map(move |b| (a, b)));
+        Sums { shared: shared.map(|(a, b)| total[slot(a, b)]).collect(), borders }
+    }
+
+    #[inline(always)]
+    fn sums_of<S: Simd>(
+        &self,
+        simd: S,
+        stretches: Stretches,
+        index: usize,
+        y: &[f64],
+        size: usize,
+        cover: &TileCover,
+    ) -> Vec<f64> {
+        let (n_states, mut step) = (self.n_states, self.begin(stretches, index));
+        let stride = size.next_multiple_of(UNROLL * S::F64_LANES);
+        let [mut before, mut after] = [(); 2].map(|()| Aligned::zeros(step.next.len() * stride));
+        (0..n_states).for_each(|state| before[state * stride + state] = 1.0);
+        let mut slopes = vec![0.0; n_states];
+        let (mut tile, mut sums) = (Tile::new(size), vec![0.0; cover.n_slots()]);
+        for n in stretches.rows(index) {
+            self.advance(&mut step, stretches.x, n);
+            for (i, out) in after.chunks_exact_mut(stride).enumerate() {
+                self.state_slopes(&step, i, &mut slopes);
+                combine(simd, &slopes, &before, out);
+                if size > n_states + 1 {
+                    self.add_direct(&step, i, &mut out[n_states..]);
+                }
+            }
+            for (output, measured) in y[n * self.n_outputs..][..self.n_outputs].iter().enumerate() {
+                if !measured.is_nan() {
+                    let (own, place) = (&after[(n_states + output) * stride..], tile.len);
+                    let columns = tile.values.chunks_exact_mut(STRIDE);
+                    columns.zip(own).for_each(|(column, value)| column[place] = *value);
+                    tile.values[(size - 1) * STRIDE + place] =
+                        step.next[n_states + output] - measured;
+                    tile.len += 1;
+                }
+                if tile.len == LENGTH {
+                    add_products(&cover.patches, &tile, &mut sums);
+                    tile.len = 0;
+                }
+            }
+            std::mem::swap(&mut before, &mut after);
+            if n % 64 == 0 {
+                before.iter_mut().for_each(|s| *s = if s.abs() < NEGLIGIBLE { 0.0 } else { *s });
+            }
+        }
+        let padding = tile.len..tile.padded();
+        tile.values.chunks_exact_mut(STRIDE).for_each(|column| column[padding.clone()].fill(0.0));
+        add_products(&cover.patches, &tile, &mut sums);
+        sums
+    }
+
+    /// Row `i` of F.
+    #[inline(always)]
+    fn state_slopes(&self, step: &Step, i: usize, slopes: &mut [f64]) {
+        let weights = &self.parameters[i * self.width()..][..self.width()];
+        slopes.iter_mut().zip(weights).for_each(|(slope, weight)| *slope = *weight);
+        for (unit, point) in step.points.iter().enumerate() {
+            let gain = weights[self.n_linear() + unit] * point.slope;
+            add_scaled(slopes, gain, &self.parameters[self.mix(unit)]);
+        }
+    }
+
+    /// The slope of entry `i` of `[s(n + 1), y]` in each parameter, with the state held.
+    #[inline(always)]
+    fn add_direct(&self, step: &Step, i: usize, out: &mut [f64]) {
+        add_scaled(&mut out[i * self.width()..], 1.0, &step.row);
+        for (unit, (curve, point)) in self.curves.iter().zip(&step.points).enumerate() {
+            let weight = self.parameters[i * self.width() + self.n_linear() + unit];
+            add_scaled(&mut out[self.mix(unit)], weight * point.slope, &step.row);
+            add_scaled(&mut out[curve.start + point.first..], weight, &point.weights);
+        }
+    }
+}
+
+/// `out = Σ_j weights[j] · rows[j]`, for rows as long as `out`.
+#[inline(always)]
+fn combine<S: Simd>(simd: S, weights: &[f64], rows: &[f64], out: &mut [f64]) {
+    let stride = out.len();
+    for (group, out) in
+        S::as_mut_simd_f64s(out).0.as_chunks_mut::<UNROLL>().0.iter_mut().enumerate()
+    {
+        let mut sums = [simd.splat_f64s(0.0); UNROLL];
+        for (j, &weight) in weights.iter().enumerate() {
+            let values = load::<S, UNROLL>(rows, j * stride + group * UNROLL * S::F64_LANES);
+            for t in 0..UNROLL {
+                sums[t] = simd.mul_add_e_f64s(simd.splat_f64s(weight), values[t], sums[t]);
+            }
+        }
+        *out = sums;
+    }
+}

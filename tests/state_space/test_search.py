@@ -1,0 +1,144 @@
+"""What the search finds, with no sizes given."""
+
+import dask.array as da
+import numpy as np
+import pytest
+from scipy.signal import butter, lfilter
+from sklearn.exceptions import ConvergenceWarning
+
+import volterrakit as vk
+from support import assert_close, nmse
+from volterrakit.state_space import trainer
+from volterrakit.state_space.guards import behaves
+from volterrakit.system.feedback.dynamics import Dynamics
+
+Network = vk.StateSpaceNetwork
+
+
+def smooth(rng, n):
+    return lfilter(*butter(2, 0.4), 1.6 * rng.normal(size=n))
+
+
+def ringing(x):
+    return lfilter([0.3, 0.1], [1, -1.3, 0.6], x)
+
+
+def lagging(x):
+    return lfilter([0.4], [1, -0.6], x)
+
+
+def stiffening(x):
+    y = np.zeros(len(x))
+    for n in range(2, len(x)):
+        y[n] = 1.3 * y[n - 1] - 0.6 * y[n - 2] + 0.3 * x[n - 1] - 0.2 * np.tanh(y[n - 1]) ** 3
+    return y
+
+
+def sliding(force):
+    """A mass with friction, whose position is measured."""
+    speeds = np.zeros(len(force))
+    for n in range(1, len(force)):
+        speeds[n] = 0.9 * speeds[n - 1] + 0.1 * force[n] - 0.03 * np.tanh(4 * speeds[n - 1])
+    return np.cumsum(speeds)
+
+
+def noisy(rng, y, share=0.01):
+    return y + share * y.std(axis=0) * rng.normal(size=y.shape)
+
+
+SYSTEMS = {
+    "linear": (ringing, 2, 0),
+    "curve, then filter": (lambda x: ringing(np.tanh(x)), 2, 1),
+    "filter, then rectifier": (lambda x: abs(ringing(x)), 2, 1),
+    "filter, curve, filter": (lambda x: lagging(np.tanh(ringing(x))), 3, 1),
+    "feedback": (stiffening, 2, 1),
+}
+
+
+@pytest.mark.parametrize("name", SYSTEMS)
+def test_structures(rng, name):
+    (system, *sizes), x, test = SYSTEMS[name], smooth(rng, 4000), 0.8 * smooth(rng, 2000)
+    model = Network().fit(x, noisy(rng, system(x)))
+    assert [model.n_states_, model.n_units_] == sizes
+    assert nmse(model, test, system(test), 100) < 1e-4
+    assert model.loss_curve_[-1] < 2e-4 * system(x).var()
+
+
+def test_two_inputs_and_outputs_share_the_state(rng):
+    def system(x):
+        u = lagging(x[:, 0] - 0.5 * x[:, 1])
+        return np.column_stack([np.tanh(u), 100 + 30 * u + x[:, 1]])
+
+    x, test = rng.normal(size=(2, 3000, 2))
+    model = Network().fit(x, noisy(rng, system(x)))
+    assert (model.n_states_, model.n_units_) == (1, 1)
+    assert model.score(test, system(test)) > 0.9999
+
+
+def test_dead_time_a_glitch_gaps_and_levels(rng):
+    def system(x):
+        return lagging(np.tanh(np.r_[np.zeros(50), x[:-50]]))
+
+    xs, test = list(rng.normal(size=(3, 1500))), rng.normal(size=1000)
+    ys = [noisy(rng, system(x)) + level for x, level in zip(xs, [3, -4, 1], strict=True)]
+    ys[1][700], xs[2][300:305] = 9.9e37, np.nan
+    model = Network(missing="skip", warmup=60).fit(xs, ys)
+    assert 42 <= model.delay_ <= 50
+    assert model.outliers_[1].tolist() == [700]
+    assert_close(model.baselines_, [3, -4, 1], 0.01)
+    assert nmse(model, test, system(test), 100) < 1e-3
+
+
+def test_a_plant_that_integrates(rng):
+    x, test = smooth(rng, 4000), smooth(rng, 1000)
+    model = Network().fit(x, noisy(rng, sliding(x), 1e-5))
+    assert "integrates" in model.summary()
+    assert model.score(test, 500 + sliding(test), n_initial=20) > 0.99
+    assert_close(model.kernel(1, 300)[-1], model.kernel(1, 200)[-1], 1e-3)
+
+
+def test_a_slow_system_is_not_said_to_integrate(rng):
+    x = rng.normal(size=4000)
+    model = Network(n_units=0).fit(x, noisy(rng, lfilter([1], [1, -0.995], x)))
+    assert "integrates" not in model.summary()
+
+
+def test_a_short_record_with_coloured_noise(rng, monkeypatch):
+    sizes, original = [], trainer.median_record
+    monkeypatch.setattr(
+        trainer, "median_record", lambda *a: sizes.append(len(a[0])) or original(*a)
+    )
+    x, test = smooth(rng, 600), smooth(rng, 2000)
+    y = lagging(np.tanh(2 * x)) + lfilter([0.02], [1, -0.9], rng.normal(size=600))
+    assert nmse(Network(1, 1).fit(x, y), test, lagging(np.tanh(2 * test)), 50) < 0.01
+    assert sizes[0] == 5
+
+
+def test_an_output_that_no_stable_model_fits_gets_a_warning(rng):
+    x = rng.normal(size=1000)
+    with pytest.warns(ConvergenceWarning, match="No stable model"):
+        model = Network().fit(x, rng.normal(size=1000))
+    assert model.n_units_ == 0
+    assert np.isfinite(model.predict(x)).all()
+
+
+def test_a_long_record_on_any_threads_on_disk_and_on_dask(rng, tmp_path):
+    x = smooth(rng, 30_000)
+    y = noisy(rng, lagging(np.tanh(x)))
+    want = Network(1, 1, n_jobs=1).fit(x, y)
+    assert np.array_equal(Network(1, 1, n_jobs=3).fit(x, y).predict(x), want.predict(x))
+    assert want.n_rows_ == 30_000
+    np.save(tmp_path / "x.npy", x)
+    for stored in np.load(tmp_path / "x.npy", mmap_mode="r"), da.from_array(x, 7000):
+        assert_close(Network(1, 1).fit(stored, y).predict(x), want.predict(x), 1e-3)
+
+
+def test_the_guard_refuses_an_oscillator_and_a_latch(rng):
+    x, line = rng.normal(size=(500, 1)), np.linspace(-4 / 3, 4 / 3, 9)
+
+    def passes(gain):
+        matrix = np.array([[0.5, 0.1, 0, gain], [1, 0, 0, 0]])
+        dynamics = Dynamics(1, 1, matrix, np.array([[1.0, 0, 0]]), (line,))
+        return behaves(dynamics, x, np.array([[-9.0], [9]]), np.zeros((1, 1)))
+
+    assert [passes(gain) for gain in (0.3, -2, 1)] == [True, False, False]
