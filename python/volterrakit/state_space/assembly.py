@@ -11,10 +11,11 @@ from volterrakit.bases.finite import Taps
 from volterrakit.fitting.finishing import with_levels
 from volterrakit.fitting.level_search import subtract_levels
 from volterrakit.fitting.levels import Levels
+from volterrakit.fitting.poles import slowest_pole
 from volterrakit.fitting.training import Training
 from volterrakit.state_space.batch import Batch, mean_square
 from volterrakit.state_space.search import START_ROWS
-from volterrakit.state_space.setup import N_SAMPLE_STRETCHES, SAMPLE_ROWS, slowest_pole_of
+from volterrakit.state_space.setup import N_SAMPLE_STRETCHES, SAMPLE_ROWS, pole_limit
 from volterrakit.state_space.target import Target
 from volterrakit.system.distribution import summarise
 from volterrakit.system.feedback.dynamics import Dynamics
@@ -36,23 +37,25 @@ class Candidate:
     levels: Levels | None
 
 
-def _simulated(training: Training, candidate: Candidate, n_stretches: int) -> tuple[Floats, Floats]:
-    """The errors and the rows of the outputs' own network, on a sample."""
+def _simulated(
+    training: Training, candidate: Candidate, n_stretches: int
+) -> tuple[Batch, Floats, Floats]:
+    """A sample, with the errors and the rows of the outputs' own network on it."""
     batch, dynamics = (
         Batch.sampled(training, SAMPLE_ROWS, n_stretches),
         candidate.target.summed(candidate.dynamics),
     )
     noise = candidate.noise * candidate.target.scales.min() ** 2
-    return batch.trace(dynamics, batch.starts(dynamics, noise, START_ROWS))
+    return batch, *batch.trace(dynamics, batch.starts(dynamics, noise, START_ROWS))
 
 
 def record_error(training: Training, candidate: Candidate) -> float:
     levelled = subtract_levels(replace(training, levels=candidate.levels))
-    return mean_square(_simulated(levelled, candidate, 1)[0])
+    return mean_square(_simulated(levelled, candidate, 1)[1])
 
 
 def as_system(training: Training, candidate: Candidate) -> StateSpaceSystem:
-    errors, trace = _simulated(subtract_levels(training), candidate, N_SAMPLE_STRETCHES)
+    batch, errors, trace = _simulated(subtract_levels(training), candidate, N_SAMPLE_STRETCHES)
     dynamics, filters, units = (
         candidate.target.summed(candidate.dynamics),
         training.filters,
@@ -66,14 +69,20 @@ def as_system(training: Training, candidate: Candidate) -> StateSpaceSystem:
     quantiles = summarise(trace[:, : dynamics.n_linear] @ dynamics.mix.T)
     noise = candidate.noise * candidate.target.scales.min() ** 2
     loop = Loop(dynamics, quantiles, rest, noise, scale * np.array(candidate.losses))
-    shares = [mean_square(own) for own in errors.T]
+    powers = np.nanvar(batch.y, axis=0)
+    shares = [
+        mean_square(own) / power if power else 0.0
+        for own, power in zip(errors.T, powers, strict=True)
+    ]
     # A pole at its limit would have gone on to be unstable.
-    is_held_back = candidate.dynamics.radius > slowest_pole_of(training) ** 1.01
-    if min(shares) > (0.05 if is_held_back else 0.9):
+    is_held_back = candidate.dynamics.radius > pole_limit(training) ** 1.01
+    # Growth without limit looks like a drift beside a slow pole.
+    has_drift = training.levels is not None and training.levels.degree > 0
+    is_growing = has_drift and candidate.dynamics.radius > slowest_pole(training)
+    if is_growing or min(shares) > (0.05 if is_held_back else 0.9):
         warn(
-            "No stable model fits this recording well: the best explains "
-            f"{max(0, 1 - min(shares)):.0%} of the output. Look for drift, an output that grows "
-            "without limit, or an input that is missing.",
+            "No stable model fits this recording well. Look for an output that drifts or grows "
+            "without limit, or for an input that is missing.",
             ConvergenceWarning,
         )
     reach = _reach(candidate.dynamics)

@@ -166,3 +166,12 @@ def without_a_state(fit: Fit) -> Fit:
         dynamics, n_states=n - 1, matrix=np.vstack([kept.T @ matrix[:n], matrix[n:]]), mix=mix
     )
     return replace(fit, dynamics=smaller, starts=fit.starts @ kept)
+
+
+def without_a_unit(fit: Fit, unit: int) -> Fit:
+    """A tidy curve has no straight line and no mean, so the linear system needs no change."""
+    dynamics = fit.dynamics
+    matrix = np.delete(dynamics.matrix, dynamics.n_linear + unit, axis=1)
+    curves = dynamics.curves[:unit] + dynamics.curves[unit + 1 :]
+    mix = np.delete(dynamics.mix, unit, axis=0)
+    return replace(fit, dynamics=replace(dynamics, matrix=matrix, mix=mix, curves=curves))

@@ -109,7 +109,7 @@ class Objective:
             return Point(flat, loss, loss + float(flat @ penalty @ flat), trial, errors)
 
         def expand(point: Point) -> Expansion[Point]:
-            self.advance(len(batch.x) * row_cost(fit.dynamics) + STEP_COST)
+            self.advance(len(batch.x) * row_cost(fit.dynamics) + len(penalty) ** 3 + STEP_COST)
             flat, here = point.parameters, point.fit
             gram, slopes = self._sums(here)
 

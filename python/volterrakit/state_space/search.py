@@ -20,6 +20,7 @@ from volterrakit.state_space.moves import (
     with_new_states,
     with_new_unit,
     without_a_state,
+    without_a_unit,
 )
 from volterrakit.state_space.objective import Fit, Objective
 from volterrakit.state_space.subspace import subspace_fit
@@ -132,7 +133,8 @@ class Search:
         """The smallest that is nearly the best, and the next two sizes."""
         found: list[Judged] = []
         for size in LINEAR_SIZES if self.sizes.n_states is None else [self.sizes.n_states]:
-            if found and 2 * size * (1 + self.whole.x.shape[1]) > self.n_rows / 3:
+            is_too_large = 2 * size * (1 + self.whole.x.shape[1]) > self.n_rows / 3
+            if found and (is_too_large or size > self._most_states):
                 break
             fit = subspace_fit(self.objective.batch, size, self.slowest)
             fit = self.descend(
@@ -184,18 +186,20 @@ class Search:
         return self.pruned(rival) if self._pays(rival, best) else best
 
     def pruned(self, best: Judged) -> Judged:
-        """Without the states that the descent no longer needs."""
+        """Without the states and the units that the descent no longer needs."""
         least = best.score
-        while self.sizes.n_states is None and best.fit.dynamics.n_states:
-            fit = without_a_state(best.fit)
-            fit = replace(fit, dynamics=fit.dynamics.stabilised(self.slowest))
-            if (
-                not (smaller := self.judge(self.descend(fit, ROUND_STEPS))).score
-                < least + LEAST_GAIN / 2
-            ):
-                break
-            best, least = smaller, min(least, smaller.score)
-        return best
+        while True:
+            trials = (self.judge(self.descend(fit, ROUND_STEPS)) for fit in self._smaller(best.fit))
+            if not (found := next((t for t in trials if t.score < least + LEAST_GAIN / 2), None)):
+                return best
+            best, least = found, min(least, found.score)
+
+    def _smaller(self, fit: Fit) -> Iterator[Fit]:
+        if self.sizes.n_states is None and fit.dynamics.n_states:
+            smaller = without_a_state(fit)
+            yield replace(smaller, dynamics=smaller.dynamics.stabilised(self.slowest))
+        if self.sizes.n_units is None and fit.dynamics.n_units > 1:
+            yield from (without_a_unit(fit, unit) for unit in range(fit.dynamics.n_units))
 
     def _moves(self, fit: Fit) -> Iterator[list[Fit]]:
         dynamics, sizes = fit.dynamics, self.sizes
@@ -209,13 +213,18 @@ class Search:
         )
         if self._has_budget:
             yield with_a_unit_unfiltered(fit, self.objective.batch)
-        room = MAX_STATES - dynamics.n_states if sizes.n_states is None else 0
+        room = self._most_states - dynamics.n_states if sizes.n_states is None else 0
         if room > 0 and self._has_budget:
             yield with_new_states(fit, 1, self.rng)
         if sizes.n_units is None and dynamics.n_units < MAX_UNITS and self._has_budget:
             yield self._units(fit)
         if room > 1 and self._has_budget:
             yield with_new_states(fit, 2, self.rng)
+
+    @property
+    def _most_states(self) -> int:
+        """Each stretch has its own starting state, which must not be able to explain it all."""
+        return min(MAX_STATES, self.n_rows // len(self.spans) // 3)
 
     @property
     def _has_budget(self) -> bool:

@@ -57,7 +57,7 @@ def divided(whole: Batch, fold: int, n_rows: int = SEARCH_ROWS) -> tuple[Runs, R
     return spans, rows.subtract(every, rows.merge(spans))
 
 
-def slowest_pole_of(training: Training) -> float:
+def pole_limit(training: Training) -> float:
     return 1 - min(0.02, max(TIME_CONSTANTS / training.n_rows, 1e-5))
 
 

@@ -37,9 +37,9 @@ from volterrakit.state_space.setup import (
     SAMPLE_ROWS,
     SEARCH_ROWS,
     divided,
+    pole_limit,
     resting_inputs,
     scoring_sample,
-    slowest_pole_of,
 )
 from volterrakit.state_space.target import Target
 from volterrakit.system.feedback.system import StateSpaceSystem
@@ -134,7 +134,7 @@ class StateSpaceTrainer:
             spans,
             held,
             self.sizes,
-            slowest_pole_of(training),
+            pole_limit(training),
             resting_inputs(training),
             rng,
             self.work,
@@ -207,7 +207,7 @@ class StateSpaceTrainer:
             candidate.target,
             candidate.dynamics,
             candidate.noise,
-            slowest_pole_of(training),
+            pole_limit(training),
         )
         if not behaves(dynamics, sample.x, sample.y, resting_inputs(training)):
             return candidate

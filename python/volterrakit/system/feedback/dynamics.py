@@ -12,7 +12,6 @@ from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
-from scipy.interpolate import BSpline
 
 from volterrakit import _core
 from volterrakit.base.arguments import Floats, integer
@@ -33,6 +32,8 @@ def spline_columns(size: int, z: Floats, derivative: int = 0) -> Floats:
 
 @lru_cache(32)
 def _splines(size: int) -> Any:
+    from scipy.interpolate import BSpline
+
     return BSpline(np.arange(-3, size + 1) * 2 / (size - 3) - 1, np.eye(size), 3)
 
 

@@ -15,7 +15,6 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 from numpy.polynomial.hermite_e import hermegauss, hermevander
 from numpy.typing import NDArray
-from scipy.signal import fftconvolve
 from scipy.special import factorial
 
 from volterrakit import _core
@@ -196,6 +195,8 @@ class LoopReadout:
 
 
 def _in_time(paths: Floats, targets: slice, sources: slice, signal: Array) -> Array:
+    from scipy.signal import fftconvolve
+
     own = paths[:, targets, sources].reshape(
         paths[:, targets, sources].shape + (1,) * (signal.ndim - 2)
     )

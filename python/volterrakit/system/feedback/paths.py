@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.signal import StateSpace
 
 from volterrakit.base.arguments import Floats
 from volterrakit.system.distribution import MASSES
@@ -35,6 +34,8 @@ def unit_curves(loop: Loop, n_points: int) -> tuple[Floats, Floats]:
 
 
 def unit_paths(system: StateSpaceSystem, unit: int) -> Paths:
+    from scipy.signal import StateSpace
+
     dynamics, n = system.loop.dynamics, system.loop.dynamics.n_states
     linear = dynamics.linearised(np.zeros(dynamics.n_units))
     inputs = linear[:, n : n + dynamics.n_inputs] / system.filters.units.scale
