@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from volterrakit.base.arguments import Floats, skips_missing
 from volterrakit.base.work import Work
@@ -62,13 +61,11 @@ class Errors:
         return cls(np.einsum("no,no->o", errors, errors), ChannelMoments.of(y))
 
     @classmethod
-    def by_record(
-        cls, system: Stages, records: Runs, times: NDArray[np.int64], y: Floats, y_hat: Floats
-    ) -> Self:
+    def by_record(cls, system: Stages, records: Runs, runs: Runs, y: Floats, y_hat: Floats) -> Self:
         """At these rows of the timeline."""
         if system.baselines is None:
             return cls.of(y, y_hat)
-        owners = records[:, 1].searchsorted(times, "right")
+        owners = records[:, 1].searchsorted(rows.indices(runs), "right")
         sums = np.column_stack([np.bincount(owners, own, len(records)) for own in (y - y_hat).T])
         return replace(
             cls.of(y, y_hat), counts=np.bincount(owners, minlength=len(records)), sums=sums
@@ -96,5 +93,6 @@ def _compare(excerpt: Excerpt) -> Errors:
 
 
 def _predict_and_compare(system: Stages, records: Runs, excerpt: Excerpt) -> Errors:
-    times = excerpt.start + rows.indices(excerpt.runs)
-    return Errors.by_record(system, records, times, *predict_rows(system, excerpt))
+    return Errors.by_record(
+        system, records, excerpt.start + excerpt.runs, *predict_rows(system, excerpt)
+    )

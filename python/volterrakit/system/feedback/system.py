@@ -173,10 +173,9 @@ class StateSpaceSystem(System):
             raise ValueError(f"No rows are left after the {n_initial} that set the starting state.")
 
         def compare(_: int, block: Any, y_hat: Floats, y: Floats) -> Errors:
-            used = rows.indices(rows.clip(runs, *block[0]))
-            return Errors.by_record(
-                self, samples.x.records, used, y[used - block[0, 0]], y_hat[used - block[0, 0]]
-            )
+            own = rows.clip(runs, *block[0])
+            used = rows.indices(own) - block[0, 0]
+            return Errors.by_record(self, samples.x.records, own, y[used], y_hat[used])
 
         blocks = self.predictor.blocks(samples, skip_missing, n_initial or None)
         return reduce(add, (compare(*each) for each in blocks)).r_squared(self)
