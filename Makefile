@@ -10,7 +10,7 @@ demo: .venv/.package
 
 test: .venv/.package .venv/.group-test
 	cargo test --release --package volterrakit-core
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 lint: .venv/.package .venv/.group-lint
 	cargo fmt --check

@@ -131,6 +131,7 @@ def least_error(seed: int) -> float:
 WITHOUT: dict[str, dict[str, Any]] = {
     "the test of orders": {"linear.auto.search.CHANCE_GAIN": -np.inf},
     "the noise model in that test": {"fitting.noise.Noise.peak_ratio": 1.0},
+    "the cap on an order's power": {"linear.auto.search.EXCESS_WEIGHT": 0.0},
     "tilts": {"linear.auto.prior.TILT_SPREAD": 1e-3, "linear.auto.search.TILT_SPREAD": 1e-3},
     "folds by energy": {"signals.activity.QUIET": 1e9},
     "levels": {"fitting.level_search.LEAST_GAIN": np.inf},

@@ -81,3 +81,17 @@ def test_a_slow_system_is_not_taken_for_drift(rng):
     x = rng.normal(size=6000)
     y = lfilter([0.1], [1, -0.99], x)
     assert vk.VolterraRegressor(1).fit(x, y + 0.01 * rng.normal(size=6000)).score(x, y) > 0.9999
+
+
+def test_slow_noise_is_seldom_taken_for_a_curved_drift(rng):
+    found = []
+    for x, noise in rng.normal(size=(12, 2, 900)):
+        y = x + lfilter([0.003], np.poly([0.97, 0.97]), noise)
+        found.append(vk.VolterraRegressor(1, n_lags=2).fit(x, y).system_.had_drift)
+    assert sum(found) <= 2
+
+
+def test_a_curved_drift_is_set_aside(rng):
+    x = rng.normal(size=2000)
+    y = x + np.linspace(-2, 2, 2000) ** 2 + 0.05 * rng.normal(size=2000)
+    assert vk.VolterraRegressor(1).fit(x, y).kernel(1, 3) == pytest.approx([1, 0, 0], abs=0.005)

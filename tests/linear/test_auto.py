@@ -244,3 +244,12 @@ def test_too_few_rows_to_cross_validate(rng):
 def test_too_many_lags_are_refused_at_once(rng):
     with pytest.raises(ValueError, match="4,000"):
         vk.VolterraRegressor(1, n_lags=11_999).fit(*rng.normal(size=(2, 30_000)))
+
+
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
+def test_too_few_lags_on_a_smooth_input_give_no_huge_kernel(rng):
+    """Huge taps that cancel could reach the missing lags, by extrapolating the input."""
+    x = np.sin(np.outer(np.arange(1000), np.linspace(0.005, 0.09, 30)) + rng.uniform(0, 7, 30))
+    x = x.sum(axis=1) + 1e-6 * rng.normal(size=1000)
+    y = lfilter([0.02], [1, -0.98], x) + 0.01 * rng.normal(size=1000)
+    assert abs(vk.VolterraRegressor(1, n_lags=60, baseline="shared").fit(x, y).kernel(1)).max() < 20

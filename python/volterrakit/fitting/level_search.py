@@ -68,6 +68,7 @@ def choose_levels(
                 Noise.of(after, times),
                 n_own - n_parameters,
                 len(times),
+                is_curved=degree > 1,
             )
             for before, after in zip(left.T, own.T, strict=True)
         ):
@@ -76,10 +77,18 @@ def choose_levels(
 
 
 def exceeds_noise(
-    before: float, after: float, noise: Noise, n_parameters: int, n_rows: int
+    before: float,
+    after: float,
+    noise: Noise,
+    n_parameters: int,
+    n_rows: int,
+    is_curved: bool = False,
 ) -> bool:
     """Whether levels with so many more parameters lower the squared error by more than luck."""
     luck = (LEAST_GAIN + GAIN_EACH * n_parameters) * max(noise.slow_power, noise.variance)
+    if is_curved and noise.variance:
+        # A curve can follow a misfit's few slow swings, and so hides them from the noise model.
+        luck *= max(1.0, noise.slow_power / noise.variance)
     return before - after > max(luck, LEAST_SHARE * before, 1e-12 * n_rows)
 
 

@@ -24,6 +24,7 @@ GRID = 1 / 128
 IDLE_GAIN = 0.25
 # Errors below this share of the output's energy are rounding, and count as equal.
 ERROR_FLOOR = 1e-13
+EXCESS_WEIGHT = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,12 @@ class Tuner:
     advance: Callable[[float], None]
 
     def trial(self, prior: Prior) -> Trial:
-        """The objective is the log of the NMSE, plus a term that holds tilts and weights near 0."""
+        """The objective is `log E + 0.01 Σ_q max(0, log(s_q E / 10))²`, with E the error's NMSE.
+
+        s_q E is about the order's power over the output's. The second term keeps it plausible:
+        without it, huge orders that cancel on the training input win by a hair, and then explode.
+        A third term holds tilts and weights near 0 unless the rows say otherwise.
+        """
         self.advance(1)
         # The optimiser magnifies rounding errors. On a grid, a change of units, blocks or threads
         # almost always gives the very same prior.
@@ -65,8 +71,10 @@ class Tuner:
         error = float(np.maximum(validation.errors, ERROR_FLOOR * energy).sum())
         is_exact = not (validation.errors > ERROR_FLOOR * energy).any()
         slope = validation.slopes @ self.selection.features / error * (not is_exact)
+        excess = np.maximum(0, parameters + np.log(error / energy / 10)) * self._is_scale(prior)
         pulls = parameters / self.family.spreads**2 / self.n_rows
-        objective = np.log(error / energy) + pulls @ parameters
+        objective = np.log(error / energy) + EXCESS_WEIGHT * excess @ excess + pulls @ parameters
+        slope = slope * (1 + 2 * EXCESS_WEIGHT * excess.sum()) + 2 * EXCESS_WEIGHT * excess
         return Trial(prior, validation, error, objective, slope + 2 * pulls)
 
     def likeliest(self) -> tuple[Prior, float]:
