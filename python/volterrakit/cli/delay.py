@@ -11,12 +11,12 @@ from volterrakit.bases import Basis, Laguerre, Taps
 from volterrakit.cli.channels import Channels
 from volterrakit.cli.choices import Choices
 from volterrakit.estimators.regressor import VolterraRegressor
+from volterrakit.fitting.basis_search import MARGINS
 from volterrakit.fitting.onset import find_onset
 
 N_SAMPLES = 2**18
 TRIAL_WARMUP = 100
 LEAST_SAMPLES = 200
-MARGINS = (0, 1, 2, 4, 8, 32)
 # Errors within this share of each other count as equal.
 TIE = 0.01
 

@@ -36,6 +36,11 @@ class Candidate:
     noise: float
     levels: Levels | None
 
+    @property
+    def output_noise(self) -> float:
+        """`noise` in the inner units of the outputs themselves."""
+        return float(self.noise * self.target.scales.min() ** 2)
+
 
 def _simulated(
     training: Training, candidate: Candidate, n_stretches: int
@@ -45,8 +50,7 @@ def _simulated(
         Batch.sampled(training, SAMPLE_ROWS, n_stretches),
         candidate.target.summed(candidate.dynamics),
     )
-    noise = candidate.noise * candidate.target.scales.min() ** 2
-    return batch, *batch.trace(dynamics, batch.starts(dynamics, noise, START_ROWS))
+    return batch, *batch.trace(dynamics, batch.starts(dynamics, candidate.output_noise, START_ROWS))
 
 
 def record_error(training: Training, candidate: Candidate) -> float:
@@ -67,8 +71,9 @@ def as_system(training: Training, candidate: Candidate) -> StateSpaceSystem:
     rest[sums] = trace[0, sums]
     scale = float(np.mean((units.scale * candidate.target.scales) ** 2))
     quantiles = summarise(trace[:, : dynamics.n_linear] @ dynamics.mix.T)
-    noise = candidate.noise * candidate.target.scales.min() ** 2
-    loop = Loop(dynamics, quantiles, rest, noise, scale * np.array(candidate.losses))
+    loop = Loop(
+        dynamics, quantiles, rest, candidate.output_noise, scale * np.array(candidate.losses)
+    )
     powers = np.nanvar(batch.y, axis=0)
     shares = [
         mean_square(own) / power if power else 0.0

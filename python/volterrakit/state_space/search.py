@@ -65,6 +65,10 @@ class Sizes:
     n_states: int | None
     n_units: int | None
 
+    @property
+    def is_fixed(self) -> bool:
+        return None not in (self.n_states, self.n_units)
+
 
 @dataclass(frozen=True, eq=False)
 class Judged:
@@ -169,8 +173,7 @@ class Search:
             current = self.polished(next(m for m in moves if m.score < least + LEAST_GAIN))
             best, n_idle = (current, 0) if self._pays(current, best) else (best, n_idle + 1)
             # Near the noise, or with only knots to add, a second move has nothing to find.
-            is_fixed = None not in (self.sizes.n_states, self.sizes.n_units)
-            n_idle += n_idle and (is_fixed or best.noise < WHITE * best.held_error)
+            n_idle += n_idle and (self.sizes.is_fixed or best.noise < WHITE * best.held_error)
         return best
 
     def leap(self, best: Judged) -> Judged:

@@ -126,8 +126,7 @@ class StateSpaceTrainer:
     def _search(
         self, training: Training, whole: Batch, fold: int, advance: Callable[[float], None]
     ) -> Search:
-        is_fixed = None not in (self.sizes.n_states, self.sizes.n_units)
-        spans, held = divided(whole, fold, FIXED_ROWS if is_fixed else SEARCH_ROWS)
+        spans, held = divided(whole, fold, FIXED_ROWS if self.sizes.is_fixed else SEARCH_ROWS)
         rng = np.random.default_rng([self.seed, fold])
         return Search(
             whole,
@@ -145,8 +144,8 @@ class StateSpaceTrainer:
         self, training: Training, target: Target, advance: Callable[[float], None]
     ) -> Candidate:
         whole = scoring_sample(training, target)
-        # More rows can show more, so they earn a longer search.
         is_short = len(whole.x) <= SEARCH_ROWS // 4
+        # More rows can show more, so they earn a longer search.
         effort = SHORT_EFFORT if is_short else max(1.0, len(whole.x) / (2 * SEARCH_ROWS))
         search = replace(
             self._search(training, whole, 0, advance), levels=training.levels, effort=effort
