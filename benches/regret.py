@@ -137,7 +137,7 @@ WITHOUT: dict[str, dict[str, Any]] = {
     "levels": {"fitting.level_search.LEAST_GAIN": np.inf},
     "glitches": {"fitting.outliers.FAR": np.inf},
     "the bound": {"fitting.finishing.TRUSTED_RATIO": 1e-6},
-    "Kautz poles": {"fitting.basis_search.STATE_COUNTS": ()},
+    "Kautz poles": {"fitting.default_basis.STATE_COUNTS": ()},
 }
 
 

@@ -14,7 +14,8 @@ from volterrakit.base.arguments import is_auto
 from volterrakit.base.work import Work
 from volterrakit.bases.basis import Basis
 from volterrakit.bases.recursive import Laguerre
-from volterrakit.fitting.basis_search import MARGINS, N_OWN_POLES, TRIAL
+from volterrakit.fitting.basis_search import MARGINS
+from volterrakit.fitting.default_basis import N_OWN_POLES, TRIAL
 from volterrakit.fitting.noise import CHANCE_GAIN, Noise, sure_gain
 from volterrakit.fitting.onset import signed_onsets
 from volterrakit.fitting.options import Options

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from volterrakit.base.warn import warn
 from volterrakit.base.work import Work
-from volterrakit.fitting.basis_search import BasisSearch, Needs, basis_for_windows
+from volterrakit.fitting.basis_search import BasisSearch, Needs
+from volterrakit.fitting.default_basis import basis_for_windows, search_for
 from volterrakit.fitting.folds import N_FOLDS
 from volterrakit.fitting.glitches import GlitchCheck
 from volterrakit.fitting.level_search import choose_levels, level_degrees, warn_of_levels
@@ -121,7 +122,7 @@ def _with_basis(
         is_long = training.n_rows >= (N_FOLDS if baseline == "per_record" else LEAST_PILOT_ROWS)
         if not (is_long and (may_have_levels or needs_pilot)):
             return training, None
-    search, levels = BasisSearch(training, needs, advance), None
+    search, levels = search_for(training, needs, advance), None
     degrees = level_degrees(records, search.pilot.n_rows, baseline != "warn" and loss.is_quadratic)
     if may_have_levels and degrees:
         # Slow functions could stand in for levels, so the pilot's are chosen with all levels out.
