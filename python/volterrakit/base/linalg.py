@@ -86,7 +86,9 @@ def solve(factor: Floats, vectors: Floats) -> Floats:
 def invert_lower(factor: Floats, work: Work) -> Floats:
     """The inverse of a lower triangular matrix."""
     inverse = work.run(PASS_COST * factor.size, partial(np.array, order="C"), factor)
-    work.run(len(factor) ** 3 / 6, _in_place, "dtrtri", [b"U", b"N"], inverse)
+    size, stride = _integer(len(inverse)), _integer(max(len(inverse), 1))
+    arguments = b"U", b"N", size, inverse.ctypes, stride, _Integer()
+    work.run(len(factor) ** 3 / 6, _routine("dtrtri"), *arguments)
     return inverse
 
 
@@ -121,12 +123,6 @@ def add_to_diagonal(matrix: Floats, values: Floats | float) -> Floats:
 def add_ridge(matrix: Floats, ridge: Floats | float = 0.0) -> Floats:
     """As `add_to_diagonal`, with just enough more to outweigh the matrix's rounding errors."""
     return add_to_diagonal(matrix, ridge + 1e-13 * np.einsum("...ii->...i", matrix))
-
-
-def _in_place(name: str, options: list[bytes], matrix: Floats) -> None:
-    """Calls a routine whose arguments are `(*options, n, a, lda, info)`."""
-    size, stride = _integer(len(matrix)), _integer(max(len(matrix), 1))
-    _routine(name)(*options, size, matrix.ctypes.data, stride, _Integer())
 
 
 @lru_cache(1024)

@@ -116,8 +116,7 @@ class MomentJob:
         for first in range(0, n_outputs, OUTPUT_GROUP):
             group = slice(first, first + OUTPUT_GROUP)
             units = self.output_units.of_channels(group)
-            part = excerpt.only_outputs(group) if n_outputs > OUTPUT_GROUP else excerpt
-            block = self.filters.block(part, units)
+            block = self.filters.block(excerpt.only_outputs(group), units)
             matrix = self.plan(len(units.scale)).gram(block, excerpt.threads)
             own = Statistics.of(matrix, len(units.scale), block.n_rows)
             crosses.append(own.cross.copy())

@@ -118,8 +118,7 @@ class Training:
     @cached_property
     def warmup_cap(self) -> int:
         """A quarter of the record that the median sample lies in, so fragments count for little."""
-        if len(lengths := np.sort(self.lengths)) == 1:
-            return int(lengths[0]) // 4
+        lengths = np.sort(self.lengths)
         return int(lengths[np.cumsum(lengths).searchsorted(lengths.sum() / 2)]) // 4
 
     @cached_property

@@ -71,7 +71,7 @@ def build_output(
     is_exact = solution.loss <= EXACT * solution.variation
     if isinstance(sample, NoiseSample):
         sample = None if is_exact else sample.detached
-    finish = partial(_finished, posterior, solution, sample, output, equations.n_rows)
+    finish = partial(_finished, posterior, readout, solution, sample, output, equations.n_rows)
     return PolynomialOutput(
         readout,
         model.loss.nmse(solution.loss, solution.variation),
@@ -88,6 +88,7 @@ def build_output(
 
 def _finished(
     posterior: Posterior,
+    readout: Polynomial,
     solution: Solution,
     sample: NoiseSample | Colouring | None,
     output: int,
@@ -96,8 +97,8 @@ def _finished(
     """`posterior` takes the noise to be white, and the prior to be known."""
     doubt = PRIOR_DOUBT if solution.is_tuned else 1.0
     if isinstance(sample, NoiseSample):
-        readout = Polynomial(solution.layout, solution.coefs, low_rank=solution.low_rank).compile()
-        noise = sample.noise(readout.evaluate(sample.v, sample.work.threads)[:, 0], output)
+        predicted = readout.compile().evaluate(sample.v, sample.work.threads)[:, 0]
+        noise = sample.noise(predicted, output)
         sample = None if noise.is_white else Colouring.of(noise, solution.unknowns, sample)
     if sample:
         return allow_for_noise(posterior, sample, solution.penalty, doubt, n_rows)

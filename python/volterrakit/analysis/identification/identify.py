@@ -152,16 +152,14 @@ def identify(
         )
 
         def final(entry: Entry) -> Any:
-            if not (refit and seen.study.is_held.any()) and (entry is given or not refit):
+            if not refit or (entry is given and not seen.study.is_held.any()):
                 return entry.model
             own, guidance = (
                 (clone(model), UNGUIDED)
                 if entry is given
                 else settled(entry, amounts.share, missing, progress)
             )
-            return _refitted(
-                own, whole, guidance, is_quiet=entry is not winner or entry is not given
-            )
+            return _refitted(own, whole, guidance, is_quiet=entry is not given)
 
         best = final(winner)
         return _result(
