@@ -154,3 +154,15 @@ def test_a_plan_of_many_tasks_is_identical_on_any_threads(rng, lags, frame):
     one, three = plan.gram(block, 1), plan.gram(block, 3)
     assert np.array_equal(one, three)
     assert_close(one, gram(regressors([taps(x[:, 0], 30)], [[30, 30, 9]]), y))
+
+
+@pytest.mark.parametrize("n", [900, 3000, 30_000])
+def test_moments_by_fft_in_several_shares_and_with_overlaps_of_overlaps(rng, n):
+    x, y = rng.normal(size=(2, n, 1))
+    filters = _core.Filters([(_core.Bank.taps(10), 0, 0.0, 1.0, 0.0)])
+    block = _core.Block(filters, x, y, [(0.0, 1.0)], np.array([[0, n // 3], [n // 3 + 4, n]]))
+    used = np.r_[: n // 3, n // 3 + 4 : n]
+    plan = _core.Moments(TermLayout((10,), ((10,), (10,))).compile(), 1, [10], 32)
+    one, three = plan.gram(block, 1), plan.gram(block, 3)
+    assert np.array_equal(one, three)
+    assert_close(one, gram(regressors([taps(x[:, 0], 10)], [[10, 10]])[used], y[used]))

@@ -55,8 +55,8 @@ def route_costs(
     n_pairs = n_sequences**2 / 2 / repeats**0.8
     for frame in [2**power for power in range(7, 22) if 4 * context < 2**power <= 256 * context]:
         if n_pairs * frame <= MAX_SPECTRA:
-            # Each window of rows needs four contexts of padding: its own and its subtracted twin's.
-            n_samples = n_rows + 4 * context * (n_runs + n_rows / (frame - 2 * context))
+            # A run brings its context twice, each after zeros, and frames overlap by a context.
+            n_samples = (n_rows + 4 * context * n_runs) * frame / (frame - 2 * context)
             per_sample = PAIR_COST * n_pairs + FFT_COST * (n_sequences + 5) * log2(frame)
             per_sample *= 1 + UNCACHED_SHARE * max(0, log2(frame / CACHED_FRAME))
             fixed = 3 * PLANNING_COST * n_sequences * n_terms + INVERSION_COST * n_pairs * frame

@@ -118,7 +118,8 @@ impl Moments {
             )?;
             require(block.y.ncols() == self.n_outputs, "the plan is for other outputs")?;
             let size = self.plan.size();
-            let mut workspace = zeros(py, (1, self.plan.workspace_len()))?.readwrite();
+            let mut workspace =
+                zeros(py, (1, self.plan.workspace_len(block.n_rows(), threads)))?.readwrite();
             let workspace = workspace.as_slice_mut()?;
             let cost = self.plan.cost() * block.n_rows() as f64 + 100.0 * (size * size) as f64;
             new_matrix(py, (size, size), threads_for(cost, threads), |gram| {

@@ -85,15 +85,15 @@ impl Moments {
         }
     }
 
-    /// The zeros that [`Self::gram`] needs to work in.
-    pub fn workspace_len(&self) -> usize {
+    /// The room that [`Self::gram`] needs to work on so many rows.
+    pub fn workspace_len(&self, n_rows: usize, threads: usize) -> usize {
         match &self.method {
             Method::Tiles(_) => 0,
-            Method::Spectra(spectra) => spectra.workspace_len(),
+            Method::Spectra(spectra) => spectra.workspace_len(n_rows, threads),
         }
     }
 
-    /// Writes the block's Gram matrix over `gram`. Both it and `workspace` hold zeros.
+    /// Writes the block's Gram matrix over `gram`, which holds zeros.
     ///
     /// `weights` has one for each used row. They break shift invariance, so they need
     /// [`Route::Distinct`].
@@ -201,7 +201,7 @@ mod tests {
             plan.gram(
                 &block,
                 None,
-                &mut vec![0.0; plan.workspace_len()],
+                &mut vec![0.0; plan.workspace_len(498, 2)],
                 gram.as_slice_mut().unwrap(),
             );
             assert!((gram - all.t().dot(&all)).iter().all(|error| error.abs() < 1e-9));

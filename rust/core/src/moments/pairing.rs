@@ -94,7 +94,7 @@ fn list_sequences(
     // Sequences of one order and span have the same partners, and so share patches.
     anchored.sort_by_key(|&term| (terms.get(term).len(), factors(term).map(|v| v.1).max()));
 
-    let mut sequences: Vec<_> = (0..=n_outputs).map(|i| vec![(shifts.n_inputs() + i, 0)]).collect();
+    let mut sequences: Vec<_> = (1..=n_outputs).map(|i| vec![(shifts.n_inputs() + i, 0)]).collect();
     let mut copies = vec![(0, 0); terms.count()];
     for term in anchored {
         copies[term] = (sequences.len(), 0);
@@ -105,6 +105,9 @@ fn list_sequences(
             copies[term] = (copies[earlier as usize].0, copies[earlier as usize].1 + 1);
         }
     }
-    copies.extend((1..=n_outputs).map(|sequence| (sequence, 0)));
+    // The constant has few partners, so it comes last, beside the product that has the fewest.
+    copies[0] = (sequences.len(), 0);
+    sequences.push(vec![(shifts.n_inputs(), 0)]);
+    copies.extend((0..n_outputs).map(|sequence| (sequence, 0)));
     (sequences, copies)
 }

@@ -107,7 +107,7 @@ impl Shifts {
         let mut rest = &mut values[..];
         for group in self.variables.chunk_by(|a, b| a.0 == b.0) {
             let (lags, others) = rest.split_at_mut(group.len());
-            read_lagged(block, group[0].0, row..row, lags.len() - 1, &mut lags[1..]);
+            read_lagged(block, group[0].0, row, lags.len() - 1, &mut lags[1..]);
             lags[1..].reverse();
             rest = others;
         }
