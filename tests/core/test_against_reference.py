@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from reference.filters import taps
 from reference.networks import errors
-from reference.volterra import energies, gram, regressors, spread
+from reference.volterra import crosses, energies, gram, regressors, spread
 from support import assert_close, generators, instruction_sets
 from volterrakit import _core
 from volterrakit.system.polynomial import Polynomial
@@ -50,6 +50,12 @@ def test_energies(rng, n_channels, edges):
     values, units = rng.normal(size=(200, n_channels)), [(0.3, 2.0), (-1, 0.5), (0, 1)][:n_channels]
     values[rng.integers(200), 0] = np.nan
     assert_close(_core.energies(values, units, edges), energies(values, units, edges))
+
+
+@given(cases(longest=9000))
+def test_crosses(case):
+    got = case.layout.compile().crosses(case.block, 2)
+    assert_close(got, crosses(case.rows, (case.y - 0.5) / 2, case.runs))
 
 
 @given(cases())

@@ -86,6 +86,22 @@ def test_a_bounded_readout(case, rng, ends):
 
 
 @instruction_sets
+@given(cases, generators, st.integers(1, 40), st.sampled_from([1, 300, 150_000]))
+def test_the_extremes_of_a_readout(case, rng, count, n):
+    _, (v, _), network, *_ = case
+    v, y, linear = (
+        rng.normal(size=(n, v.shape[1])),
+        rng.normal(size=n),
+        rng.normal(size=1 + v.shape[1]),
+    )
+    readout = _core.Network(*network).readout()
+    rows, totals = readout.extremes(block_of_columns(v, y[:, None]), linear, count, 2)
+    want = reference.extremes(readout.evaluate(v, 2)[:, 0], v, y, linear, count)
+    assert_close(rows[np.argsort(-rows[:, 0])], want[0])
+    assert_close(np.array(totals), np.array(want[1]))
+
+
+@instruction_sets
 @given(cases, generators, st.integers(1, 9))
 def test_a_readout_of_mixed_variables(case, rng, width):
     _, (v, _), network, *_ = case

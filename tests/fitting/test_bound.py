@@ -32,6 +32,12 @@ def test_an_exact_polynomial_is_trusted_far(rng):
     assert model.predict(np.array([10.0])) == pytest.approx(110, rel=1e-3)
 
 
+def test_noise_alone_does_not_make_the_bound_cut_a_longer_record_of_the_same_input(rng):
+    x, longer = rng.uniform(-2.5, 2.5, 100_000), np.linspace(-4, 4, 100)
+    model = vk.VolterraRegressor(n_lags=1).fit(x, x + 0.3 * x**2 + 0.05 * rng.normal(size=len(x)))
+    assert abs(model.predict(longer) - longer - 0.3 * longer**2).max() < 0.05
+
+
 def test_a_plain_fit_is_bounded_only_if_asked(rng, store):
     x, far = rng.uniform(-2, 2, 3000), np.array([50.0])
     free, bounded = (

@@ -107,3 +107,10 @@ def high_order_system(x):
     v1 = lfilter([0, 0.5], [1, -1.2, 0.6], x)
     v2 = lfilter([0, 0.1, 0.1], [1, -1.8, 1.1, -0.2], x)
     return (v1 + 0.8 * v2**2 - 0.6 * v1**2 * v2) * np.sin((v1 + v2) / 5)
+
+
+def extremes(values, v, y, linear, count):
+    """The largest departures, descending, with their errors; the range and the squared error."""
+    departures = abs(values - linear[0] - v @ linear[1:])
+    rows = np.column_stack([departures, y - values])[np.argsort(-departures)[:count]]
+    return rows, [values.min(), values.max(), np.sum((y - values) ** 2)]

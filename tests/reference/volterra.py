@@ -67,3 +67,9 @@ def smooth_kernels(m):
     first, second = np.exp(-4 * lags) * np.cos(5 * lags), lags * np.exp(-6 * lags)
     first, second = first / np.linalg.norm(first), second / np.linalg.norm(second)
     return [0.2, first, 0.5 * np.outer(second, second) - 0.25 * np.outer(first, first)]
+
+
+def crosses(rows, y, runs):
+    """For each run and then each output, the sums of its products with the columns of `rows`."""
+    sums = [y[start:end].T @ rows[start:end] for start, end in runs]
+    return np.concatenate([np.empty((0, rows.shape[1])), *sums])

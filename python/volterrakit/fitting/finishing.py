@@ -1,6 +1,5 @@
 """What every trained system gets last: a bound on its extrapolation, and its records' baselines."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self, TypeVar
@@ -8,7 +7,6 @@ from typing import Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from volterrakit import _core
 from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
 from volterrakit.fitting.loss import Loss
@@ -20,9 +18,7 @@ from volterrakit.system.bound import Bound
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.history import SpikeHistory
 from volterrakit.system.output import Readout
-from volterrakit.system.polynomial import Polynomial
 from volterrakit.system.system import System
-from volterrakit.system.terms import TermLayout
 
 S = TypeVar("S", bound=System)
 
@@ -33,6 +29,8 @@ LINEAR_ROWS, LINEAR_RIDGE = 4000, 1e-4
 EXTREME_SHARE, MAX_EXTREMES = 0.01, 2000
 # A fit whose extremes stand this far above their errors may depart twice as far as in training.
 TRUSTED_RATIO = 30.0
+# The error that all rows share is noise, and no sign of a misfit. This share of its power counts.
+NOISE_SHARE = 0.1
 
 
 def finish_system(system: System, training: Training, loss: Loss) -> System:
@@ -82,7 +80,7 @@ def with_baselines(system: S, offsets: Floats, has_rows: NDArray[np.bool_]) -> S
 
 
 def with_bounds(system: System, training: Training, loss: Loss) -> System:
-    """With N the largest departure in training, and r that over the error where departures are
+    """With N the largest departure in training, and r that over the misfit where departures are
     largest, the limit is `N (1 + (r / 30)²)`. So a fit that meets its extremes is trusted far."""
     curved = [index for index, output in enumerate(system.outputs) if output.orders != [1]]
     if not curved:
@@ -100,83 +98,54 @@ def with_bounds(system: System, training: Training, loss: Loss) -> System:
         linears.append(np.r_[values.mean() - v.mean(axis=0) @ weights, weights])
 
     count = int(np.clip(EXTREME_SHARE * training.n_rows, min(10, training.n_rows), MAX_EXTREMES))
-    readouts = [outputs[index].readout for index in curved]
-    job = _ExtremesJob(training.filters, training.output_units, curved, readouts, linears, count)
+    parts = [
+        (index, outputs[index].readout, linear)
+        for index, linear in zip(curved, linears, strict=True)
+    ]
+    job = partial(_extremes, training.filters, training.output_units, parts, count)
     (found,) = training.gather(
         job, [training.runs], "bounding", system.predictor.cost + 100 * len(curved)
     )
-    for column, (index, linear) in enumerate(zip(curved, linears, strict=True)):
-        largest, error = (
-            found.departures[:, column].max(),
-            np.sqrt(np.mean(found.errors[:, column] ** 2)),
-        )
+    for (index, _, linear), own in zip(parts, found, strict=True):
+        (departures, errors), usual = own.rows.T, own.squares / training.n_rows
+        misfit = np.sqrt(max(np.mean(errors**2) - usual, 0) + NOISE_SHARE * usual)
         # Under any other loss, errors are not in the readout's units, and extremes are uncertain.
-        ratio = loss.is_quadratic * largest / max(error, 1e-15)
-        limit = largest * (1 + 1e-9 + (ratio / TRUSTED_RATIO) ** 2) + 1e-9
-        ends = (
-            (float(found.low[column]), float(found.high[column]))
-            if outputs[index].levels_off
-            else None
-        )
+        ratio = loss.is_quadratic * departures.max() / max(misfit, 1e-15)
+        limit = departures.max() * (1 + 1e-9 + (ratio / TRUSTED_RATIO) ** 2) + 1e-9
+        ends = (own.low, own.high) if outputs[index].levels_off else None
         outputs[index] = replace(outputs[index], bound=Bound(linear, float(limit), ends))
     return replace(system, outputs=tuple(outputs))
 
 
 @dataclass(frozen=True, eq=False)
 class _Extremes:
-    """For each output, the `count` rows that depart most, and the range of its readout."""
+    """The departure and the error at the `count` rows that depart most. The rest is of all rows."""
 
     count: int
-    departures: Floats
-    errors: Floats
-    low: Floats
-    high: Floats
+    rows: Floats
+    low: float
+    high: float
+    squares: float
 
     def __add__(self, other: Self) -> Self:
-        joined = (
-            np.vstack([self.departures, other.departures]),
-            np.vstack([self.errors, other.errors]),
-        )
-        ends = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        return type(self)(self.count, *joined, *ends).largest()
-
-    def largest(self) -> Self:
-        first = max(0, len(self.errors) - self.count)
-        kept = np.argpartition(self.departures, first, axis=0)[first:]
-        departures, errors = (
-            np.take_along_axis(each, kept, 0) for each in (self.departures, self.errors)
-        )
-        return replace(self, departures=departures, errors=errors)
+        both = np.vstack([self.rows, other.rows])
+        ends = min(self.low, other.low), max(self.high, other.high)
+        kept = both[np.argsort(both[:, 0])[-self.count :]]
+        return type(self)(self.count, kept, *ends, self.squares + other.squares)
 
 
-@dataclass(frozen=True, eq=False)
-class _ExtremesJob:
-    filters: InputFilters
-    units: Units
-    outputs: list[int]
-    readouts: list[Readout]
-    linears: list[Floats]
-    count: int
-
-    def __call__(self, excerpt: Excerpt) -> _Extremes:
-        width, first = self.filters.width, excerpt.runs[0, 0]
-
-        def run(readouts: Iterable[Readout]) -> Floats:
-            out = np.empty((len(excerpt.x) - first, len(self.outputs)))
-            compiled = [(each.compile(), 0.0, 1.0) for each in readouts]
-            _core.Predictor(self.filters.compiled, compiled).predict(
-                excerpt.x, out, excerpt.threads
-            )
-            return rows.take(out, excerpt.runs - first)
-
-        values = run(self.readouts)
-        sizes = run(Polynomial(TermLayout((width,), ((width,),)), own) for own in self.linears)
-        np.abs(np.subtract(values, sizes, out=sizes), out=sizes)
-        # Most rows cannot be among the largest, as a small share of them shows.
-        few = sizes[:: 1 + len(sizes) // (20 * self.count)]
-        least = np.sort(few, axis=0)[-min(self.count, len(few))]
-        kept = np.flatnonzero((~(sizes < least)).any(axis=1))
-        y = rows.take(excerpt.y, excerpt.runs)[kept]
-        errors = ((y - self.units.centre) / self.units.scale)[:, self.outputs] - values[kept]
-        ends = values.min(axis=0), values.max(axis=0)
-        return _Extremes(self.count, sizes[kept], errors, *ends).largest()
+def _extremes(
+    filters: InputFilters,
+    units: Units,
+    parts: list[tuple[int, Readout, Floats]],
+    count: int,
+    excerpt: Excerpt,
+) -> NDArray[np.object_]:
+    """For each output, with its readout and its linear part. As an array, they add one by one."""
+    found = []
+    for index, readout, linear in parts:
+        own = slice(index, index + 1)
+        block = filters.block(excerpt.only_outputs(own), units.of_channels(own))
+        extremes, totals = readout.compile().extremes(block, linear, count, excerpt.threads)
+        found.append(_Extremes(count, extremes, *totals))
+    return np.array(found)

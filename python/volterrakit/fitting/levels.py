@@ -11,9 +11,12 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
 
+from volterrakit import _core
 from volterrakit.base.arguments import Floats
+from volterrakit.bases.basis import linear_terms
 from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
+from volterrakit.signals.samples import block_of_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,19 +42,32 @@ class Levels:
         return np.einsum("nd,ndo->no", functions, self.coefs[owners])
 
     def sums(
-        self, times: NDArray[np.int64], values: Floats, weights: Floats | None = None
+        self,
+        times: NDArray[np.int64],
+        values: Floats,
+        weights: Floats | None = None,
+        products: tuple[_core.Terms, Floats] | None = None,
+        threads: int = 1,
     ) -> "LevelSums":
-        """Of the columns of `values`, which lie at these ascending rows of the timeline."""
+        """Of the columns of `values`, which lie at these ascending rows of the timeline.
+
+        With `products`, which are terms and their variables, `[1, terms]` come before those.
+        """
         owners, functions = self.functions(times)
         starts = np.flatnonzero(np.diff(owners, prepend=-1))
+        spans = np.column_stack([starts, np.append(starts, len(times))[1:]])
+        weighted = functions if weights is None else functions * weights[:, None]
 
-        weighted = functions.T if weights is None else functions.T * weights
+        def summed(terms: _core.Terms, variables: Floats) -> Floats:
+            sums = terms.crosses(block_of_columns(variables, weighted, spans), threads)
+            return sums.reshape(len(spans), self.degree + 1, sums.shape[1])
 
-        def summed(columns: Floats) -> Floats:
-            parts = [np.add.reduceat(columns.T * own, starts, axis=1).T for own in weighted]
-            return np.stack(parts, axis=1)
-
-        return LevelSums(owners[starts], summed(functions), summed(values))
+        grams, sums = (
+            summed(linear_terms(each.shape[1]), each)[:, :, 1:] for each in (functions, values)
+        )
+        return LevelSums(
+            owners[starts], grams, np.dstack([summed(*products), sums]) if products else sums
+        )
 
     def removed(
         self, times: NDArray[np.int64], values: Floats, weights: Floats | None = None

@@ -17,6 +17,8 @@ LEAST_LENGTH = 100
 LONGEST_PAUSE = 16
 # The onset is looked for in this many samples, and in fewer past this many outputs.
 ONSET_ROWS, N_OUTPUTS = 2**18, 8
+# The time for each sample, in multiply-adds.
+ONSET_COST = 3000
 
 
 def find_onsets(training: Training) -> tuple[int, ...]:
@@ -32,7 +34,11 @@ def signed_onsets(training: Training) -> list[tuple[int, int]]:
     runs = training.activity().spread(every, max(most, 2000), 1)
     excerpt = training.samples.stretches(runs, 0, training.work).excerpt
     outputs = excerpt.y.T[:: -(-excerpt.y.shape[1] // 3)]
-    found = ([find_onset(x, y) for y in outputs] for x in excerpt.x.T)
+    found = training.work.map(
+        ONSET_COST * len(excerpt.x),
+        lambda x: [find_onset(x, y) for y in outputs],
+        list(excerpt.x.T),
+    )
     return [
         (min(early), min(filter(None, late), default=0))
         for early, late in (zip(*own, strict=True) for own in found)

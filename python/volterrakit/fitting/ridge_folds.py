@@ -25,8 +25,11 @@ class Scores(NamedTuple):
 class RidgeFolds:
     def __init__(self, folds: Sequence[Statistics], has_constant: bool, work: Work) -> None:
         self.held, self.whole, self.work = folds, total_of(folds), work
-        self.total = NormalEquations.of(self.whole, has_constant)
-        self.fitted = [NormalEquations.of(self.whole - fold, has_constant) for fold in folds]
+
+        def without(fold: Statistics | None) -> NormalEquations:
+            return NormalEquations.of(self.whole - fold if fold else self.whole, has_constant)
+
+        self.total, *self.fitted = work.map(50 * self.whole.gram.size, without, [None, *folds])
 
     def scores(self, ridges: Floats, outputs: slice = slice(None)) -> Scores:
         """A term whose ridge is infinite is left out."""

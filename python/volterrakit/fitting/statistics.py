@@ -94,7 +94,13 @@ class Statistics:
 
 
 def total_of(parts: Sequence[Statistics]) -> Statistics:
-    return reduce(operator.add, parts)
+    if len(parts) < 3:
+        return reduce(operator.add, parts)
+    total = parts[0] + parts[1]
+    for part in parts[2:]:
+        # In place, since a new matrix costs more than the sum.
+        total = Statistics(*map(operator.iadd, vars(total).values(), vars(part).values()))
+    return total
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from volterrakit.fitting.statistics import Statistics, gather_moments
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
-from volterrakit.signals.samples import Excerpt, block_of_columns
+from volterrakit.signals.samples import Excerpt
 from volterrakit.signals.units import Units, inner_outputs
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.history import SpikeHistory
@@ -26,8 +26,6 @@ from volterrakit.system.terms import TermLayout
 from volterrakit.system.unknowns import Columns, ScaledTerms
 
 T = TypeVar("T")
-
-SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +63,16 @@ class UnknownSums:
 
     def _moments(self, n_outputs: int) -> _core.Moments:
         if n_outputs not in self._plans:
-            self._plans[n_outputs] = _core.Moments(self.unknowns.compile(), n_outputs)
+            self._plans[n_outputs] = _core.Moments(self._terms, n_outputs)
         return self._plans[n_outputs]
 
     @cached_property
+    def _terms(self) -> _core.Terms:
+        return self.unknowns.compile()
+
+    @cached_property
     def _slopes(self) -> _core.Slopes:
-        return _core.Slopes(self.unknowns.compile(), self.n_models)
+        return _core.Slopes(self._terms, self.n_models)
 
     def statistics(
         self, block: _core.Block, threads: int, weights: Floats | None = None
@@ -96,20 +98,9 @@ class UnknownSums:
         threads: int,
     ) -> LevelSums:
         """Of `[1, unknowns' terms, outputs]`, at these rows of the timeline."""
-        own, variables = levels.sums(times, y, weights), self.unknowns.variables(v)
-        owners, functions = levels.functions(times)
-        functions = functions if weights is None else functions * weights[:, None]
-        spans = np.column_stack([owners.searchsorted(own.owners, side) for side in SIDES])
-        zeros, sums = (
-            np.zeros((1, len(self.gains))),
-            np.empty((*own.sums.shape[:2], len(self.gains))),
-        )
-        for stretch, (start, end) in enumerate(spans):
-            for degree in range(levels.degree + 1):
-                # At zero, the squared loss against a polynomial of time has the gradient -XᵀN.
-                block = block_of_columns(variables[start:end], functions[start:end, [degree]])
-                sums[stretch, degree] = -self._slopes.sum(block, "squared", zeros, threads)[1]
-        return replace(own, sums=np.concatenate([sums * self.gains, own.sums], axis=2))
+        sums = levels.sums(times, y, weights, (self._terms, self.unknowns.variables(v)), threads)
+        sums.sums[:, :, : len(self.gains)] *= self.gains
+        return sums
 
     def over_rows(
         self,

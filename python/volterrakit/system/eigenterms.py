@@ -6,7 +6,8 @@ large model that data can inform, so a fit may keep only those.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Self
 
 import numpy as np
@@ -66,9 +67,15 @@ class Products:
 
     def as_matrix(self) -> Floats:
         """The order's coefficients for each unknown, `(n_unknowns, n_terms)`."""
-        size, unknowns = packed.n_tuples(len(self.mix), self.degree), np.eye(len(self.tuples))
-        batches = np.array_split(unknowns, 1 + len(unknowns) * size // 2**17)
-        return np.concatenate([self.coefficients(batch) for batch in batches])
+        size, entries = len(self.mix), np.ones((1, len(self.tuples)))
+        for q, factors in enumerate(self.tuples.T, 1):
+            # One more factor goes into each place of a symmetric tensor in turn.
+            tuples, z = packed.tuples(size, q), self.mix[:, factors] / q
+            others = (packed.locate(size, np.delete(tuples, place, 1)) for place in range(q))
+            entries = reduce(
+                add, [entries[rest] * z[own] for rest, own in zip(others, tuples.T, strict=True)]
+            )
+        return (entries * self.gains * _core.multiplicities(size, self.degree)[:, None]).T
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use volterrakit_core::crosses::crosses;
 use volterrakit_core::moments::{self, Route};
 use volterrakit_core::parallel::threads_for;
 use volterrakit_core::regressors::regressors;
@@ -43,6 +44,24 @@ impl Terms {
             let threads = threads_for(16.0 * out.len() as f64, threads);
             run(py, threads, || regressors(block, &self.0, out))?;
             transposed.transpose()
+        })
+    }
+
+    /// The sums of `[1, terms]` times each output, over each run that is not empty:
+    /// `(n_runs · n_outputs, 1 + n_terms)`. The block's weights play no part.
+    fn crosses<'py>(
+        &self,
+        py: Python<'py>,
+        block: &Block,
+        threads: usize,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        block.lend(py, |block| {
+            require(block.filters.width() == self.0.width, "the terms are for other filters")?;
+            let (n_outputs, count) = (block.y.ncols(), self.0.count());
+            let threads = threads_for((8 * block.n_rows() * n_outputs * count) as f64, threads);
+            new_matrix(py, (block.runs.len() * n_outputs, count), threads, |out| {
+                crosses(block, &self.0, out)
+            })
         })
     }
 }

@@ -8,14 +8,16 @@ use numpy::{
     PyReadwriteArray2, PyUntypedArrayMethods,
 };
 use pyo3::prelude::*;
+use volterrakit_core::extremes::extremes;
 use volterrakit_core::filters::{self, Units};
+use volterrakit_core::parallel::threads_for;
 use volterrakit_core::polynomial::{Order, Polynomial};
 use volterrakit_core::predict::{self as core, Outputs};
 use volterrakit_core::symmetry;
 use volterrakit_core::vector::layer::Layer;
 
 use crate::checks::{new_matrix, require, run, view};
-use crate::filters::Filters;
+use crate::filters::{Block, Filters};
 
 /// The map from `width` basis outputs to one output.
 #[pyclass(frozen, module = "volterrakit._core")]
@@ -76,6 +78,29 @@ impl Readout {
         let mix = view(&mix)?;
         require(mix.nrows() == self.width && mix.ncols() > 1, "a mix needs a row per variable")?;
         Ok(Self::new(core::Readout::Mixed(self.inner.clone(), Layer::new(mix)), mix.ncols() - 1))
+    }
+
+    /// The (departure, error) at the `count` rows that depart most from `linear @ [1, v]`; and over
+    /// all rows, the least and greatest value and the summed squared error.
+    fn extremes<'py>(
+        &self,
+        py: Python<'py>,
+        block: &Block,
+        linear: PyReadonlyArray1<f64>,
+        count: u32,
+        threads: usize,
+    ) -> PyResult<(Bound<'py, PyArray2<f64>>, [f64; 3])> {
+        require(linear.len() == 1 + self.width, "the linear part needs a weight per basis output")?;
+        let linear = Layer::new(view(&linear)?.insert_axis(Axis(0)));
+        block.lend(py, |block| {
+            let fits = block.filters.width() == self.width && block.y.ncols() == 1;
+            require(fits, "the block needs this readout's filters, and one output")?;
+            let threads =
+                threads_for(block.n_rows() as f64 * (self.inner.cost() + 100) as f64, threads);
+            let found = run(py, threads, || extremes(block, &self.inner, &linear, count as usize))?;
+            let rows = PyArray1::from_slice(py, found.rows.as_flattened());
+            Ok((rows.reshape([found.rows.len(), 2])?, [found.low, found.high, found.squares]))
+        })
     }
 
     /// The value at each row of the basis outputs `v`, `(n, 1)`.

@@ -11,6 +11,8 @@ pub mod adaptive;
 pub mod baseband;
 pub mod block;
 pub mod bound;
+pub mod crosses;
+pub mod extremes;
 pub mod filters;
 pub mod loss;
 pub mod moments;

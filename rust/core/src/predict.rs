@@ -33,7 +33,7 @@ impl Readout {
         }
     }
 
-    fn evaluate(&self, tile: &Tile, out: &mut [f64; LENGTH]) {
+    pub(crate) fn evaluate(&self, tile: &Tile, out: &mut [f64; LENGTH]) {
         match self {
             Self::Polynomial(polynomial) => polynomial.evaluate(tile, out),
             Self::Network(network) => network.evaluate(tile, out),

@@ -25,7 +25,14 @@ from volterrakit.fitting.training import Training
 from volterrakit.linear.auto.leftovers import Leftovers
 from volterrakit.linear.auto.narrow import warn_if_narrow
 from volterrakit.linear.auto.prior import Prior, PriorFamily, Selection
-from volterrakit.linear.auto.search import N_EVALUATIONS, Trial, Tuner, starting_shapes, tune_shape
+from volterrakit.linear.auto.search import (
+    N_EVALUATIONS,
+    SHAPE_TERMS,
+    Trial,
+    Tuner,
+    starting_shapes,
+    tune_shape,
+)
 from volterrakit.linear.auto.sources import (
     Source,
     from_row_sample,
@@ -42,8 +49,8 @@ from volterrakit.system.polynomial_output import PolynomialOutput
 from volterrakit.system.system import System
 from volterrakit.system.unknowns import ScaledTerms
 
-# The eigenterms that tune the shape, those that tune the rest, and the most that a fit takes.
-SHAPE_TERMS, FIRST_TERMS, MOST_TERMS = 150, 300, 3000
+# The eigenterms that first tune a prior of known shape, and the most that a fit takes.
+FIRST_TERMS, MOST_TERMS = 300, 3000
 # More eigenterms are tried while the data decide this share of them, and they are expected to
 # lower the error by this share.
 CROWDED, WORTHWHILE_GAIN = 0.5, 0.02

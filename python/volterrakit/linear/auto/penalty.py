@@ -19,12 +19,11 @@ from volterrakit.fitting.training import Training
 from volterrakit.linear.auto.fit import (
     FIRST_TERMS,
     MOST_TERMS,
-    SHAPE_TERMS,
     PriorFit,
     deviance_gain,
 )
 from volterrakit.linear.auto.prior import Prior, PriorFamily
-from volterrakit.linear.auto.search import Trial, Tuner, tune_shape
+from volterrakit.linear.auto.search import SHAPE_TERMS, Trial, Tuner, tune_shape
 from volterrakit.linear.auto.sources import from_rows, from_sample
 from volterrakit.linear.auto.validation import PooledFolds, SquaredFolds, Validation
 from volterrakit.linear.error_bars import NoiseSample

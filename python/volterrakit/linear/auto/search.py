@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Self
 
@@ -19,6 +19,8 @@ from volterrakit.linear.auto.prior import TILT_SPREAD, Prior, PriorFamily, Selec
 from volterrakit.linear.auto.validation import SquaredFolds, Validation, Validator
 from volterrakit.system.output import Evidence
 
+# The eigenterms that tune the shape.
+SHAPE_TERMS = 150
 N_EVALUATIONS = 12
 # The step between the parameters that are tried.
 GRID = 1 / 128
@@ -180,24 +182,32 @@ def tune_shape(family: PriorFamily, tuner_of: Callable[[Prior], Tuner]) -> Prior
         tuner = tuner_of(prior)
         return tuner.climb(tuner.likeliest()[0])
 
-    best = min(
-        (retuned(family.prior(shape)) for shape in starting_shapes(m)[: 1 + (m > 1)]),
-        key=_objective,
-    )
+    # A few terms are tuned mostly in Python, which threads cannot share.
+    cost = SHAPE_TERMS**3 * (family.layout.n_terms > SHAPE_TERMS)
+    side_by_side = partial(family.work.map, cost + 10 * m**3)
+    starts = list(map(family.prior, starting_shapes(m)[: 1 + (m > 1)]))
+    best = min(side_by_side(retuned, starts), key=_objective)
     # The tilts stood in for a better shape.
     parameters = best.prior.parameters.copy()
     parameters[n_orders : 2 * n_orders] = 0
     start, low, high = best.prior.shape, np.array([m / 30, 0.2]), np.array([30 * m, m])
 
-    @cache
-    def at(*steps: int) -> Trial:
-        shape = Shape(*np.multiply(start, np.exp(np.divide(steps, 2))).clip(low, high).tolist())
-        prior = replace(best.prior, shape=shape, parameters=parameters)
-        return tuner_of(prior).trial(prior)
+    trials: dict[tuple[int, ...], Trial] = {}
+
+    def at(point: NDArray[np.intp]) -> Trial:
+        if (key := tuple(point)) not in trials:
+            shape = Shape(*np.multiply(start, np.exp(point / 2)).clip(low, high).tolist())
+            prior = replace(best.prior, shape=shape, parameters=parameters)
+            trials[key] = tuner_of(prior).trial(prior)
+        return trials[key]
 
     point, axes = np.zeros(2, dtype=int), np.eye(2, dtype=int)[: (m > 1) + family.is_smooth]
     for size in (2, 1):
-        for step in (sign * size * axis for axis in axes for sign in (-1, 1)):
-            while at(*point + step).gain_over(at(*point)) > IDLE_GAIN / 10:
-                point = point + step
-    return min(at(*point), best, key=_objective).prior
+        for axis in size * axes:
+            # Most often both neighbours are needed.
+            near = (point - axis, point + axis, point)
+            side_by_side(at, [each for each in near if tuple(each) not in trials])
+            for step in (-axis, axis):
+                while at(point + step).gain_over(at(point)) > IDLE_GAIN / 10:
+                    point = point + step
+    return min(at(point), best, key=_objective).prior

@@ -1,6 +1,7 @@
 """Ways to each fold's statistics for some eigenterms: from a sample, from sums, from rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -61,13 +62,16 @@ def from_sums(
 ) -> list[Statistics]:
     """`folds` are the statistics of all the terms of `layout`."""
     spans = {order.degree: order.span for order in layout.orders}
-    maps = [
-        (slice(0, 1), np.eye(1)),
-        *((spans[order.degree], order.as_matrix()) for order in terms.orders),
-    ]
+    blocks, size = list(_blocks(np.eye(1), 0, 0)), 1
+    for order in terms.orders:
+        blocks += _blocks(order.as_matrix(), size, spans[order.degree].start)
+        size += len(order.tuples)
 
     def mapped(matrix: Floats) -> Floats:
-        return np.concatenate([linalg.multiply(own, matrix[span], work) for span, own in maps])
+        result = np.empty((size, matrix.shape[1]))
+        for places, columns, own in blocks:
+            result[places] = linalg.multiply(own, matrix[columns], work)
+        return result
 
     def project(fold: Statistics) -> Statistics:
         return Statistics(
@@ -78,6 +82,22 @@ def from_sums(
         )
 
     return work.map(len(terms.gains) * layout.n_terms**2, project, folds)
+
+
+def _blocks(matrix: Floats, top: int, left: int) -> Iterator[tuple[Any, Any, Floats]]:
+    """The rows, columns and values of a matrix's dense blocks, when its corner is at (top, left).
+
+    Each eigenfunction belongs to one input, so with several most of the matrix is zero.
+    """
+    is_used = matrix != 0
+    if is_used.mean() > 0.5:
+        yield slice(top, top + len(matrix)), slice(left, left + matrix.shape[1]), matrix
+        return
+    firsts = is_used.argmax(axis=1)
+    for first in np.unique(firsts):
+        rows = np.flatnonzero(firsts == first)
+        columns = np.flatnonzero(is_used[rows].any(axis=0))
+        yield top + rows, left + columns, matrix[np.ix_(rows, columns)]
 
 
 def from_row_sample(sample: RowSample, work: Work, terms: Unknowns, _: slice) -> list[Statistics]:
