@@ -1,7 +1,7 @@
 //! What every binding needs: turning a failed check into an exception, and running on a pool.
 
 use numpy::ndarray::{ArrayView, Dimension};
-use numpy::{PyArray2, PyArrayMethods, PyReadonlyArray, PyUntypedArrayMethods};
+use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use volterrakit_core::loss::Loss;
@@ -42,6 +42,11 @@ pub fn run<T: Send>(
 /// Zeros from NumPy, which asks for huge pages, and raises MemoryError where Rust would abort.
 pub fn zeros(py: Python<'_>, shape: (usize, usize)) -> PyResult<Bound<'_, PyArray2<f64>>> {
     Ok(py.import("numpy")?.call_method1("zeros", (shape,))?.cast_into()?)
+}
+
+/// As [`zeros`], for room that is written before it is read.
+pub fn empty(py: Python<'_>, len: usize) -> PyResult<Bound<'_, PyArray1<f64>>> {
+    Ok(py.import("numpy")?.call_method1("empty", (len,))?.cast_into()?)
 }
 
 /// A new matrix, whose row-major zeros `fill` writes over as [`run`] would run it.

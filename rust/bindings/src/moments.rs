@@ -9,7 +9,7 @@ use volterrakit_core::parallel::threads_for;
 use volterrakit_core::regressors::regressors;
 use volterrakit_core::{slopes, terms};
 
-use crate::checks::{loss_named, new_matrix, require, run, view, zeros};
+use crate::checks::{empty, loss_named, new_matrix, require, run, view, zeros};
 use crate::filters::Block;
 
 /// Distinct products of `width` basis outputs. Each row of each group lists one term's variables.
@@ -138,7 +138,7 @@ impl Moments {
             require(block.y.ncols() == self.n_outputs, "the plan is for other outputs")?;
             let size = self.plan.size();
             let mut workspace =
-                zeros(py, (1, self.plan.workspace_len(block.n_rows(), threads)))?.readwrite();
+                empty(py, self.plan.workspace_len(block.n_rows(), threads))?.readwrite();
             let workspace = workspace.as_slice_mut()?;
             let cost = self.plan.cost() * block.n_rows() as f64 + 100.0 * (size * size) as f64;
             new_matrix(py, (size, size), threads_for(cost, threads), |gram| {

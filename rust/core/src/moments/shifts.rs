@@ -65,53 +65,49 @@ impl Shifts {
         ranks
     }
 
-    /// Adds the edge terms of the formula above to the lower triangle of `gram`.
+    /// Writes the edge terms of the formula above to the lower triangle of `gram`.
     pub fn write_edges(&self, block: &Block, size: usize, gram: &mut [f64]) {
         let count = self.terms.count();
         let height = count.div_ceil(4).next_multiple_of(8).min(64);
-        for runs in block.runs.chunks(((1 << 15) / count).max(128)) {
-            let mut edges = vec![0.0; 2 * runs.len() * count];
-            edges.par_chunks_mut(2 * count).zip(runs).with_min_len(16).for_each(|(edges, run)| {
-                for (row, edge) in [run.start, run.end].into_iter().zip(edges.chunks_mut(count)) {
-                    let values = self.lagged_values(block, row);
-                    for (term, edge) in edge.iter_mut().enumerate() {
-                        *edge = self.terms.get(term).iter().map(|&v| values[v as usize]).product();
-                    }
+        for (index, runs) in block.runs.chunks(((1 << 16) / count).max(128)).enumerate() {
+            let (starts, ends) = rayon::join(
+                || self.terms_at(block, runs.iter().map(|run| run.start)),
+                || self.terms_at(block, runs.iter().map(|run| run.end)),
+            );
+            let strips = gram[..count * size].par_chunks_mut(height * size).enumerate();
+            strips.for_each(|(i, strip)| {
+                let (first, height) = (i * height, strip.len() / size);
+                let strip = ArrayViewMut2::from_shape((height, size), strip).expect("whole rows");
+                let mut strip = strip.slice_move(s![.., ..first + height]);
+                // New memory that is read before it is written is mapped twice, so it is not read.
+                for (sign, edges, kept) in [(1.0, &starts, index > 0), (-1.0, &ends, true)] {
+                    let left = edges.slice(s![first..first + height, ..]);
+                    let right = edges.slice(s![..first + height, ..]);
+                    general_mat_mul(sign, &left, &right.t(), f64::from(kept), &mut strip);
                 }
             });
-            let edges = Array2::from_shape_vec((2 * runs.len(), count), edges).expect("whole rows");
-            let mut signed = edges.clone();
-            signed.slice_mut(s![1..;2, ..]).mapv_inplace(|value: f64| -value);
-            gram[..count * size].par_chunks_mut(height * size).enumerate().for_each(
-                |(i, strip)| {
-                    let (first, height) = (i * height, strip.len() / size);
-                    let strip =
-                        ArrayViewMut2::from_shape((height, size), strip).expect("whole rows");
-                    let (left, right) = (s![.., first..first + height], s![.., ..first + height]);
-                    let mut strip = strip.slice_move(right);
-                    general_mat_mul(
-                        1.0,
-                        &signed.slice(left).t(),
-                        &edges.slice(right),
-                        1.0,
-                        &mut strip,
-                    );
-                },
-            );
         }
     }
 
-    /// The variables at a row. Lag 0 is left at zero: the row past a run's end may not exist.
-    fn lagged_values(&self, block: &Block, row: usize) -> Vec<f64> {
+    /// `(terms, rows)`. Lag 0 is left at zero: the row past a run's end may not exist.
+    fn terms_at(&self, block: &Block, rows: impl ExactSizeIterator<Item = usize>) -> Array2<f64> {
+        let mut variables = Array2::zeros((self.variables.len(), rows.len()));
         let mut values = vec![0.0; self.variables.len()];
-        let mut rest = &mut values[..];
-        for group in self.variables.chunk_by(|a, b| a.0 == b.0) {
-            let (lags, others) = rest.split_at_mut(group.len());
-            read_lagged(block, group[0].0, row, lags.len() - 1, &mut lags[1..]);
-            lags[1..].reverse();
-            rest = others;
+        for (row, mut column) in rows.zip(variables.columns_mut()) {
+            let mut rest = &mut values[..];
+            for group in self.variables.chunk_by(|a, b| a.0 == b.0) {
+                let (lags, others) = rest.split_at_mut(group.len());
+                read_lagged(block, group[0].0, row, lags.len() - 1, &mut lags[1..]);
+                lags[1..].reverse();
+                rest = others;
+            }
+            column.iter_mut().zip(&values).for_each(|(entry, &value)| *entry = value);
         }
-        values
+        let mut terms = Array2::ones((self.terms.count(), variables.ncols()));
+        for (term, mut product) in terms.rows_mut().into_iter().enumerate() {
+            self.terms.get(term).iter().for_each(|&v| product *= &variables.row(v as usize));
+        }
+        terms
     }
 
     /// Completes the lower triangle, given the anchored entries and the edge terms of the others.
