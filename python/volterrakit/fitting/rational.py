@@ -42,7 +42,9 @@ def _with_conjugates(poles: list[complex]) -> list[complex]:
 def _relocated(
     poles: list[complex], excerpt: Excerpt, filters: InputFilters, slowest: float
 ) -> list[complex]:
-    n, tail = len(_with_conjugates(poles)), len(excerpt.x)
+    n = len(_with_conjugates(poles))
+    # By this lag even n sections at the slowest pole have died away.
+    tail = int(min(len(excerpt.x), (30 + 3 * n) / (1 - max(map(abs, poles)))))
     # Three more functions let the response start up to three lags late.
     bank, feedback = (_core.Bank.cascade([*poles, 0, 0, 0], size, tail) for size in (n + 3, n))
     inputs = zip(filters.without_dead_time().delays, filters.units.pairs(), strict=True)

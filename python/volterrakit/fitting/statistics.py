@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from volterrakit import _core
 from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
-from volterrakit.fitting.routes import FILLING_COST, PLANNING_COST, Route, choose_route
+from volterrakit.fitting.routes import FILLING_COST, PLANNING_COST, Route, choose_route, route_costs
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
@@ -135,6 +135,13 @@ def _plan(layout: TermLayout, n_outputs: int, route: Route) -> _core.Moments:
 
 
 _small_plan, _large_plan = lru_cache(8)(_plan), lru_cache(1)(_plan)
+
+
+def least_cost(training: Training, layout: TermLayout, n_rows: int) -> float:
+    """Of the moments of so many rows in one run. It is infinite if they cannot use shifts."""
+    if training.filters.taps is None or training.samples.is_weighted:
+        return np.inf
+    return min(route_costs(layout, training.filters.taps, n_rows, 1).values())
 
 
 def gather_moments(

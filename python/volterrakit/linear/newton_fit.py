@@ -154,7 +154,8 @@ class NewtonFit:
         columns, to_terms = problem.unknowns, None
         if isinstance(own, Eigenterms) and layout.n_terms <= 2 * len(own.gains):
             # The terms themselves are summed straight from the input, with no mixing on each row.
-            columns, maps = ScaledTerms.every(layout), [order.as_matrix() for order in own.orders]
+            columns, pairs = ScaledTerms.every(layout), zip(own.orders, layout.orders, strict=True)
+            maps = [products.project(np.eye(order.n_terms)) for products, order in pairs]
             if training.history:
                 columns = _WithHistory(columns, training.history)
                 maps.append(np.eye(columns.width))

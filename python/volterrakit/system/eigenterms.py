@@ -6,8 +6,7 @@ large model that data can inform, so a fit may keep only those.
 """
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from operator import add
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -65,17 +64,9 @@ class Products:
         over_v = packed.substitute(entries, self.mix[:, : self.n_used].T, self.degree)
         return over_v * _core.multiplicities(len(self.mix), self.degree)
 
-    def as_matrix(self) -> Floats:
-        """The order's coefficients for each unknown, `(n_unknowns, n_terms)`."""
-        size, entries = len(self.mix), np.ones((1, len(self.tuples)))
-        for q, factors in enumerate(self.tuples.T, 1):
-            # One more factor goes into each place of a symmetric tensor in turn.
-            tuples, z = packed.tuples(size, q), self.mix[:, factors] / q
-            others = (packed.locate(size, np.delete(tuples, place, 1)) for place in range(q))
-            entries = reduce(
-                add, [entries[rest] * z[own] for rest, own in zip(others, tuples.T, strict=True)]
-            )
-        return (entries * self.gains * _core.multiplicities(size, self.degree)[:, None]).T
+    def project(self, sums: Floats) -> Floats:
+        """From a row of sums for each of the order's terms, one for each unknown's column."""
+        return packed.at_columns(sums, self.mix, self.tuples) * self.gains[:, None]
 
 
 @dataclass(frozen=True, eq=False)

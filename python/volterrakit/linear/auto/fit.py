@@ -189,7 +189,13 @@ class PriorFit:
         evidence, last_gain = partial(self._evidence, output), np.inf
         first, narrow = tuner, tuner.without_idle_orders(best, evidence, best.prior.degrees[1:])
         while (size := len(tuner.selection.powers)) < n_terms and dof > CROWDED * size:
-            wider, trial, likeliest, dof = tuned(likeliest, min(n_terms, 5 * size // 2))
+            most = min(n_terms, 5 * size // 2)
+            more = self.family.select(tuner.selection.prior, most)
+            if more.worth(likeliest, tuner.n_rows) < CHANCE_GAIN + tuner.selection.worth(
+                likeliest, tuner.n_rows
+            ):
+                break
+            wider, trial, likeliest, dof = tuned(likeliest, most)
             gain = np.log(best.error / trial.error)
             tuner, best = (wider, trial) if gain > 0 else (tuner, best)
             # The next gain is expected to be smaller again by as much.

@@ -12,7 +12,8 @@ from volterrakit.base.limits import MAX_DENSE_TERMS
 from volterrakit.base.work import Work
 from volterrakit.fitting.equations import NormalEquations
 from volterrakit.fitting.level_search import subtract_levels
-from volterrakit.fitting.statistics import Statistics, total_of
+from volterrakit.fitting.routes import FILLING_COST
+from volterrakit.fitting.statistics import Statistics, least_cost, total_of
 from volterrakit.fitting.sums import UnknownSums, gather_statistics
 from volterrakit.fitting.training import Training
 from volterrakit.linear.penalty import LinearModel
@@ -21,6 +22,8 @@ from volterrakit.system.unknowns import ScaledTerms
 
 # In standard deviations of a statistic without signal: for the F test, and for its quick look.
 SURE, WORTH_A_TEST = 5.0, 2.5
+# A gradient takes as long as this many multiply-adds for each row and term.
+SLOPE_COST = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +71,15 @@ class Leftovers:
         n_terms = self.layout.n_terms
         return not gain < error * (n_terms + WORTH_A_TEST * np.sqrt(2 * n_terms))
 
+    @property
+    def _sums_are_cheaper(self) -> bool:
+        assert self.training is not None
+        n_terms = self.layout.n_terms
+        cost = least_cost(self.training, self.layout, self.n_rows) + FILLING_COST * n_terms**2
+        return cost < SLOPE_COST * self.n_rows * n_terms
+
     def _slopes(self, coefs: Floats, output: int) -> tuple[Floats, Floats]:
-        if self.folds is not None or "sums" in vars(self):
+        if self.folds is not None or "sums" in vars(self) or self._sums_are_cheaper:
             return self.sums.errors(coefs, output)
         assert self.training is not None
         sums, training = UnknownSums(ScaledTerms.every(self.layout)), subtract_levels(self.training)

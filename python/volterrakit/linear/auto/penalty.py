@@ -13,8 +13,7 @@ from volterrakit.bases.basis import Basis
 from volterrakit.fitting.folds import N_FOLDS
 from volterrakit.fitting.loss import Loss, RowSample
 from volterrakit.fitting.ridge_folds import RidgeFolds
-from volterrakit.fitting.routes import route_costs
-from volterrakit.fitting.statistics import Statistics
+from volterrakit.fitting.statistics import Statistics, least_cost
 from volterrakit.fitting.training import Training
 from volterrakit.linear.auto.fit import (
     FIRST_TERMS,
@@ -39,6 +38,8 @@ MOST_CHOSEN_TERMS = 1000
 LEAST_POWER = 0.1
 # Up to this many terms their own sums are formed, which `partial_fit` can then go on from.
 SUMMED_TERMS = 1300
+# For each entry of a fold's sums, to fill it in and then to project it on the eigenterms.
+PROJECTION_COST = 600
 # The most lags or functions, and the most terms in `partial_fit`.
 MAX_WIDTH, MAX_RESUMABLE_TERMS = 4000, 3000
 
@@ -149,14 +150,8 @@ def _choice(model: LinearModel, family: PriorFamily, prior: Prior, n_rows: int) 
 
 def _sums_are_cheaper(layout: TermLayout, training: Training) -> bool:
     """On a very long record, the terms' own sums by FFT beat a pass for each set of eigenterms."""
-    if (
-        training.filters.taps is None
-        or training.samples.is_weighted
-        or layout.n_terms > 2 * MOST_TERMS
-    ):
-        return False
-    costs = route_costs(layout, training.filters.taps, training.n_rows // N_FOLDS, 1).values()
-    return (
-        N_FOLDS * (min(costs) + 2 * FIRST_TERMS * layout.n_terms**2)
-        < training.n_rows * FIRST_TERMS**2
+    cost = (
+        least_cost(training, layout, training.n_rows // N_FOLDS)
+        + PROJECTION_COST * layout.n_terms**2
     )
+    return layout.n_terms <= 2 * MOST_TERMS and N_FOLDS * cost < training.n_rows * FIRST_TERMS**2

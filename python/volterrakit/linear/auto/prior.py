@@ -68,6 +68,11 @@ class Selection:
         is_kept = np.bincount(prior.degrees, minlength=MAX_ORDER + 1)[self.terms.degrees]
         return np.exp(logs.clip(-200, 200)) * is_kept
 
+    def worth(self, prior: Prior, n_rows: int) -> float:
+        """The deviance that a fit on these terms is expected to gain, under that prior."""
+        ratios = n_rows * self.powers * self.variances(prior)
+        return float(np.sum(ratios**2 / (1 + ratios)))
+
     def under(self, prior: Prior) -> Eigenterms:
         """The same terms, scaled to be standard normal under that prior."""
         change = prior.parameters - self.prior.parameters

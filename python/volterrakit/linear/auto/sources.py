@@ -1,7 +1,6 @@
 """Ways to each fold's statistics for some eigenterms: from a sample, from sums, from rows."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -62,42 +61,17 @@ def from_sums(
 ) -> list[Statistics]:
     """`folds` are the statistics of all the terms of `layout`."""
     spans = {order.degree: order.span for order in layout.orders}
-    blocks, size = list(_blocks(np.eye(1), 0, 0)), 1
-    for order in terms.orders:
-        blocks += _blocks(order.as_matrix(), size, spans[order.degree].start)
-        size += len(order.tuples)
 
     def mapped(matrix: Floats) -> Floats:
-        result = np.empty((size, matrix.shape[1]))
-        for places, columns, own in blocks:
-            result[places] = linalg.multiply(own, matrix[columns], work)
-        return result
+        return np.vstack([matrix[:1], *(o.project(matrix[spans[o.degree]]) for o in terms.orders)])
 
     def project(fold: Statistics) -> Statistics:
-        return Statistics(
-            mapped(mapped(fold.gram).T),
-            mapped(fold.cross[outputs].T).T,
-            fold.squares[outputs],
-            fold.n_rows,
-        )
+        # The outputs ride along with the terms' second step.
+        both = mapped(np.hstack([mapped(fold.gram).T, fold.cross[outputs].T]))
+        gram, cross = np.hsplit(both, [len(both)])
+        return Statistics(gram, cross.T, fold.squares[outputs], fold.n_rows)
 
-    return work.map(len(terms.gains) * layout.n_terms**2, project, folds)
-
-
-def _blocks(matrix: Floats, top: int, left: int) -> Iterator[tuple[Any, Any, Floats]]:
-    """The rows, columns and values of a matrix's dense blocks, when its corner is at (top, left).
-
-    Each eigenfunction belongs to one input, so with several most of the matrix is zero.
-    """
-    is_used = matrix != 0
-    if is_used.mean() > 0.5:
-        yield slice(top, top + len(matrix)), slice(left, left + matrix.shape[1]), matrix
-        return
-    firsts = is_used.argmax(axis=1)
-    for first in np.unique(firsts):
-        rows = np.flatnonzero(firsts == first)
-        columns = np.flatnonzero(is_used[rows].any(axis=0))
-        yield top + rows, left + columns, matrix[np.ix_(rows, columns)]
+    return work.map(linalg.PASS_COST * layout.n_terms**2 / 4, project, folds)
 
 
 def from_row_sample(sample: RowSample, work: Work, terms: Unknowns, _: slice) -> list[Statistics]:

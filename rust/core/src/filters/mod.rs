@@ -3,7 +3,7 @@
 mod cascade;
 mod finite;
 
-use ndarray::{ArrayView1, ArrayView2, Axis, s};
+use ndarray::{ArrayView1, ArrayView2, Axis};
 
 pub use cascade::Cascade;
 pub use finite::Finite;
@@ -88,6 +88,13 @@ impl Channel {
         self.delay + self.bank.lookback()
     }
 
+    fn depth(&self) -> usize {
+        match &self.bank {
+            Bank::Cascade(cascade) => self.delay + cascade.tail,
+            _ => self.memory(),
+        }
+    }
+
     fn reset(&mut self) {
         self.head = self.memory();
         self.line[..self.head].fill(self.rest);
@@ -138,11 +145,7 @@ impl Filters {
 
     /// The past samples that decide the present outputs, to within rounding.
     pub fn depth(&self) -> usize {
-        let depth = |channel: &Channel| match &channel.bank {
-            Bank::Cascade(cascade) => channel.delay + cascade.tail,
-            _ => channel.memory(),
-        };
-        self.channels.iter().map(depth).max().unwrap_or(0)
+        self.channels.iter().map(Channel::depth).max().unwrap_or(0)
     }
 
     /// The lags of each input, if every bank is taps.
@@ -200,14 +203,15 @@ impl Filters {
     }
 
     /// Moves the state past `x`, whose outputs nobody wants. A gap restarts the filters from rest.
-    /// Only the last `depth` samples are read, which lets a task start anywhere in a block.
+    /// Only each input's last `depth` samples are read, which lets a task start anywhere in a block.
     pub fn skip(&mut self, x: ArrayView2<f64>) {
         let start = relevant_start(x, self.depth());
-        if start > 0 {
-            self.reset();
-        }
-        for (channel, column) in self.channels.iter_mut().zip(x.slice(s![start.., ..]).columns()) {
-            for piece in column.axis_chunks_iter(Axis(0), LENGTH) {
+        for (channel, column) in self.channels.iter_mut().zip(x.columns()) {
+            let start = start.max(x.nrows().saturating_sub(channel.depth()));
+            if start > 0 {
+                channel.reset();
+            }
+            for piece in column.split_at(Axis(0), start).1.axis_chunks_iter(Axis(0), LENGTH) {
                 if let (Bank::Cascade(bank), recent) = channel.push(piece) {
                     bank.filter(&recent[..piece.len()], None);
                 }
