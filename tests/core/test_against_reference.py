@@ -11,6 +11,7 @@ from reference.networks import errors
 from reference.volterra import crosses, energies, gram, regressors, spread
 from support import assert_close, generators, instruction_sets
 from volterrakit import _core
+from volterrakit.signals.runs import from_mask
 from volterrakit.system.polynomial import Polynomial
 from volterrakit.system.terms import TermLayout
 
@@ -40,6 +41,12 @@ def test_spread(rng, n, n_channels, offset):
     values = offset + rng.normal(size=(n, n_channels))
     for got, want in zip(_core.spread(values, 2), spread(values), strict=True):
         assert_close(got, want, 1e-9)
+    used = (rng.random(n) > rng.choice([1e-4, 0.02, 0.7])) | (np.arange(n) == 0)
+    gapped = np.asarray(np.where(used[:, None], values, np.nan), order=rng.choice(["C", "F"]))
+    for got, want in zip(
+        _core.spread(gapped, 2, from_mask(used)), spread(values[used]), strict=True
+    ):
+        assert_close(got, want, 1e-8)
     for bad in (np.nan, np.inf):
         values[rng.integers(n), 0] = bad
         assert not np.isfinite(_core.spread(values, 2)[0, 0])

@@ -9,10 +9,13 @@ from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 
+_SCALARS = (str, int, float, type(None), np.generic)
+_LISTS = (list, tuple, range)
+
 
 def integer(name: str, value: Any, least: int = 0, most: float = np.inf) -> int:
     """`value` as an int between the bounds."""
-    if isinstance(value, bool) or not isinstance(value, int | Integral):
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):
         raise TypeError(f"{name} must be an integer, but is {value!r}.")
     if not least <= int(value) <= most:
         bound = f"at least {least}" if int(value) < least else f"at most {most:,}"
@@ -34,7 +37,7 @@ def number(name: str, value: Any, least: float = -np.inf, most: float = np.inf) 
 
 def choice(name: str, value: Any, options: Collection[Any]) -> Any:
     """`value`, if it is one of `options`."""
-    if not (value is None or np.isscalar(value)) or value not in options:
+    if not isinstance(value, _SCALARS) or value not in options:
         listed = ", ".join(map(repr, options))
         raise ValueError(f"{name} must be one of {listed}, but is {value!r}.")
     return value
@@ -54,7 +57,7 @@ def skips_missing(missing: Any) -> bool:
 
 
 def is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+    return isinstance(value, _LISTS) or getattr(value, "ndim", 0) > 0
 
 
 def finite_array(name: str, value: ArrayLike, ndim: int | None = None) -> Floats:

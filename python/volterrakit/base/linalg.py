@@ -6,6 +6,7 @@ upper one to LAPACK.
 """
 
 import ctypes
+import math
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -25,7 +26,7 @@ _Integer, _ZERO = ctypes.c_int64 * 1, (ctypes.c_double * 2)()
 
 def cholesky(matrix: NDArray[Any], work: Work, overwrite: bool = False) -> Floats | None:
     """The lower factor from the lower triangle, or None if it is not positive definite."""
-    dtype = complex if np.iscomplexobj(matrix) else float
+    dtype = complex if matrix.dtype.kind == "c" else float
     convert = partial(np.array, dtype=dtype, order="C", copy=None if overwrite else True)
     factor = work.run(PASS_COST * matrix.size, convert, matrix)
     return factor if work.run(len(factor) ** 3 / 6, _factorised, factor) else None
@@ -55,12 +56,18 @@ def guarded_cholesky(
     raise ValueError("The terms overflow float64. Use a lower order, or remove outliers from x.")
 
 
-def condition(matrix: Floats, factor: Floats | None, work: Work) -> float:
-    """An estimate of the condition number of `matrix`, from its Cholesky factor."""
+def condition(matrix: Floats, factor: Floats | None, work: Work, enough: float = 0) -> float:
+    """An estimate of the condition number of `matrix`, from its Cholesky factor.
+
+    If the diagonal is at most 1, an upper bound that is under `enough` may be returned instead.
+    """
     if factor is None:
         return np.inf
     if not len(matrix):
         return 1.0
+    # The eigenvalues sum to at most n, so the least is over the determinant divided by e.
+    if (determinant := math.prod(factor.diagonal().tolist()) ** 2) * enough > math.e * len(factor):
+        return math.e * len(factor) / determinant
     # Inverse iteration finds the weakest direction u, and the inverse is then about uuᵀ / λ.
     weakest = np.sin(np.arange(1.0, len(factor) + 1) ** 2)
     with np.errstate(all="ignore"):

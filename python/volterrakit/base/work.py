@@ -31,29 +31,9 @@ class Work:
         self._progress = choice("progress", progress, ["auto", True, False])
         self._started = time.monotonic()
 
-    @contextmanager
-    def stage(self, label: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
-        """Yields a function that reports more of `total` as done."""
-        bar: Any = None
-        done = 0.0
-
-        def advance(amount: float) -> None:
-            nonlocal bar, done
-            done += amount
-            if bar is not None:
-                bar.update(amount)
-            elif self._shows_bar():
-                from tqdm import tqdm
-
-                layout = "{l_bar}{bar}| {elapsed}<{remaining}" if total else "{desc}: {elapsed}"
-                bar = tqdm(desc=label, total=total, initial=done, leave=False, bar_format=layout)
-
-        try:
-            advance(0)
-            yield advance
-        finally:
-            if bar is not None:
-                bar.close()
+    def stage(self, label: str, total: float | None = None) -> "Stage":
+        """A context whose value is a function that reports more of `total` as done."""
+        return Stage(label, total, self._shows_bar)
 
     def _shows_bar(self) -> bool:
         if self._progress != "auto":
@@ -98,6 +78,37 @@ class Work:
         return list(_pool(os.getpid(), self.threads).map(function, items))
 
 
+class Stage:
+    def __init__(self, label: str, total: float | None, shows_bar: Callable[[], bool]) -> None:
+        self._label, self._total, self._shows_bar = label, total, shows_bar
+        self._bar: Any = None
+        self._done = 0.0
+
+    def __enter__(self) -> Callable[[float], None]:
+        self._advance(0)
+        return self._advance
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _advance(self, amount: float) -> None:
+        self._done += amount
+        if self._bar is not None:
+            self._bar.update(amount)
+        elif self._shows_bar():
+            from tqdm import tqdm
+
+            layout = "{l_bar}{bar}| {elapsed}<{remaining}" if self._total else "{desc}: {elapsed}"
+            self._bar = tqdm(
+                desc=self._label,
+                total=self._total,
+                initial=self._done,
+                leave=False,
+                bar_format=layout,
+            )
+
+
 @cache
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     """A forked child inherits a pool but not its threads, so it gets its own."""
@@ -137,8 +148,8 @@ def _blas() -> Any:
 
 
 @cache
-def _no_library() -> Any:
-    return _blas().select(user_api=[])
+def _no_limit() -> Any:
+    return _blas().select(user_api=[]).limit()
 
 
 _lock = threading.Lock()
@@ -170,5 +181,5 @@ def _apply_requests() -> None:
     for library, original in zip(_blas().lib_controllers, _original, strict=True):
         library.set_num_threads(min(original, max(_requests, default=original)))
     # From 3.8, threadpoolctl ignores all other threads until this one leaves a `limit` block.
-    with _no_library().limit():
+    with _no_limit():
         pass

@@ -33,11 +33,12 @@ class NormalEquations:
     def of(cls, statistics: Statistics, has_constant: bool) -> Self:
         share = has_constant / (statistics.weight or 1)
         sums, output_sums = statistics.gram[0, 1:], statistics.cross[:, 0]
+        means, output_means = share * sums, share * output_sums
         gram = linalg.less_outer(statistics.gram[1:, 1:].copy(), share, sums)
-        cross = statistics.cross[:, 1:] - np.outer(output_sums, share * sums)
-        squares = (statistics.squares - share * output_sums**2).clip(0)
+        cross = statistics.cross[:, 1:] - output_sums[:, None] * means
+        squares = np.maximum(statistics.squares - output_sums * output_means, 0)
         counts = statistics.n_rows, statistics.weight
-        return cls(gram, cross, squares, share * sums, share * output_sums, *counts, has_constant)
+        return cls(gram, cross, squares, means, output_means, *counts, has_constant)
 
     @cached_property
     def energies(self) -> Floats:

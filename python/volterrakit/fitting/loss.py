@@ -78,7 +78,7 @@ class Loss(ABC):
 
     def system(self, training: Training, outputs: Sequence[Output]) -> System:
         """The trained system, which predicts the readout."""
-        return replace(training.system(outputs), loss=self.name)
+        return training.system(outputs, self.name)
 
     def samples(self, training: Training, n_rows: int) -> list[RowSample]:
         """For each output, about `n_rows` rows that stand for all."""

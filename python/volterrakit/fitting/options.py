@@ -51,6 +51,8 @@ class Options:
 
     def delayed(self, delays: Sequence[int]) -> Self:
         """Options that do not look ahead yet, with these delays of either sign."""
+        if tuple(delays) == self.delays:
+            return self
         ahead, warmup = max(0, -min(delays)), self.warmup
         if ahead and (warmup is not None or self.from_rest):
             warmup = (warmup or 0) + ahead

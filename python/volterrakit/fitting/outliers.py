@@ -82,10 +82,12 @@ def find_suspects(samples: Samples, scan: SampleScan, work: Work) -> Suspects | 
     return Suspects(kept, medians, spreads) if kept else None
 
 
-def _may_hold_suspects(channels: ChannelMoments) -> bool:
-    extent = np.maximum(channels.high - channels.mean, channels.mean - channels.low)
+def _may_hold_suspects(moments: ChannelMoments) -> bool:
     # Overload codes can be many enough to hide behind the deviation that they cause.
-    return bool((extent > np.minimum(LEAST_DEVIATIONS * channels.std, ABSURD)).any())
+    return any(
+        max(high - mean, mean - low) > min(LEAST_DEVIATIONS * std, ABSURD)
+        for mean, std, low, high in moments.channels
+    )
 
 
 def _median_and_spread(values: Floats) -> tuple[float, float]:

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -52,7 +53,7 @@ class Statistics:
     @property
     def weight(self) -> float:
         """The summed weight of the rows. Without weights it is their number."""
-        return float(self.gram[0, 0])
+        return float(self.gram.item(0))
 
     @property
     def size(self) -> int:
@@ -79,12 +80,12 @@ class Statistics:
 
     def shares(self, degrees: NDArray[np.intp], coefs: Floats) -> dict[int, float]:
         """Each order's share of the summed variances of the orders' outputs."""
-        variances = {}
-        for q in sorted(set(degrees.tolist())):
-            start, end = degrees.searchsorted([q, q + 1])
-            own, span = coefs[start:end], slice(1 + start, 1 + end)
-            total = self.gram[0, span] @ own
-            variances[q] = own @ self.gram[span, span] @ own - total**2 / self.weight
+        variances, ends = {}, np.bincount(degrees).cumsum().tolist()
+        for q, (start, end) in enumerate(pairwise(ends), 1):
+            if end > start:
+                own, span = coefs[start:end], slice(1 + start, 1 + end)
+                total = float(self.gram[0, span] @ own)
+                variances[q] = own @ self.gram[span, span] @ own - total**2 / self.weight
         return as_shares(variances)
 
     def errors(self, coefs: Floats, output: int) -> tuple[Floats, Floats]:
@@ -118,13 +119,15 @@ class MomentJob:
         return build(self.layout, min(n_outputs, OUTPUT_GROUP), self.route)
 
     def __call__(self, excerpt: Excerpt) -> Statistics:
-        n_outputs, crosses, squares = len(self.output_units.scale), [], []
+        if (n_outputs := len(self.output_units.scale)) <= OUTPUT_GROUP:
+            block = self.filters.block(excerpt, self.output_units)
+            matrix = self.plan(n_outputs).gram(block, excerpt.threads)
+            return Statistics.of(matrix, n_outputs, block.n_rows)
+        crosses, squares = [], []
         for first in range(0, n_outputs, OUTPUT_GROUP):
             group = slice(first, first + OUTPUT_GROUP)
-            units = self.output_units.of_channels(group)
-            block = self.filters.block(excerpt.only_outputs(group), units)
-            matrix = self.plan(len(units.scale)).gram(block, excerpt.threads)
-            own = Statistics.of(matrix, len(units.scale), block.n_rows)
+            job = replace(self, output_units=self.output_units.of_channels(group))
+            own = job(excerpt.only_outputs(group))
             crosses.append(own.cross.copy())
             squares.append(own.squares.copy())
         return replace(own, cross=np.concatenate(crosses), squares=np.concatenate(squares))

@@ -123,7 +123,9 @@ class Training:
 
     @cached_property
     def warmup(self) -> int:
-        options, warmup = self.options, self.options.warmup_for(self.filters.bases, self.warmup_cap)
+        options, bases = self.options, self.filters.bases
+        is_finite = all(basis.is_finite for basis in bases)
+        warmup = options.warmup_for(bases, 0 if is_finite else self.warmup_cap)
         if self.history is None or options.warmup is not None or options.from_rest:
             return warmup
         return max(warmup, options.lookahead + min(self.history.filters.n_lags, self.warmup_cap))
@@ -142,7 +144,7 @@ class Training:
     def folds(self) -> Folds[Runs]:
         return cut_folds(self.runs, self.activity(), self.filters.onset)
 
-    def system(self, outputs: Sequence[Output] = ()) -> System:
+    def system(self, outputs: Sequence[Output] = (), loss: str = "squared") -> System:
         """The system that has these outputs, and was trained on these rows."""
         x, inputs, y = self.scan.x, self.samples.x.signal, self.samples.y
         assert y is not None
@@ -152,6 +154,7 @@ class Training:
             tuple(outputs),
             self.output_units,
             *facts,
+            loss=loss,
             output_names=y.signal.channel_names,
             outliers=self._outliers_by_record if inputs.is_list else self._outliers_by_record[0],
             history=self.history,
@@ -231,10 +234,11 @@ class _Collector:
 def check_varies(moments: ChannelMoments, names: tuple[str, ...] | None) -> None:
     if moments.count == 0:
         raise ValueError("x is NaN on every row, so there is nothing to fit.")
-    for column in np.flatnonzero(moments.low == moments.high)[:1]:
-        label = repr(names[column]) if names else column
-        name = f"Input {label} of x" if len(moments.low) > 1 or names else "x"
-        raise ValueError(
-            f"{name} is constant ({moments.low[column]:g} over {moments.count} sample(s)), so its "
-            "effect cannot be estimated. Leave it out, or record it while it varies."
-        )
+    for column, (_, _, low, high) in enumerate(moments.channels):
+        if low == high:
+            label = repr(names[column]) if names else column
+            name = f"Input {label} of x" if len(moments.low) > 1 or names else "x"
+            raise ValueError(
+                f"{name} is constant ({low:g} over {moments.count} sample(s)), so its effect "
+                "cannot be estimated. Leave it out, or record it while it varies."
+            )

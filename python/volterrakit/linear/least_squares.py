@@ -145,7 +145,7 @@ def factorise(
     matrix = work.run(linalg.PASS_COST * equations.gram.size, linalg.scaled, equations.gram, scales)
     every = np.arange(len(scales))
     factor = linalg.cholesky(matrix, work)
-    condition = linalg.condition(matrix, factor, work)
+    condition = linalg.condition(matrix, factor, work, WELL_CONDITIONED)
     if factor is not None and condition < WELL_CONDITIONED:
         return Factored(factor, every, scales, condition)
 

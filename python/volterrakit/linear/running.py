@@ -73,8 +73,7 @@ class RunningFit:
             )
         trainer.penalty.check_resumable(trainer.model)
         options = replace(options, warmup=options.warmup_for(options.bases), skip_missing=True)
-        buffer, sample = (np.empty((0, x.n_channels + y.n_channels + extra)) for extra in (0, 1))
-        return cls(trainer, options, x.channel_names, y.channel_names, y.is_flat, buffer, sample)
+        return cls(trainer, options, *_empty_for(x, y))
 
     @classmethod
     def after(cls, trained: Trained) -> Self:
@@ -82,7 +81,12 @@ class RunningFit:
         training, system, folds = trained.training, trained.system, trained.folds
         assert folds is not None
         assert training.samples.y is not None
-        options = replace(training.options, bases=training.filters.bases, warmup=training.warmup)
+        options = replace(
+            training.options,
+            bases=training.filters.bases,
+            warmup=training.warmup,
+            skip_missing=True,
+        )
         limits = [output.bound.limit if output.bound else 0 for output in system.outputs]
         summed = Summed(
             folds,
@@ -91,11 +95,11 @@ class RunningFit:
             training.scan.y,
             training.filters,
             training.output_units,
-            np.column_stack([0 * training.outliers, training.outliers]),
+            training.outliers[:, None] * (0, 1),
             limits * system.output_units.scale,
         )
-        signals = training.samples.x.signal, training.samples.y.signal
-        return replace(cls.start(trained.trainer, options, *signals), starts=(-1, 0), summed=summed)
+        empty = _empty_for(training.samples.x.signal, training.samples.y.signal)
+        return cls(trained.trainer, options, *empty, starts=(-1, 0), summed=summed)
 
     @property
     def n_inputs(self) -> int:
@@ -352,3 +356,15 @@ class RunningFit:
 def _is_near(new: Units, old: Units) -> bool:
     centred = abs(new.centre - old.centre) <= new.scale / 2
     return bool(np.all(centred & (abs(np.log2(new.scale / old.scale)) < 1)))
+
+
+def _empty_for(x: Signal, y: Signal) -> tuple[Any, Any, bool, Floats, Floats]:
+    """The names and the shape of the signals, a buffer and a sample."""
+    width = x.n_channels + y.n_channels
+    return (
+        x.channel_names,
+        y.channel_names,
+        y.is_flat,
+        np.empty((0, width)),
+        np.empty((0, width + 1)),
+    )

@@ -58,8 +58,8 @@ class LinearTrainer:
         needs = Needs(model.highest, n_orders, True, not penalty.is_plain, most_terms=most)
         centred = self.centres_x, model.has_constant
         training = prepare_training(samples, options, needs, model.loss, work, centred)
-        model = replace(model, layout=TermLayout.of(training.filters.bases, n_orders))
         if isinstance(options.bases[0], Unchosen):
+            model = replace(model, layout=TermLayout.of(training.filters.bases, n_orders))
             penalty.check(model, training.filters.bases, work)
         return model, training
 
@@ -75,12 +75,8 @@ class LinearTrainer:
             trained = lower.train(samples, options, work)
             return replace(trained, system=_with_evidence(trained.system, outputs))
         system = finish_system(model.loss.system(training, outputs), training, model.loss)
-        return Trained(
-            system,
-            training,
-            replace(self, model=replace(model, highest=model.layout.degrees[-1])),
-            folds,
-        )
+        whole = LinearModel(model.layout, model.has_constant, model.loss, model.layout.degrees[-1])
+        return Trained(system, training, LinearTrainer(whole, penalty), folds)
 
     def _descend(
         self, model: LinearModel, training: Training

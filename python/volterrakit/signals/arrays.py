@@ -34,8 +34,20 @@ class Signal:
         return _n_channels(self.records[0])
 
     @cached_property
+    def is_uniform(self) -> bool:
+        """Whether all records are plain arrays of numbers, that differ only in their length."""
+        records = self.records
+        if set(map(type, records)) != {np.ndarray} or records[0].dtype.kind == "O":
+            return False
+        if len(records) > 1 and any(
+            len(set(map(attrgetter(name), records))) > 1 for name in ("dtype", "ndim")
+        ):
+            return False
+        return records[0].ndim == 1 or len({record.shape[1:] for record in records}) == 1
+
+    @cached_property
     def lengths(self) -> list[int]:
-        if set(map(type, self.records)) == {np.ndarray}:
+        if self.is_uniform:
             return list(map(len, self.records))
         return [record.shape[0] for record in self.records]
 
@@ -84,10 +96,10 @@ def as_signal(name: str, value: Any) -> Signal:
         and any(len(getattr(item, "shape", ())) > 0 for item in (value[0], value[-1]))
     )
     items = list(value) if is_list else [value]
-    if is_list and are_alike(items):
+    if is_list and (plain := Signal(name, items, True, None, [None] * len(items))).is_uniform:
         # They pass or fail together, and there may be thousands.
         _as_record(f"{name}[0]", items[0])
-        return Signal(name, items, True, None, [None] * len(items))
+        return plain
     labels = [f"{name}[{i}]" for i in range(len(items))] if is_list else [name]
     records = [_as_record(label, item) for label, item in zip(labels, items, strict=True)]
     names = _column_names(items[0])
@@ -99,15 +111,6 @@ def as_signal(name: str, value: Any) -> Signal:
             )
         check_names(label, _column_names(item), names)
     return Signal(name, records, is_list, names, list(map(index_of, items)))
-
-
-def are_alike(items: list[Any]) -> bool:
-    """Whether all are plain arrays of numbers, that differ only in their length."""
-    if set(map(type, items)) != {np.ndarray} or items[0].dtype.kind == "O":
-        return False
-    if any(len(set(map(attrgetter(name), items))) > 1 for name in ("dtype", "ndim")):
-        return False
-    return items[0].ndim == 1 or len({item.shape[1:] for item in items}) == 1
 
 
 def _as_trials(name: str, value: Any, shape: tuple[int, ...]) -> Signal:

@@ -12,7 +12,7 @@ def as_runs(pairs: ArrayLike) -> Runs:
     """The pairs as runs, without the empty ones."""
     runs = np.asarray(pairs, dtype=np.int64).reshape(-1, 2)
     if len(runs) == 1:
-        return runs if runs[0, 1] > runs[0, 0] else runs[:0]
+        return runs if runs.item(1) > runs.item(0) else runs[:0]
     return runs[runs[:, 1] > runs[:, 0]]
 
 
@@ -25,13 +25,13 @@ def lengths(runs: Runs) -> NDArray[np.int64]:
 
 
 def count(runs: Runs) -> int:
-    return int(runs[0, 1] - runs[0, 0] if len(runs) == 1 else lengths(runs).sum())
+    return int(runs.item(1) - runs.item(0) if len(runs) == 1 else lengths(runs).sum())
 
 
 def indices(runs: Runs) -> NDArray[np.int64]:
     """Every row of the runs."""
     if len(runs) == 1:
-        return np.arange(runs[0, 0], runs[0, 1])
+        return np.arange(*runs.tolist()[0])
     sizes = lengths(runs)
     return np.arange(sizes.sum()) + np.repeat(runs[:, 1] - np.cumsum(sizes), sizes)
 
@@ -39,7 +39,7 @@ def indices(runs: Runs) -> NDArray[np.int64]:
 def take(values: NDArray[Any], runs: Runs) -> NDArray[Any]:
     """`values[indices(runs)]`, which is a view if there is one run."""
     if len(runs) == 1:
-        return values[runs[0, 0] : runs[0, 1]]
+        return values[runs.item(0) : runs.item(1)]
     if not len(runs) or 8 * count(runs) < runs[-1, 1]:
         return values.take(indices(runs), axis=0)
     sizes = np.diff(runs.ravel(), prepend=0, append=len(values))
@@ -57,6 +57,8 @@ def merge(runs: Runs) -> Runs:
 
 
 def clip(runs: Runs, start: int, end: int) -> Runs:
+    if len(runs) == 1:
+        return as_runs((max(runs.item(0), start), min(runs.item(1), end)))
     first, last = runs[:, 1].searchsorted(start, "right"), runs[:, 0].searchsorted(end)
     return as_runs(np.minimum(np.maximum(runs[first:last], start), end))
 
@@ -77,9 +79,14 @@ def intersect(runs: Runs, others: Runs) -> Runs:
 def select(runs: Runs, ranks: Runs) -> Runs:
     """The rows whose rank among all the rows of `runs` lies in `ranks`."""
     ends = np.cumsum(lengths(runs))
-    packed = np.column_stack([ends - lengths(runs), ends])
-    chosen = subtract(packed, as_runs(np.r_[0, ranks.ravel(), ends[-1]]))
-    return chosen + (runs[:, 1] - ends)[ends.searchsorted(chosen[:, 0], "right"), None]
+    # Each run of ranks is cut where it passes from one of `runs` to the next.
+    ranks = as_runs(np.minimum(ranks, ends[-1]))
+    touched = np.column_stack(
+        [ends.searchsorted(ranks[:, 0], "right"), ends.searchsorted(ranks[:, 1]) + 1]
+    )
+    owners = indices(touched)
+    chosen = ranks.repeat(lengths(touched), axis=0) + (runs[owners, 1] - ends[owners])[:, None]
+    return as_runs(np.minimum(np.maximum(chosen, runs[owners, :1]), runs[owners, 1:]))
 
 
 def cut(runs: Runs, ranks: ArrayLike) -> list[Runs]:

@@ -177,14 +177,15 @@ class Samples:
         if self.weights:
             edits = (partial(_weigh, self.weights.mean, self.weights.is_even), *edits)
         position, job = 0, partial(_after_edits, edits, job) if edits else job
-        while (first := runs[:, 1].searchsorted(position, "right")) < len(runs):
-            position = max(position, int(runs[first, 0]))
+        while len(runs) and position < runs.item(-1):
+            first = runs[:, 1].searchsorted(position, "right") if position else 0
+            position = max(position, runs.item(first, 0))
             end = position + size
             if self.x.is_lazy and by_chunks:
                 # A block ends with its chunk, so that only the filters' depth crosses workers.
                 end = min(end, self.x.chunk_end(position))
             block = rows.clip(runs, position, end)
-            start, position = max(0, position - depth), int(block[-1, 1])
+            start, position = max(0, position - depth), block.item(-1)
             x = self.x.cut(start, position)
             y = [] if self.y is None else self.y.cut(start, position)
             shape = (position - start, self.n_inputs, self.n_outputs)

@@ -1,5 +1,6 @@
 """The first pass over the samples: it refuses bad values, finds gaps and measures each channel."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self
@@ -31,9 +32,10 @@ class ChannelMoments:
     high: Floats
 
     @classmethod
-    def of(cls, values: Floats, threads: int = 1) -> Self:
+    def of(cls, values: Floats, threads: int = 1, runs: Runs | None = None) -> Self:
         """Measures `(n, n_channels)` values. A NaN or an infinity shows in the mean."""
-        return cls(len(values), *_core.spread(values, threads))
+        count = len(values) if runs is None else rows.count(runs)
+        return cls(count, *_core.spread(values, threads, runs))
 
     @classmethod
     def weighted(cls, values: Floats, weights: Floats | None) -> Self:
@@ -65,6 +67,12 @@ class ChannelMoments:
     def from_fields(cls, fields: Fields, n_channels: int) -> Self:
         moments = array_field(fields, "moments", 4, n_channels, finite=False)
         return cls(integer("count", fields["count"]), *moments)
+
+    @cached_property
+    def channels(self) -> list[tuple[float, float, float, float]]:
+        """The mean, the deviation and the range of each."""
+        columns = self.mean, self.std, self.low, self.high
+        return list(zip(*(column.tolist() for column in columns), strict=True))
 
     @cached_property
     def std(self) -> Floats:
@@ -155,10 +163,10 @@ def _scan_excerpt(
 ) -> SampleScan:
     # The usual excerpt has only finite samples, and one pass shows that.
     x, y = (
-        ChannelMoments.of(rows.take(values, excerpt.runs), excerpt.threads)
+        ChannelMoments.of(values, excerpt.threads, excerpt.runs)
         for values in (excerpt.x, excerpt.y)
     )
-    if np.isfinite(x.mean).all() and np.isfinite(y.mean).all():
+    if all(map(math.isfinite, x.mean.tolist() + y.mean.tolist())):
         return SampleScan(x, y, [], [])
     x_rows = y_rows = x_gaps = y_gaps = excerpt.runs[:0]
     error = None
@@ -179,7 +187,7 @@ def _scan_excerpt(
     except ValueError as refusal:
         error = refusal
     kept = [(excerpt.x, x_rows), (excerpt.y, rows.subtract(y_rows, x_gaps))]
-    x, y = (ChannelMoments.of(rows.take(values, runs)) for values, runs in kept)
+    x, y = (ChannelMoments.of(values, excerpt.threads, runs) for values, runs in kept)
     x_list, y_list = ([gaps + excerpt.start] if len(gaps) else [] for gaps in (x_gaps, y_gaps))
     return SampleScan(x, y, x_list, y_list, error)
 

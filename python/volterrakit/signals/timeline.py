@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volterrakit.base.arguments import Floats
-from volterrakit.signals.arrays import Signal, are_alike, as_columns, is_dask, window
+from volterrakit.signals.arrays import Signal, as_columns, is_dask, window
 from volterrakit.signals.runs import Runs
 
 # So many records, each of fewer values than this, are read in packs of about that many values.
@@ -39,7 +39,7 @@ class Pack:
 
     @staticmethod
     def suits(signal: Signal) -> bool:
-        is_many = len(signal.records) > MANY_RECORDS and are_alike(signal.records)
+        is_many = len(signal.records) > MANY_RECORDS and signal.is_uniform
         return is_many and max(signal.lengths) * signal.n_channels < SHORT_RECORD
 
     def joined(self) -> Floats:

@@ -1,5 +1,6 @@
 """The centred, scaled units that models compute in."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -39,13 +40,15 @@ class Units:
 
 def standard_units(name: str, moments: ChannelMoments, centred: bool) -> Units:
     """Units in which each channel has unit power, and zero mean if it is `centred`."""
-    constant = moments.high == moments.low
-    if not (constant | (moments.std > 1e-150) & (moments.std < 1e150) | (moments.count == 0)).all():
-        raise ValueError(f"{name} is too large or too small to square in float64. Rescale it.")
-    # The mean of a constant can be off by a rounding error, which would be fitted as a signal.
-    mean = np.where(constant, moments.low, moments.mean)
-    scale = moments.std if centred else np.hypot(moments.std, mean)
-    return Units(mean if centred else 0 * mean, scale + (scale == 0))
+    centres, scales = [], []
+    for mean, std, low, high in moments.channels:
+        if moments.count and low != high and not 1e-150 < std < 1e150:
+            raise ValueError(f"{name} is too large or too small to square in float64. Rescale it.")
+        # The mean of a constant can be off by a rounding error, which would be fitted as a signal.
+        level = low if low == high else mean
+        centres.append(level if centred else 0.0)
+        scales.append((std if centred else math.hypot(std, level)) or 1.0)
+    return Units(np.array(centres), np.array(scales))
 
 
 def inner_outputs(excerpt: Excerpt, units: Units) -> Floats:

@@ -87,7 +87,7 @@ class TermLayout:
     @property
     def term_degrees(self) -> NDArray[np.intp]:
         """The order of each term."""
-        return np.repeat(self.degrees, [order.n_terms for order in self.orders])
+        return np.array(self.degrees).repeat([order.n_terms for order in self.orders])
 
     @property
     def can_be_centred(self) -> bool:

@@ -20,6 +20,8 @@ BASES: Types = {
 
 def write_value(value: Any, types: Types = BASES) -> Any:
     """An object of any other type stays as it is. A pickle can hold it, and a file refuses it."""
+    if value is None or type(value) in (str, int, bool, float):
+        return value
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, complex):

@@ -1,9 +1,12 @@
 //! What every binding needs: turning a failed check into an exception, and running on a pool.
 
 use numpy::ndarray::{ArrayView, Dimension};
-use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray, PyUntypedArrayMethods};
+use numpy::{
+    PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray, PyReadonlyArray2, PyUntypedArrayMethods,
+};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
+use volterrakit_core::block::Run;
 use volterrakit_core::loss::Loss;
 use volterrakit_core::parallel;
 
@@ -26,6 +29,15 @@ pub fn view<'a, D: Dimension>(
 ) -> PyResult<ArrayView<'a, f64, D>> {
     require(array.is_aligned(), "the array must be aligned")?;
     Ok(array.as_array())
+}
+
+/// The runs, without the empty ones, of a `(k, 2)` array of ascending starts and ends.
+pub fn as_runs(runs: PyReadonlyArray2<i64>) -> PyResult<Vec<Run>> {
+    let runs = runs.as_array();
+    require(runs.ncols() == 2, "runs must be (start, end) pairs")?;
+    require(runs.iter().is_sorted() && runs.iter().all(|&row| row >= 0), "runs must ascend")?;
+    let runs = runs.rows().into_iter().map(|run| run[0] as usize..run[1] as usize);
+    Ok(runs.filter(|run| !run.is_empty()).collect())
 }
 
 /// Runs `work` without the GIL, on a pool of `threads` threads.

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use volterrakit_core::block;
 use volterrakit_core::filters::{self as core, Cascade, Channel, Finite, Units};
 
-use crate::checks::{require, view};
+use crate::checks::{as_runs, require, view};
 
 /// The functions of one input.
 #[pyclass(frozen, module = "volterrakit._core")]
@@ -97,11 +97,7 @@ impl Block {
         runs: PyReadonlyArray2<i64>,
         weights: Option<Py<PyArray1<f64>>>,
     ) -> PyResult<Self> {
-        let runs = runs.as_array();
-        require(runs.ncols() == 2, "runs must be (start, end) pairs")?;
-        require(runs.iter().is_sorted() && runs.iter().all(|&row| row >= 0), "runs must ascend")?;
-        let runs = runs.rows().into_iter().map(|run| run[0] as usize..run[1] as usize);
-        let runs = runs.filter(|run| !run.is_empty()).collect();
+        let runs = as_runs(runs)?;
         let y_units = y_units.into_iter().map(|(centre, scale)| Units { centre, scale }).collect();
         Ok(Self { filters, x, y, y_units, runs, weights })
     }

@@ -40,15 +40,24 @@ fn available_cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// The mean, summed squared deviation, minimum and maximum of each column: `(4, n_columns)`.
+/// The mean, summed squared deviation, minimum and maximum of each column, over all rows or those
+/// of `runs`: `(4, n_columns)`.
 #[pyfunction]
+#[pyo3(signature = (values, threads, runs=None))]
 fn spread<'py>(
     py: Python<'py>,
     values: PyReadonlyArray2<f64>,
     threads: usize,
+    runs: Option<PyReadonlyArray2<i64>>,
 ) -> PyResult<Bound<'py, PyArray2<f64>>> {
     let values = checks::view(&values)?;
-    let measure = || volterrakit_core::spread::spread(values);
+    let runs =
+        runs.map_or_else(|| Ok(std::iter::once(0..values.nrows()).collect()), checks::as_runs)?;
+    checks::require(
+        runs.last().is_none_or(|run| run.end <= values.nrows()),
+        "a run passes the end",
+    )?;
+    let measure = || volterrakit_core::spread::spread(values, &runs);
     let is_brief = values.len() <= volterrakit_core::spread::BRIEF;
     let columns = if is_brief { measure() } else { checks::run(py, threads, measure)? };
     Ok(Array2::from_shape_fn((4, columns.len()), |(row, column)| columns[column][row])

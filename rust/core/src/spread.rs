@@ -1,31 +1,53 @@
 //! Measuring channels in one pass: their mean, deviation and range, and where they are loud.
 
-use ndarray::{ArrayView1, ArrayView2, Axis};
+use ndarray::{ArrayView1, ArrayView2};
 use pulp::Simd;
 
-use crate::block::rows_of;
+use crate::block::{Run, rows_of};
 
 /// Each stretch is measured about its own mean while it is in cache, and then merged in.
 const STRETCH: usize = 2048;
 /// More values than this are shared among threads.
 pub const BRIEF: usize = 1 << 17;
 
-/// `[mean, squares, low, high]` for each column. A NaN or an infinity makes the mean one too.
-pub fn spread(values: ArrayView2<f64>) -> Vec<[f64; 4]> {
-    let n = values.nrows();
+/// `[mean, squares, low, high]` for each column, over `runs`, none of which is empty. A NaN or an
+/// infinity makes the mean one too.
+pub fn spread(values: ArrayView2<f64>, runs: &[Run]) -> Vec<[f64; 4]> {
+    let n: usize = runs.iter().map(Run::len).sum();
     if n <= STRETCH {
+        let mut joined = Vec::new();
         let column = |column: ArrayView1<f64>| {
-            let column = column.as_standard_layout();
-            let column = column.as_slice().unwrap_or_default();
-            dispatch!(|simd| measure(simd, column))
+            let own = match (runs, column.to_slice()) {
+                ([run], Some(whole)) => &whole[run.clone()],
+                (_, whole) => {
+                    joined.clear();
+                    for run in runs.iter().cloned() {
+                        match whole {
+                            Some(whole) => joined.extend_from_slice(&whole[run]),
+                            None => joined.extend(run.map(|row| column[row])),
+                        }
+                    }
+                    &joined
+                }
+            };
+            dispatch!(|simd| measure(simd, own))
         };
         return values.columns().into_iter().map(column).collect();
     }
-    let (first, second) = values.split_at(Axis(0), (n / 2).next_multiple_of(STRETCH));
-    let (before, share) = (first.nrows() as f64, second.nrows() as f64 / n as f64);
-    let (first, second) = match values.len() > BRIEF {
-        true => rayon::join(|| spread(first), || spread(second)),
-        false => (spread(first), spread(second)),
+    let halves;
+    let (first, second) = match runs {
+        [run] => {
+            let middle = run.start + (n / 2).next_multiple_of(STRETCH);
+            halves = [run.start..middle, middle..run.end];
+            halves.split_at(1)
+        }
+        _ => runs.split_at(runs.len() / 2),
+    };
+    let before = first.iter().map(Run::len).sum::<usize>() as f64;
+    let share = (n as f64 - before) / n as f64;
+    let (first, second) = match n * values.ncols() > BRIEF {
+        true => rayon::join(|| spread(values, first), || spread(values, second)),
+        false => (spread(values, first), spread(values, second)),
     };
     let merge = |(a, b): (&[f64; 4], [f64; 4])| {
         let step = b[0] - a[0];
