@@ -11,7 +11,7 @@ from volterrakit.bases.basis import Basis
 from volterrakit.bases.recursive import Recursive
 from volterrakit.fitting.levels import Levels
 from volterrakit.fitting.options import capped_warmup
-from volterrakit.fitting.pilot import Pilot
+from volterrakit.fitting.pilot import PILOT_ROWS, Pilot
 from volterrakit.fitting.poles import (
     MAX_REACH,
     best_complex,
@@ -29,6 +29,8 @@ from volterrakit.system.terms import TermLayout
 MARGINS = (0, 1, 2, 4, 8, 32)
 # More outputs than these are represented by a few.
 N_OUTPUTS = 8
+# A pilot that decides only a warning has this many rows, which show levels of 1% of the error.
+WARNING_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,10 @@ class BasisSearch:
         lags = int(np.max(np.add(self.filters.delays, np.maximum(known, onsets))))
         reach = MAX_REACH * any(basis.is_automatic for basis in self.filters.bases)
         warmup = min(lags + reach, capped_warmup(training.warmup_cap, lags))
-        self.pilot = Pilot.of(training, warmup, lags + reach)
+        only_warns = training.options.baseline == "warn" and not reach
+        self.pilot = Pilot.of(
+            training, warmup, lags + reach, WARNING_ROWS if only_warns else PILOT_ROWS
+        )
 
     def rough(self) -> InputFilters:
         """Filters that are good enough to show the output's levels."""

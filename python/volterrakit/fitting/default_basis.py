@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Self, cast
 
 import numpy as np
 
 from volterrakit import _core
 from volterrakit.base import packed
+from volterrakit.base.caching import cached
 from volterrakit.bases.recursive import Kautz, Laguerre, Recursive, Unchosen
 from volterrakit.fitting.basis_search import MARGINS, BasisSearch, Needs, is_short
 from volterrakit.fitting.levels import Levels
@@ -83,7 +83,7 @@ def search_for(training: Training, needs: Needs, advance: Callable[[float], None
 class DefaultSearch(BasisSearch):
     def __init__(self, training: Training, needs: Needs, advance: Callable[[float], None]) -> None:
         self.onsets = find_onsets(training)
-        self.fit, self.noises = cache(self._fit), cache(self._noises)
+        self.fit, self.noises = cached(self._fit), cached(self._noises)
         super().__init__(training, needs, advance, self.onsets)
 
     def rough(self) -> InputFilters:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from volterrakit.base.arguments import is_auto
+from volterrakit.base.caching import cached
 from volterrakit.base.work import Work
 from volterrakit.bases.basis import Basis
 from volterrakit.bases.recursive import Laguerre
@@ -95,7 +96,7 @@ class _Trials:
     """Pilots of order 2 at any delays, all on the same rows."""
 
     def __init__(self, training: Training, longest: int) -> None:
-        self.training, self.fit = training, cache(self._fit)
+        self.training, self.fit = training, cached(self._fit)
         self.is_given = all(
             not basis.is_automatic and basis.size <= MOST_FUNCTIONS
             for basis in training.filters.bases

@@ -40,7 +40,7 @@ class Pilot:
     work: Work
 
     @classmethod
-    def of(cls, training: Training, warmup: int, depth: int) -> Self:
+    def of(cls, training: Training, warmup: int, depth: int, n_rows: int = PILOT_ROWS) -> Self:
         """`warmup` is cut short if it would cost much of the input's energy."""
         samples, scan, activity = training.samples, training.scan, training.activity()
         if training.options.warmup is not None or training.options.from_rest:
@@ -52,7 +52,7 @@ class Pilot:
             ):
                 warmup = max(warmup // 2, training.filters.onset)
         trial = replace(training, options=replace(training.options, warmup=warmup))
-        sample = trial.stretches(PILOT_ROWS, depth)
+        sample = trial.stretches(n_rows, depth)
         excerpt = sample.excerpt
         powers = np.nan_to_num((excerpt.x - scan.x.mean) / scan.x.std)
         folds = cut_folds(excerpt.runs, Activity.of_rows(powers), training.filters.onset).held

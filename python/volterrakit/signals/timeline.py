@@ -6,7 +6,7 @@ The Rust filters restart at a NaN, so records, gaps and history all take the sam
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -33,22 +33,24 @@ class Part(NamedTuple):
 class Pack:
     """Many short records as one, since a step of Python for each would outlast the work on it."""
 
-    records: list[Any]
-    # Is `joined`, and keeps its latest result for the whole signal.
-    read: Callable[[Any], Floats]
+    first: int
+    end: int
+    # Joins the signal's records from `first` to `end`, and keeps its latest result.
+    read: Callable[[int, int], Floats]
 
     @staticmethod
     def suits(signal: Signal) -> bool:
         is_many = len(signal.records) > MANY_RECORDS and signal.is_uniform
         return is_many and max(signal.lengths) * signal.n_channels < SHORT_RECORD
 
-    def joined(self) -> Floats:
-        pieces = [np.full((1, *self.records[0].shape[1:]), np.nan)] * (2 * len(self.records) - 1)
-        pieces[::2] = self.records
-        return np.concatenate(pieces, dtype=np.float64)
-
     def __getitem__(self, key: slice) -> Floats:
-        return self.read(self)[key]
+        return self.read(self.first, self.end)[key]
+
+
+def _packed(records: list[Any], first: int, end: int) -> Floats:
+    pieces = [np.full((1, *records[0].shape[1:]), np.nan)] * (2 * (end - first) - 1)
+    pieces[::2] = records[first:end]
+    return np.concatenate(pieces, dtype=np.float64)
 
 
 @dataclass(frozen=True)
@@ -144,11 +146,11 @@ class Timeline:
 
     def _add_packs(self) -> tuple[Runs, Runs]:
         records, lengths = self.signal.records, np.array(self.signal.lengths, np.int64)
-        ends, latest = np.cumsum(lengths + 1) - 1, lru_cache(1)(Pack.joined)
+        ends, latest = np.cumsum(lengths + 1) - 1, lru_cache(1)(partial(_packed, records))
         cuts = 1 + np.flatnonzero(np.diff(ends * self.signal.n_channels // PACK_VALUES))
         for first, end in pairwise([0, *cuts.tolist(), len(records)]):
             start = int(ends[first] - lengths[first])
-            self.parts.append(Part(start, int(ends[end - 1]), Pack(records[first:end], latest)))
+            self.parts.append(Part(start, int(ends[end - 1]), Pack(first, end, latest)))
         return np.column_stack([ends - lengths, ends]), np.outer(np.arange(len(ends)), [1, 0])
 
     def _add(self, start: int, record: Any) -> None:

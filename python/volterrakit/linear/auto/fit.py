@@ -8,13 +8,14 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy.linalg import LinAlgWarning
 
 from volterrakit.base import linalg
+from volterrakit.base.caching import cached
 from volterrakit.base.work import Work
 from volterrakit.fitting.equations import NormalEquations
 from volterrakit.fitting.loss import Loss, RowSample
@@ -92,7 +93,7 @@ class PriorFit:
         self.leftovers = Leftovers(model, self.layout, folds, training, moments, blank.n_rows, work)
         # The eigenterms that earlier outputs chose, each with its last user's likeliest prior.
         self.leaders: list[tuple[Selection, Prior]] = []
-        self._shared_folds = lru_cache(MOST_LEADERS)(self._folds_of_group)
+        self._shared_folds = cached(self._folds_of_group, MOST_LEADERS)
         self.whole: Source
         if (
             sample

@@ -10,7 +10,7 @@ of those: each order's log s_q; each order's tilt, which raises K's eigenvalues 
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from scipy.linalg import block_diag, toeplitz
 
 from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
+from volterrakit.base.caching import cached
 from volterrakit.base.limits import MAX_ORDER
 from volterrakit.base.work import Work
 from volterrakit.system.eigenterms import Eigenterms, Products
@@ -97,8 +98,8 @@ class PriorFamily:
         self.n_parameters = 2 * self.n_orders + n_inputs * (n_inputs > 1)
         self._counts = [self.n_orders, self.n_orders, self.n_parameters - 2 * self.n_orders]
         self.spreads = np.repeat([np.inf, TILT_SPREAD, WEIGHT_SPREAD], self._counts)
-        self._directions = lru_cache(2 * self.n_orders * n_inputs)(self._find_directions)
-        self._smooth_root = lru_cache(2)(self._find_smooth_root)
+        self._directions = cached(self._find_directions, 2 * self.n_orders * n_inputs)
+        self._smooth_root = cached(self._find_smooth_root, 2)
 
     def prior(self, shape: Shape) -> Prior:
         """With every order as strong as the noise."""

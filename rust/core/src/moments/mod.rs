@@ -105,13 +105,12 @@ impl Moments {
         gram: &mut [f64],
     ) {
         let size = self.size();
-        let values = match &self.method {
+        let sum = || match &self.method {
             Method::Tiles(cover) => self.sum_tiles(cover, block, weights),
             Method::Spectra(spectra) => spectra.sum(block, workspace),
         };
-        if let Some(shifts) = &self.shifts {
-            shifts.write_edges(block, size, gram);
-        }
+        let edges = || self.shifts.as_ref().map(|shifts| shifts.write_edges(block, size, gram));
+        let (values, _) = rayon::join(sum, edges);
         for &(entry, moment) in &self.sources {
             gram[entry as usize] = values[moment as usize];
         }
