@@ -1,7 +1,6 @@
 """Kernels over a sliding window, for a system that changes while it is recorded."""
 
 from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -97,12 +96,12 @@ def track(
         spans = np.add.outer(starts + options.lookahead, [0, window])
         fits = WindowFits(linear, trainer.penalty, training, spans)
         by_window = zip(*map(fits.outputs, range(samples.n_outputs)), strict=True)
-    blank = training.system()
+    blank, settings = training.system(), template.get_params(deep=False)
 
     def fitted(own: Any) -> VolterraRegressor | None:
         if None in own:
             return None
-        result = copy(template)
+        result = type(template)(**settings)
         result.system_ = replace(
             blank, outputs=tuple(output for output, _ in own), n_rows=own[0][1]
         )

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
 
+from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
 
@@ -61,12 +63,13 @@ def levenberg_marquardt(
         undamped, growth = diagonal.copy(), 2.0
         while True:
             diagonal[...] = undamped + damping * near.scales
-            change = solve_or_nan(near.matrix, -near.gradient, work)
+            solve = _solver(near.matrix, work)
+            change = solve(-near.gradient)
             predicted = float(np.vdot(change, damping * near.scales * change - near.gradient))
             if 0 <= predicted < near.least_gain:
                 return
             if near.bend:
-                turn = solve_or_nan(near.matrix, -near.bend(change), work) / 2
+                turn = solve(-near.bend(change)) / 2
                 change = (
                     change + turn if near.scales @ turn**2 < near.scales @ change**2 else change
                 )
@@ -82,6 +85,16 @@ def levenberg_marquardt(
         damping = max(damping * max(1 / 3, 1 - (2 * agreement - 1) ** 3), 1e-12)
         n_small = n_small + 1 if gain < tolerance * near.cost else 0
         yield current
+
+
+def _solver(matrix: Floats, work: Work) -> Callable[[Floats], Floats]:
+    """One factor serves several vectors, unless rounding has left the matrix without one."""
+    factor = linalg.cholesky(matrix, work) if matrix.ndim == 2 else None
+    return (
+        partial(solve_or_nan, matrix, work=work)
+        if factor is None
+        else partial(linalg.solve, factor)
+    )
 
 
 def solve_or_nan(matrix: Floats, vector: Floats, work: Work) -> Floats:

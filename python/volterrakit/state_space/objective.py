@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
+from statistics import median
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -67,10 +68,10 @@ def penalty_matrix(dynamics: Dynamics, n_starts: int = 0) -> Floats:
 
 def damping_scales(dynamics: Dynamics, diagonal: Floats) -> Floats:
     """JᵀJ's diagonal, with a floor. A curve's coefficients share theirs, so it moves as one."""
-    scales = np.maximum(diagonal, 1e-3 * np.median(diagonal) + 1e-12)
+    scales = np.maximum(diagonal, 1e-3 * median(diagonal.tolist()) + 1e-12)
     end = dynamics.matrix.size + dynamics.mix.size
     for curve in dynamics.curves:
-        scales[end : end + len(curve)] = scales[end : end + len(curve)].mean()
+        scales[end : end + len(curve)] = scales[end : end + len(curve)].sum() / len(curve)
         end += len(curve)
     return scales
 
@@ -103,8 +104,9 @@ class Objective:
 
         def reach(flat: Floats) -> Point:
             trial = fit.with_flat(flat)
-            trial = replace(trial, dynamics=trial.dynamics.stabilised(self.slowest))
-            flat = trial.flat
+            if (stable := trial.dynamics.stabilised(self.slowest)) is not trial.dynamics:
+                trial = replace(trial, dynamics=stable)
+                flat = trial.flat
             loss = float(np.vdot(errors := errors_of(trial), errors))
             return Point(flat, loss, loss + float(flat @ penalty @ flat), trial, errors)
 
@@ -154,4 +156,4 @@ class Objective:
         for index, border in enumerate(borders):
             own = slice(size + index * n, size + (index + 1) * n)
             gram[own, own] = border[:, :n]
-        return gram, np.r_[shared[size, :size], across[:, size]]
+        return gram, np.concatenate([shared[size, :size], across[:, size]])

@@ -7,6 +7,7 @@ large model that data can inform, so a fit may keep only those.
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
@@ -82,7 +83,8 @@ class Eigenterms(Unknowns):
 
     def split(self, values: Floats) -> list[Floats]:
         """Values over the unknowns, order by order."""
-        return np.split(values, np.cumsum([len(order.tuples) for order in self.orders])[:-1], -1)
+        ends = accumulate([0, *(len(order.tuples) for order in self.orders)])
+        return [values[..., start:end] for start, end in pairwise(ends)]
 
     def coefficients(self, values: Floats) -> Floats:
         pairs = zip(self.orders, self.split(values), strict=True)

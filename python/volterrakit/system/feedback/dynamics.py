@@ -6,12 +6,15 @@ Each curve g is a uniform cubic B-spline on [-1, 1], its tangent out to ±2, and
 bounded, and a stable A keeps the output bounded for any bounded input.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
+from scipy.linalg import lapack
 
 from volterrakit import _core
 from volterrakit.base.arguments import Floats, integer
@@ -74,10 +77,10 @@ class Dynamics:
         return np.concatenate([self.matrix.ravel(), self.mix.ravel(), *self.curves])
 
     def with_flat(self, flat: Floats) -> Self:
-        ends = np.cumsum([self.matrix.size, self.mix.size, *map(len, self.curves)])
-        matrix, mix, *curves, _ = np.split(flat, ends)
+        ends = accumulate([0, self.matrix.size, self.mix.size, *map(len, self.curves)])
+        matrix, mix, *curves = (flat[start:end] for start, end in pairwise(ends))
         shaped = matrix.reshape(self.matrix.shape), mix.reshape(self.mix.shape)
-        return replace(self, matrix=shaped[0], mix=shaped[1], curves=tuple(curves))
+        return type(self)(self.n_states, self.n_inputs, *shaped, tuple(curves), self.n_sums)
 
     @cached_property
     def compiled(self) -> _core.Dynamics:
@@ -169,6 +172,8 @@ class Dynamics:
 def pole_size(matrix: Floats, n_states: int) -> float:
     """Of the slowest pole of a matrix's leading block."""
     block = matrix[:n_states, :n_states]
-    return (
-        float(abs(np.linalg.eigvals(block)).max(initial=0)) if np.isfinite(block).all() else np.inf
-    )
+    if not (n_states and np.isfinite(block).all()):
+        return np.inf if n_states else 0.0
+    # Each step of a descent asks for this, and NumPy's checks would take most of the time.
+    real, imaginary, *_, failed = lapack.dgeev(block, compute_vl=0, compute_vr=0)
+    return np.inf if failed else max(map(math.hypot, real.tolist(), imaginary.tolist()))
