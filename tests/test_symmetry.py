@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import volterrakit as vk
 from reference import nowak
 from reference.volterra import products
-from support import assert_close, generators
+from support import assert_close, generators, instruction_sets
 from volterrakit import _core
 
 shapes = st.tuples(st.integers(1, 6), st.integers(1, 5)).filter(lambda s: s[0] ** s[1] <= 625)
@@ -61,3 +61,16 @@ def test_equation_11_and_its_derivative(shape, rng):
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@instruction_sets
+@given(shapes, generators, st.integers(1, 40), st.integers(1, 60), st.sampled_from("CF"))
+def test_tensors_at_chosen_columns(shape, rng, n_tensors, n_chosen, order):
+    entries = np.asarray(rng.normal(size=(len(nowak.tuples(*shape)), n_tensors)), order=order)
+    matrix, chosen = (
+        rng.normal(size=(shape[0], 9)),
+        rng.integers(9, size=(n_chosen, shape[1]), dtype=np.uint32),
+    )
+    assert_close(
+        _core.at_columns(entries, matrix, chosen, 2), nowak.at_columns(entries, matrix, chosen)
+    )

@@ -58,3 +58,9 @@ def blocked_errors(rows, y, fit):
         coefs = fit(np.delete(rows, held, axis=0), np.delete(y, held))
         errors.append(np.sum((y[held] - rows[held] @ coefs) ** 2))
     return np.array(errors)
+
+
+def at_columns(entries, matrix, chosen):
+    """Each column of `entries` as a dense tensor, against the Kronecker product of some columns."""
+    dense = entries[positions(len(matrix), chosen.shape[1]).ravel()]
+    return np.column_stack([reduce(np.kron, matrix.T[row]) @ dense for row in chosen])

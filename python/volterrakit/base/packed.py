@@ -15,8 +15,6 @@ from volterrakit.base.arguments import Floats
 
 Array = NDArray[Any]
 
-CACHED_VALUES = 2**15
-
 
 def n_tuples(m: int, p: int) -> int:
     return comb(m + p - 1, p)
@@ -85,25 +83,6 @@ def substitute(entries: Array, matrix: Array, p: int) -> Array:
         parent, last = parents(new, done)
         mixed = np.tensordot(opened, matrix, (-2, 0))[..., parent, last]
     return mixed[..., 0, :]
-
-
-def at_columns(entries: Floats, matrix: Floats, chosen: Array) -> Floats:
-    """For each row of `chosen`, the tensor with its axes summed against those columns of `matrix`.
-
-    Here the entries lie along the first axis. Rows that start alike share their first steps.
-    """
-    if (p := chosen.shape[1]) == 1:
-        return matrix[:, chosen[:, 0]].T @ entries
-    table, firsts = insertions(len(matrix), p), np.unique(chosen[:, 0])
-    left, lower = matrix[:, firsts].T, np.empty((len(table), len(firsts), entries.shape[1]))
-    step = 1 + CACHED_VALUES // (len(matrix) * entries.shape[1])
-    for start in range(0, len(table), step):
-        np.matmul(left, entries[table[start : start + step]], out=lower[start : start + step])
-    result = np.empty((len(chosen), entries.shape[1]))
-    for index, first in enumerate(firsts):
-        own = chosen[:, 0] == first
-        result[own] = at_columns(lower[:, index], matrix, chosen[own, 1:])
-    return result
 
 
 def to_dense(entries: Array, m: int, p: int) -> Array:

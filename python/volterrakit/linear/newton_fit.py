@@ -155,7 +155,7 @@ class NewtonFit:
         if isinstance(own, Eigenterms) and layout.n_terms <= 2 * len(own.gains):
             # The terms themselves are summed straight from the input, with no mixing on each row.
             columns, pairs = ScaledTerms.every(layout), zip(own.orders, layout.orders, strict=True)
-            maps = [products.project(np.eye(order.n_terms)) for products, order in pairs]
+            maps = [products.project(np.eye(order.n_terms), 1).T for products, order in pairs]
             if training.history:
                 columns = _WithHistory(columns, training.history)
                 maps.append(np.eye(columns.width))

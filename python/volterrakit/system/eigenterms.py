@@ -65,9 +65,9 @@ class Products:
         over_v = packed.substitute(entries, self.mix[:, : self.n_used].T, self.degree)
         return over_v * _core.multiplicities(len(self.mix), self.degree)
 
-    def project(self, sums: Floats) -> Floats:
-        """From a row of sums for each of the order's terms, one for each unknown's column."""
-        return packed.at_columns(sums, self.mix, self.tuples) * self.gains[:, None]
+    def project(self, sums: Floats, threads: int) -> Floats:
+        """Each column of sums over the order's terms becomes a row of sums over its unknowns."""
+        return _core.at_columns(sums, self.mix, self.tuples, threads) * self.gains
 
 
 @dataclass(frozen=True, eq=False)

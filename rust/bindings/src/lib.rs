@@ -100,7 +100,7 @@ mod _core {
     use super::state_space::Dynamics;
     #[pymodule_export]
     use super::symmetry::{
-        insertions, multiplicities, pack, packed_power, positions, tuples, unpack,
+        at_columns, insertions, multiplicities, pack, packed_power, positions, tuples, unpack,
     };
     #[pymodule_export]
     use super::{

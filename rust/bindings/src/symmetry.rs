@@ -2,7 +2,8 @@
 
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
-use volterrakit_core::symmetry as core;
+use volterrakit_core::parallel::threads_for;
+use volterrakit_core::{contraction, symmetry as core};
 
 use crate::checks::{new_matrix, require, view};
 
@@ -96,4 +97,25 @@ pub fn packed_power<'py>(
     )?;
     let size = packed_size(r.nrows(), p)?;
     new_matrix(py, (size, size), threads, |out| core::packed_power(r, direction, p.into(), out))
+}
+
+/// For each column of `entries`, which is a symmetric tensor, and each row of `chosen`: the tensor
+/// with its axes summed against those columns of `matrix`.
+#[pyfunction]
+pub fn at_columns<'py>(
+    entries: PyReadonlyArray2<'py, f64>,
+    matrix: PyReadonlyArray2<f64>,
+    chosen: PyReadonlyArray2<u32>,
+    threads: usize,
+) -> PyResult<Bound<'py, PyArray2<f64>>> {
+    let (py, entries, matrix, chosen) =
+        (entries.py(), view(&entries)?, view(&matrix)?, chosen.as_array());
+    let is_known = |&column: &u32| (column as usize) < matrix.ncols();
+    require(!chosen.is_empty() && chosen.iter().all(is_known), "no such column")?;
+    let order = u8::try_from(chosen.ncols())?;
+    require(packed_size(matrix.nrows(), order)? == entries.nrows(), "each tuple needs a row")?;
+    let threads = threads_for(40.0 * entries.len() as f64, threads);
+    new_matrix(py, (entries.ncols(), chosen.nrows()), threads, |out| {
+        contraction::at_columns(entries, matrix, chosen, out)
+    })
 }

@@ -11,6 +11,7 @@ pub mod adaptive;
 pub mod baseband;
 pub mod block;
 pub mod bound;
+pub mod contraction;
 pub mod crosses;
 pub mod extremes;
 pub mod filters;

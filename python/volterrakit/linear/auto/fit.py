@@ -21,7 +21,7 @@ from volterrakit.fitting.equations import NormalEquations
 from volterrakit.fitting.loss import Loss, RowSample
 from volterrakit.fitting.noise import CHANCE_GAIN, DECISIVE, Noise, sure_gain
 from volterrakit.fitting.ridge_folds import RidgeFolds
-from volterrakit.fitting.statistics import OUTPUT_GROUP, Statistics
+from volterrakit.fitting.statistics import OUTPUT_GROUP, Statistics, total_of
 from volterrakit.fitting.training import Training
 from volterrakit.linear.auto.leftovers import Leftovers
 from volterrakit.linear.auto.narrow import warn_if_narrow
@@ -42,7 +42,7 @@ from volterrakit.linear.auto.sources import (
     from_sums,
 )
 from volterrakit.linear.auto.validation import SquaredFolds
-from volterrakit.linear.error_bars import NoiseSample
+from volterrakit.linear.error_bars import NOISE_ROWS, NoiseSample
 from volterrakit.linear.least_squares import NoPenalty
 from volterrakit.linear.penalty import LinearModel
 from volterrakit.linear.results import build_output, solve_by_root
@@ -55,6 +55,8 @@ FIRST_TERMS, MOST_TERMS = 300, 3000
 # More eigenterms are tried while the data decide this share of them, and they are expected to
 # lower the error by this share.
 CROWDED, WORTHWHILE_GAIN = 0.5, 0.02
+# Past this many terms, projecting their sums on each shape takes longer than summing a sample.
+HALVED_TERMS = 1800
 # More outputs than these share their eigenterms where they can, and so many sets are kept.
 FEW_OUTPUTS, MOST_LEADERS = 4, 8
 
@@ -122,6 +124,8 @@ class PriorFit:
                     rows_seen, self.work, ScaledTerms.every(self.layout), slice(1)
                 )
                 source = partial(from_sums, sums, self.layout, self.work)
+        elif self._halves:
+            source = partial(from_sums, self._halves, self.model.layout, self.work)
         elif (
             sample
             and 2 * len(sample.v) >= min(self.blank.n_rows, 1000)
@@ -133,6 +137,14 @@ class PriorFit:
         return tune_shape(
             self.family, lambda prior: self._tuner(source, prior, SHAPE_TERMS, output, advance)
         )
+
+    @cached_property
+    def _halves(self) -> list[Statistics] | None:
+        """On a long record, two folds of all rows tune the shape better than five of a sample."""
+        is_long = self.blank.n_rows >= 2 * NOISE_ROWS
+        if self.folds and is_long and SHAPE_TERMS < self.model.layout.n_terms <= HALVED_TERMS:
+            return [total_of(self.folds[first::2]) for first in (0, 1)]
+        return None
 
     def _tuner(
         self, source: Source, prior: Prior, most: int, output: int, advance: Callable[[float], None]

@@ -63,15 +63,15 @@ def from_sums(
     spans = {order.degree: order.span for order in layout.orders}
 
     def mapped(matrix: Floats) -> Floats:
-        return np.vstack([matrix[:1], *(o.project(matrix[spans[o.degree]]) for o in terms.orders)])
+        parts = (own.project(matrix[spans[own.degree]], work.threads) for own in terms.orders)
+        return np.hstack([matrix[:1].T, *parts])
 
     def project(fold: Statistics) -> Statistics:
-        # The outputs ride along with the terms' second step.
-        both = mapped(np.hstack([mapped(fold.gram).T, fold.cross[outputs].T]))
-        gram, cross = np.hsplit(both, [len(both)])
-        return Statistics(gram, cross.T, fold.squares[outputs], fold.n_rows)
+        # The core reads columns faster than rows, and a Gram matrix is its own transpose.
+        gram, cross = mapped(mapped(fold.gram.T)), mapped(fold.cross[outputs].T)
+        return Statistics(gram, cross, fold.squares[outputs], fold.n_rows)
 
-    return work.map(linalg.PASS_COST * layout.n_terms**2 / 4, project, folds)
+    return [work.run(linalg.PASS_COST * fold.gram.size, project, fold) for fold in folds]
 
 
 def from_row_sample(sample: RowSample, work: Work, terms: Unknowns, _: slice) -> list[Statistics]:

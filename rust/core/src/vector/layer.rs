@@ -10,7 +10,7 @@ use crate::vector::tile::{GROUP, STRIDE, Tile};
 pub struct Layer {
     pub n_sums: usize,
     pub n_rows: usize,
-    /// The sums in each panel but the last. Seven are split as four and three, not six and one.
+    /// The sums in each panel but the last.
     pub group: usize,
     weights: Vec<[f64; SUMS]>,
 }
@@ -19,8 +19,7 @@ impl Layer {
     /// `weights` is `(n_sums, n_rows)`.
     pub fn new(weights: ArrayView2<f64>) -> Self {
         let (n_sums, n_rows) = weights.dim();
-        let n_panels = n_sums.div_ceil(SUMS);
-        let group = n_sums.div_ceil(n_panels.max(1));
+        let (n_panels, group) = (n_sums.div_ceil(SUMS), panel::group(n_sums));
         let weight = |slot: usize, row: usize| {
             weights.get([slot / SUMS * group + slot % SUMS, row]).copied().unwrap_or(0.0)
         };
@@ -57,31 +56,9 @@ impl Layer {
             for (index, weights) in self.weights.chunks_exact(self.n_rows).enumerate() {
                 let first = index * self.group;
                 let (samples, out) = (&tile.values[t..], &mut out[first * STRIDE + t..]);
-                match self.group.min(self.n_sums - first) {
-                    1 => store::<S, 1>(simd, weights, samples, &tile.starts, out),
-                    2 => store::<S, 2>(simd, weights, samples, &tile.starts, out),
-                    3 => store::<S, 3>(simd, weights, samples, &tile.starts, out),
-                    4 => store::<S, 4>(simd, weights, samples, &tile.starts, out),
-                    5 => store::<S, 5>(simd, weights, samples, &tile.starts, out),
-                    _ => store::<S, SUMS>(simd, weights, samples, &tile.starts, out),
-                }
+                let count = self.group.min(self.n_sums - first);
+                panel::write(simd, count, weights, samples, &tile.starts, out, STRIDE);
             }
         }
-    }
-}
-
-/// Stores a panel's first N sums. The compiler drops the arithmetic of the others.
-#[inline(always)]
-fn store<S: Simd, const N: usize>(
-    simd: S,
-    weights: &[[f64; SUMS]],
-    samples: &[f64],
-    starts: &[usize],
-    out: &mut [f64],
-) {
-    let sums = panel::multiply(simd, weights, samples, starts);
-    for i in 0..N {
-        let row = &mut out[i * STRIDE..][..VECTORS * S::F64_LANES];
-        S::as_mut_simd_f64s(row).0.copy_from_slice(&sums[i]);
     }
 }

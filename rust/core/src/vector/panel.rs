@@ -33,6 +33,42 @@ pub fn multiply<S: Simd>(
     sums
 }
 
+/// The sums to put in each panel but the last. Seven are split as four and three, not six and one.
+pub fn group(n_sums: usize) -> usize {
+    n_sums.div_ceil(n_sums.div_ceil(SUMS).max(1))
+}
+
+/// Writes the first `count` sums of [`multiply`] to `out`, `stride` apart.
+#[inline(always)]
+pub fn write<S: Simd>(
+    simd: S,
+    count: usize,
+    weights: &[[f64; SUMS]],
+    values: &[f64],
+    starts: &[usize],
+    out: &mut [f64],
+    stride: usize,
+) {
+    // For each count, the compiler drops the arithmetic of the other sums.
+    macro_rules! first {
+        ($n:expr) => {{
+            let sums = multiply(simd, weights, values, starts);
+            for i in 0..$n {
+                let row = &mut out[i * stride..][..VECTORS * S::F64_LANES];
+                S::as_mut_simd_f64s(row).0.copy_from_slice(&sums[i]);
+            }
+        }};
+    }
+    match count {
+        1 => first!(1),
+        2 => first!(2),
+        3 => first!(3),
+        4 => first!(4),
+        5 => first!(5),
+        _ => first!(SUMS),
+    }
+}
+
 /// The N vectors that start at `values[at]`.
 #[inline(always)]
 pub fn load<S: Simd, const N: usize>(values: &[f64], at: usize) -> [S::f64s; N] {
