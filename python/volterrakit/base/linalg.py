@@ -56,18 +56,25 @@ def guarded_cholesky(
     raise ValueError("The terms overflow float64. Use a lower order, or remove outliers from x.")
 
 
-def condition(matrix: Floats, factor: Floats | None, work: Work, enough: float = 0) -> float:
-    """An estimate of the condition number of `matrix`, from its Cholesky factor.
-
-    If the diagonal is at most 1, an upper bound that is under `enough` may be returned instead.
-    """
+def condition(matrix: Floats, factor: Floats | None, work: Work) -> float:
+    """An estimate of the condition number of `matrix`, from its Cholesky factor."""
     if factor is None:
         return np.inf
     if not len(matrix):
         return 1.0
+    # The matrices here are equilibrated, so a norm below 1 means that all columns have vanished.
+    norm = max(1.0, work.run(PASS_COST * factor.size, lapack.dlange, "1", matrix.T))
+    return float(norm * _inverse_norm(factor))
+
+
+def has_condition_under(factor: Floats, limit: float) -> bool:
+    """A quick test from the factor alone, for a diagonal of at most 1. It errs towards False."""
     # The eigenvalues sum to at most n, so the least is over the determinant divided by e.
-    if (determinant := math.prod(factor.diagonal().tolist()) ** 2) * enough > math.e * len(factor):
-        return math.e * len(factor) / determinant
+    determinant, size = math.prod(factor.diagonal().tolist()) ** 2, len(factor)
+    return math.e * size < limit * determinant or size * _inverse_norm(factor) < limit
+
+
+def _inverse_norm(factor: Floats) -> float:
     # Inverse iteration finds the weakest direction u, and the inverse is then about uuᵀ / λ.
     weakest = np.sin(np.arange(1.0, len(factor) + 1) ** 2)
     with np.errstate(all="ignore"):
@@ -75,9 +82,7 @@ def condition(matrix: Floats, factor: Floats | None, work: Work, enough: float =
             weakest = solve(factor, weakest / np.sqrt(weakest @ weakest))
         sizes = abs(weakest)
         inverse = sizes.sum() * sizes.max() / np.sqrt(sizes @ sizes)
-    # The matrices here are equilibrated, so a norm below 1 means that all columns have vanished.
-    norm = max(1.0, work.run(PASS_COST * factor.size, lapack.dlange, "1", matrix.T))
-    return float(norm * inverse) if inverse < np.inf else np.inf
+    return float(inverse) if inverse < np.inf else np.inf
 
 
 def solve(factor: Floats, vectors: Floats) -> Floats:

@@ -42,6 +42,7 @@ class Factored:
     factor: Floats
     kept: NDArray[np.intp]
     scales: Floats
+    # The condition number, or a bound on it if that is low.
     condition: float
     # What was done about a singular problem, for the summary and for a warning.
     remedy: str = ""
@@ -142,10 +143,13 @@ def factorise(
         own = energies[order.span.start - 1 : order.span.stop - 1]
         np.maximum(own, 1e-4 * own.max(), out=own)
     scales = np.where(energies > 0, energies, 1) ** -0.5
-    matrix = work.run(linalg.PASS_COST * equations.gram.size, linalg.scaled, equations.gram, scales)
-    every = np.arange(len(scales))
-    factor = linalg.cholesky(matrix, work)
-    condition = linalg.condition(matrix, factor, work, WELL_CONDITIONED)
+    scaled = partial(
+        work.run, linalg.PASS_COST * equations.gram.size, linalg.scaled, equations.gram, scales
+    )
+    every, factor = np.arange(len(scales)), linalg.cholesky(scaled(), work, overwrite=True)
+    if factor is not None and linalg.has_condition_under(factor, WELL_CONDITIONED):
+        return Factored(factor, every, scales, WELL_CONDITIONED)
+    condition = linalg.condition(matrix := scaled(), factor, work)
     if factor is not None and condition < WELL_CONDITIONED:
         return Factored(factor, every, scales, condition)
 

@@ -25,10 +25,9 @@ use crate::vector::tile::Aligned;
 const PATCH_VECTORS: usize = 8;
 /// Larger cross-spectra (8 MB) are not held by the cache, so more is summed between visits to them.
 const CACHED_PATCH_BINS: usize = 1 << 18;
-/// A block is summed in up to so many shares, of at least so many batches. Each share has a
-/// workspace to itself, since spectra that cross between cores can cost a third more time.
+/// A block is summed in up to so many shares. Each has a workspace to itself, since spectra that
+/// cross between cores can cost a third more time.
 const MOST_SHARES: usize = 8;
-const SHARE_BATCHES: usize = 4;
 /// The values in all workspaces (256 MB). Past this, threads work on one share together.
 const MOST_WORKSPACE: usize = 1 << 25;
 
@@ -95,10 +94,11 @@ impl Spectra {
         self.parts().iter().sum::<usize>() + 7
     }
 
-    /// The shares that rows are summed in, which do not depend on the number of threads.
+    /// It does not depend on the number of threads. Each share pays for its own inverse transforms,
+    /// so they grow as the root of the work.
     fn n_shares(&self, n_rows: usize) -> usize {
-        let most = n_rows / (SHARE_BATCHES * 2 * self.batch * (self.length - 2 * self.context));
-        1 << most.clamp(1, MOST_SHARES).ilog2()
+        let n_batches = n_rows / (2 * self.batch * (self.length - 2 * self.context));
+        1 << (n_batches / 3).isqrt().clamp(1, MOST_SHARES).ilog2()
     }
 
     pub fn workspace_len(&self, n_rows: usize, threads: usize) -> usize {
