@@ -52,7 +52,11 @@ def test_spread(rng, n, n_channels, offset):
         assert not np.isfinite(_core.spread(values, 2)[0, 0])
 
 
-@given(generators, st.integers(1, 3), st.lists(st.integers(0, 200), max_size=6).map(sorted))
+@given(
+    generators,
+    st.integers(1, 3),
+    st.lists(st.integers(0, 200), max_size=6).map(sorted) | st.just(list(range(201))),
+)
 def test_energies(rng, n_channels, edges):
     values, units = rng.normal(size=(200, n_channels)), [(0.3, 2.0), (-1, 0.5), (0, 1)][:n_channels]
     values[rng.integers(200), 0] = np.nan

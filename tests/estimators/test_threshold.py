@@ -212,3 +212,12 @@ def test_the_system_predicts_probabilities(rng):
     assert_close(system.predict(x), want)
     assert_close(system.stream().process(x), want)
     assert_close(system.kernel(2), classifier.model_.kernel(2))
+
+
+def test_a_copy_of_a_very_sparse_output_is_refused(rng):
+    y = np.zeros(50_000)
+    y[[3000, 31_000]] = 1
+    with pytest.raises(ValueError, match="Input 1 of x is a copy"):
+        Classifier(vk.VolterraRegressor(1, n_lags=2)).fit(
+            np.column_stack([rng.normal(size=len(y)), 3 * y]), y
+        )

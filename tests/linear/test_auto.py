@@ -145,6 +145,29 @@ def test_a_short_noisy_record_gains_far_over_least_squares(rng):
     assert np.mean(abs(learned.kernel(2) - kernels[2]) < 1.96 * learned.kernel_std(2)) > 0.8
 
 
+def test_a_long_record_tunes_its_shape_on_its_sums_and_on_any_threads(rng, monkeypatch):
+    kernels = smooth_kernels(20)
+    x, y = record(rng, kernels, 20_000, 1.0)
+    monkeypatch.setattr(auto, "from_sample", None)
+    one, three = (vk.VolterraRegressor(n_lags=20, n_jobs=n).fit(x, y) for n in (1, 3))
+    plain = vk.VolterraRegressor(n_lags=20, penalty=None).fit(x, y)
+    errors = [np.sum((model.kernel(2) - kernels[2]) ** 2) for model in (one, plain)]
+    assert errors[0] < errors[1] / 3
+    assert_close(one.coef_, three.coef_)
+
+
+def test_eigenterms_are_worth_what_a_fit_on_them_gains(rng):
+    v = taps(rng.normal(size=400), 4)
+    rows, gains = regressors([v], [SIZES])[:, 1:], []
+    covariance = prior_covariance(v) / 100
+    for coefs in rng.multivariate_normal(np.zeros(14), covariance, 2000):
+        y = rows @ coefs + rng.normal(size=len(v))
+        fitted = np.linalg.solve(rows.T @ rows + np.linalg.inv(covariance), rows.T @ y)
+        gains.append(np.sum((rows @ coefs) ** 2) - np.sum((rows @ (coefs - fitted)) ** 2))
+    weak = replace(PRIOR, parameters=PRIOR.parameters - np.log(100) * (np.arange(6) < 3))
+    assert tuner_of(v, y).selection.worth(weak, len(v)) == pytest.approx(np.mean(gains), rel=0.5)
+
+
 def test_clean_data_gives_the_least_squares_answer(rng):
     rough = rng.normal(size=(8, 8))
     kernels = [1, rng.normal(size=8), rough + rough.T]

@@ -82,7 +82,7 @@ class Stage:
     def __init__(self, label: str, total: float | None, shows_bar: Callable[[], bool]) -> None:
         self._label, self._total, self._shows_bar = label, total, shows_bar
         self._bar: Any = None
-        self._done = 0.0
+        self._done, self._lock = 0.0, threading.Lock()
 
     def __enter__(self) -> Callable[[float], None]:
         self._advance(0)
@@ -93,20 +93,21 @@ class Stage:
             self._bar.close()
 
     def _advance(self, amount: float) -> None:
-        self._done += amount
-        if self._bar is not None:
-            self._bar.update(amount)
-        elif self._shows_bar():
-            from tqdm import tqdm
+        # Calls that run side by side share one bar.
+        with self._lock:
+            self._done += amount
+            if self._bar is not None:
+                self._bar.update(amount)
+            elif self._shows_bar():
+                self._bar = self._new_bar()
 
-            layout = "{l_bar}{bar}| {elapsed}<{remaining}" if self._total else "{desc}: {elapsed}"
-            self._bar = tqdm(
-                desc=self._label,
-                total=self._total,
-                initial=self._done,
-                leave=False,
-                bar_format=layout,
-            )
+    def _new_bar(self) -> Any:
+        from tqdm import tqdm
+
+        layout = "{l_bar}{bar}| {elapsed}<{remaining}" if self._total else "{desc}: {elapsed}"
+        return tqdm(
+            desc=self._label, total=self._total, initial=self._done, leave=False, bar_format=layout
+        )
 
 
 @cache

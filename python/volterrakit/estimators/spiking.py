@@ -37,8 +37,8 @@ from volterrakit.system.system import System
 
 MAX_HISTORY = 1000
 MAX_SIMULATED = 10**9
-# The rows in which an input is compared with the output, and the stretches that they lie in.
-COPY_ROWS, COPY_STRETCHES = 100_000, 10
+# An input is compared with the output in some short stretches, then if need be in long ones.
+COPY_STRETCHES, COPY_LENGTHS = 10, (200, 10_000)
 # Fewer rows than this can agree by chance.
 LEAST_COPY = 30
 
@@ -246,22 +246,32 @@ def _check_no_copy(samples: Samples, model: Model) -> None:
     """Refuses an input that gives the output away."""
     if not len(samples.known):
         return
-    total, size = rows.count(samples.known), COPY_ROWS // COPY_STRETCHES
-    firsts = np.linspace(0, max(0, total - size), COPY_STRETCHES).astype(np.int64)
-    runs = rows.select(samples.known, rows.merge(np.add.outer(firsts, [0, size]).clip(0, total)))
-    excerpt = samples.stretches(runs, 0, Work(model.n_jobs)).excerpt
     delays = check_delays(0 if is_auto(model.delay) else model.delay, samples.n_inputs)
-    for index in np.flatnonzero(np.less_equal(delays, 0)):
-        pair = np.array([excerpt.x[:, index], excerpt.y[:, 0]])
-        x, y = pair[:, np.isfinite(pair).all(axis=0)]
-        if len(y) >= LEAST_COPY and np.ptp(y) and np.ptp(x) and _is_proportional(x, y):
-            names = samples.x.signal.channel_names
-            raise ValueError(
-                f"Input {repr(names[index]) if names else index} of x is a copy of y at lag 0, so "
-                "the model would only read its answer. For the output's own past, use "
-                "spike_history=."
-            )
+    suspects, total = np.flatnonzero(np.less_equal(delays, 0)).tolist(), rows.count(samples.known)
+    for size in COPY_LENGTHS:
+        firsts = np.linspace(0, max(0, total - size), COPY_STRETCHES).astype(np.int64)
+        ranks = rows.merge(np.add.outer(firsts, [0, size]).clip(0, total))
+        excerpt = samples.stretches(
+            rows.select(samples.known, ranks), 0, Work(model.n_jobs)
+        ).excerpt
+        verdicts = {i: _is_proportional(excerpt.x[:, i], excerpt.y[:, 0]) for i in suspects}
+        if not (suspects := [i for i in suspects if verdicts[i] is not False]):
+            return
+    for index in filter(verdicts.get, suspects):
+        names = samples.x.signal.channel_names
+        raise ValueError(
+            f"Input {repr(names[index]) if names else index} of x is a copy of y at lag 0, so "
+            "the model would only read its answer. For the output's own past, use spike_history=."
+        )
 
 
-def _is_proportional(x: Floats, y: Floats) -> bool:
-    return bool(abs(np.corrcoef(x / abs(x).max(), y / abs(y).max())[0, 1]) > 1 - 1e-12)
+def _is_proportional(x: Floats, y: Floats) -> bool | None:
+    """None if these rows cannot tell."""
+    known = np.isfinite(x) & np.isfinite(y)
+    x, y = x[known], y[known]
+    if len(y) < LEAST_COPY or not (np.ptp(x) or np.ptp(y)):
+        return None
+    both_vary = np.ptp(x) and np.ptp(y)
+    return bool(
+        both_vary and abs(np.corrcoef(x / abs(x).max(), y / abs(y).max())[0, 1]) > 1 - 1e-12
+    )

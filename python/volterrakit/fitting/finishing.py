@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
+from volterrakit.base.work import Work
 from volterrakit.fitting.loss import Loss
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
@@ -17,7 +18,7 @@ from volterrakit.signals.units import Units
 from volterrakit.system.bound import Bound
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.history import SpikeHistory
-from volterrakit.system.output import Readout
+from volterrakit.system.output import Readout, evaluate_all
 from volterrakit.system.system import System
 
 S = TypeVar("S", bound=System)
@@ -91,11 +92,9 @@ def with_bounds(system: System, training: Training, loss: Loss) -> System:
     factor, _ = linalg.guarded_cholesky(
         gram, LINEAR_RIDGE * gram.diagonal() + 1e-300, training.work
     )
-    linears = []
-    for index in curved:
-        values = outputs[index].readout.compile().evaluate(v, training.work.threads)[:, 0]
-        weights = linalg.solve(factor, values @ centred)
-        linears.append(np.r_[values.mean() - v.mean(axis=0) @ weights, weights])
+    values = evaluate_all([outputs[index].readout for index in curved], v, training.work.threads)
+    weights = linalg.solve(factor, values.T @ centred)
+    linears = np.column_stack([values.mean(axis=0) - weights @ v.mean(axis=0), weights])
 
     count = int(np.clip(EXTREME_SHARE * training.n_rows, min(10, training.n_rows), MAX_EXTREMES))
     parts = [
@@ -142,10 +141,12 @@ def _extremes(
     excerpt: Excerpt,
 ) -> NDArray[np.object_]:
     """For each output, with its readout and its linear part. As an array, they add one by one."""
-    found = []
-    for index, readout, linear in parts:
+
+    def of_output(part: tuple[int, Readout, Floats]) -> _Extremes:
+        index, readout, linear = part
         own = slice(index, index + 1)
         block = filters.block(excerpt.only_outputs(own), units.of_channels(own))
         extremes, totals = readout.compile().extremes(block, linear, count, excerpt.threads)
-        found.append(_Extremes(count, extremes, *totals))
-    return np.array(found)
+        return _Extremes(count, extremes, *totals)
+
+    return np.array(Work(excerpt.threads).map(200 * len(excerpt.x), of_output, parts))

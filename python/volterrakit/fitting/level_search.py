@@ -19,7 +19,7 @@ from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt
 from volterrakit.signals.units import Units, inner_outputs
 from volterrakit.system.filters import InputFilters
-from volterrakit.system.output import Readout
+from volterrakit.system.output import Readout, evaluate_all
 from volterrakit.system.terms import TermLayout
 
 # The degrees of drift that are tried: a ramp, and a slow curve.
@@ -128,8 +128,7 @@ def _residual_sums(
     readouts: Sequence[Readout],
     excerpt: Excerpt,
 ) -> LevelSums:
-    v = filters.collect(excerpt)
-    predicted = np.hstack([each.compile().evaluate(v, excerpt.threads) for each in readouts])
+    predicted = evaluate_all(readouts, filters.collect(excerpt), excerpt.threads)
     return levels.sums(
         excerpt.start + rows.indices(excerpt.runs),
         inner_outputs(excerpt, units) - predicted,

@@ -39,6 +39,8 @@ class Levels:
     def at(self, times: NDArray[np.int64]) -> Floats:
         assert self.coefs is not None
         owners, functions = self.functions(times)
+        if len(self.coefs) == 1:
+            return functions @ self.coefs[0]
         return np.einsum("nd,ndo->no", functions, self.coefs[owners])
 
     def sums(

@@ -21,6 +21,7 @@ from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Stretches
 from volterrakit.signals.units import Units, inner_outputs
 from volterrakit.system.filters import InputFilters
+from volterrakit.system.output import evaluate_all
 from volterrakit.system.polynomial import Polynomial
 from volterrakit.system.terms import TermLayout
 from volterrakit.system.unknowns import ScaledTerms
@@ -104,11 +105,9 @@ class Pilot:
 
     def residuals(self, filters: InputFilters, readouts: Sequence[Polynomial]) -> Floats:
         """At the sample's rows, in inner units, with any levels still in them."""
-        v, y = (
-            filters.collect(self.sample.excerpt),
-            inner_outputs(self.sample.excerpt, self.output_units),
-        )
-        return y - np.column_stack([readout.evaluate(v) for readout in readouts])
+        excerpt = self.sample.excerpt
+        predicted = evaluate_all(readouts, filters.collect(excerpt), excerpt.threads)
+        return inner_outputs(excerpt, self.output_units) - predicted
 
     def centred(self, residuals: Floats) -> Floats:
         """Without the levels, and times the root of each row's weight."""

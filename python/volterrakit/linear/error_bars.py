@@ -98,16 +98,13 @@ class NoiseSample:
             return self.levels.removed(self.times, columns, self.weights) * self.roots
         return (columns - np.average(columns, axis=0, weights=self.weights)) * self.roots
 
-    def held_out(self, unknowns: Unknowns, thetas: Floats) -> Floats:
-        """Each fold's prediction by its own row of `thetas`: a constant, then the unknowns."""
+    def by_fold(self, unknowns: Unknowns) -> Iterator[Floats]:
+        """The unknowns' regressors without their gains, on each fold."""
         terms, variables = unknowns.compile(), unknowns.variables(self.v)
-        blocks = (block_of_columns(variables, variables[:, :0], fold) for fold in self.folds)
-        return np.concatenate(
-            [
-                theta[0] + terms.regressors(block, self.work.threads) @ (theta[1:] * unknowns.gains)
-                for block, theta in zip(blocks, thetas, strict=True)
-            ]
-        )
+        for fold in self.folds:
+            yield terms.regressors(
+                block_of_columns(variables, variables[:, :0], fold), self.work.threads
+            )
 
     def columns(self, unknowns: Unknowns) -> Iterator[tuple[slice, Floats]]:
         """The unknowns' regressors, in blocks of rows."""

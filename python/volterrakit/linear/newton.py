@@ -96,9 +96,12 @@ class NewtonProblem:
             return slopes.losses[0] + theta @ pull, slopes.gradients[0, self.free] + pull
 
         matrix, (cost, gradient) = linalg.add_ridge(guess + penalty, 1e-30), at(theta)
+        gain = 0.0
         for _ in range(ROUGH_STEPS):
             change = solve_or_nan(matrix, -gradient, self.work)
-            if 0 <= -change @ gradient < LONG_SHARE * cost:
+            last, gain = gain, float(-change @ gradient)
+            # Gains fall by a steady factor, so the next can be foreseen.
+            if gain >= 0 and (gain < LONG_SHARE * cost or 10 * gain**2 < LONG_SHARE * cost * last):
                 return theta + change
             lower, after = at(theta + change)
             turn, push = after - gradient, matrix @ change

@@ -92,7 +92,8 @@ class NewtonFit:
         own, means = theta[1 : 1 + size], equations.means[:size]
         coefs = np.r_[theta[0], unknowns.coefficients(own)]
         low_rank = unknowns.low_rank(theta[0], own, choice.layout)
-        readouts = Polynomial(choice.layout, coefs, low_rank=low_rank).evaluate(self.sample.v)
+        readout = Polynomial(choice.layout, coefs, low_rank=low_rank).compile()
+        readouts = readout.evaluate(self.sample.v, work.threads)[:, 0]
         readouts += 0 if sample.levels is None else sample.levels
         constant_variance = 0.0
         if history and sample.past is not None:
@@ -103,14 +104,12 @@ class NewtonFit:
             means = np.asarray(np.linalg.lstsq(root, shift)[0], np.float64)
             constant_variance = float(np.sum((shift - root @ means) ** 2))
             root = _triangle(root)
-        v = self.training.sample(SHARE_ROWS, with_outputs=False)[0]
-        block = block_of_columns(unknowns.variables(v), v[:, :1])
         solution = Solution(
             choice.layout,
             coefs,
             slopes.losses[0],
             self.training.n_rows * model.loss.best_constant(sample)[1],
-            UnknownSums(unknowns).statistics(block, work.threads).shares(unknowns.degrees, own),
+            self._shares(own),
             dof,
             unknowns,
             root,
@@ -125,6 +124,18 @@ class NewtonFit:
             history = replace(history, root=history.root * np.sqrt(solution.dispersion))
         words = choice.words, choice.strength, choice.curve
         return build_output(model, equations, solution, None, output, *words), history
+
+    def _shares(self, values: Floats) -> dict[int, float]:
+        unknowns, training = self.choice.unknowns, self.training
+        if len(degrees := self.choice.layout.degrees) == 1:
+            return {degrees[0]: 1.0}
+        v = training.sample(SHARE_ROWS, with_outputs=False)[0]
+        block = block_of_columns(unknowns.variables(v), v[:, :1])
+        return (
+            UnknownSums(unknowns)
+            .statistics(block, training.work.threads)
+            .shares(unknowns.degrees, values)
+        )
 
     def _minimised(
         self, columns: Columns, sample: RowSample, matrix: Floats, output: int

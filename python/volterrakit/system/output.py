@@ -1,7 +1,7 @@
 """What every kind of model keeps for one output."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, Self
 
@@ -115,6 +115,16 @@ class Output(ABC):
     @abstractmethod
     def from_fields(cls, fields: Fields, header: Fields, filters: InputFilters) -> Self:
         """Checks the fields before anything is allocated for them."""
+
+
+def evaluate_all(readouts: Sequence[Readout], v: Floats, threads: int) -> Floats:
+    """Each readout at each row of basis outputs, `(n_rows, n_readouts)`."""
+    passing = _core.Filters([(_core.Bank.taps(1), 0, 0.0, 1.0, 0.0)] * v.shape[1])
+    values = np.empty((len(v), len(readouts)))
+    _core.Predictor(passing, [(each.compile(), 0.0, 1.0) for each in readouts]).predict(
+        v, values, threads
+    )
+    return values
 
 
 def read_errors(fields: Fields) -> tuple[float | None, dict[int, float]]:

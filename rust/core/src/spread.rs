@@ -3,7 +3,7 @@
 use ndarray::{ArrayView1, ArrayView2};
 use pulp::Simd;
 
-use crate::block::{Run, rows_of};
+use crate::block::Run;
 
 /// Each stretch is measured about its own mean while it is in cache, and then merged in.
 const STRETCH: usize = 2048;
@@ -59,18 +59,24 @@ pub fn spread(values: ArrayView2<f64>, runs: &[Run]) -> Vec<[f64; 4]> {
 
 /// The summed squares of `(value - centre) · gain`, for the rows between each two `edges`. NaN is 0.
 pub fn energies(values: ArrayView2<f64>, units: &[(f64, f64)], edges: &[usize]) -> Vec<f64> {
-    let energy = |ends: &[usize]| {
-        let chunk = rows_of(values, ends[0]..ends[1]);
-        let of_column = |(column, &(centre, gain)): (ArrayView1<f64>, &(f64, f64))| {
+    let mut sums = vec![0.0; edges.len().saturating_sub(1)];
+    // Some chunks at a time, so that rows which are read across stay in cache.
+    for (first, sums) in (0..).step_by(64).zip(sums.chunks_mut(64)) {
+        for (column, &(centre, gain)) in values.columns().into_iter().zip(units) {
             let add = |sum: f64, value: f64| sum + ((value - centre) * gain).powi(2).max(0.0);
-            match column.as_slice() {
-                Some(column) => dispatch!(|_simd| fold(column, 0.0, add).iter().sum::<f64>()),
-                None => column.fold(0.0, |sum, &value| add(sum, value)),
-            }
-        };
-        chunk.columns().into_iter().zip(units).map(of_column).sum()
-    };
-    edges.windows(2).map(energy).collect()
+            dispatch!(|_simd| {
+                for (sum, ends) in sums.iter_mut().zip(edges[first..].windows(2)) {
+                    *sum += match column.as_slice() {
+                        Some(column) => {
+                            fold(&column[ends[0]..ends[1]], 0.0, add).iter().sum::<f64>()
+                        }
+                        None => (ends[0]..ends[1]).fold(0.0, |sum, row| add(sum, column[row])),
+                    };
+                }
+            });
+        }
+    }
+    sums
 }
 
 #[inline(always)]

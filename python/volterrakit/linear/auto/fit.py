@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -96,6 +96,9 @@ class PriorFit:
         # The eigenterms that earlier outputs chose, each with its last user's likeliest prior.
         self.leaders: list[tuple[Selection, Prior]] = []
         self._shared_folds = cached(self._folds_of_group, MOST_LEADERS)
+        self._shared_columns = lru_cache(2)(
+            lambda terms: list(sample.by_fold(terms) if sample else ())
+        )
         self.whole: Source
         if (
             sample
@@ -233,7 +236,12 @@ class PriorFit:
         """Of the held-out residuals."""
         if (sample := self.sample) is None:
             return Noise(np.ones(1), 1.0, 1.0)
-        return sample.noise(sample.held_out(tuner.selection.terms, trial.validation.thetas), output)
+        terms = tuner.selection.terms
+        is_shared = any(tuner.selection is leader for leader, _ in self.leaders)
+        folds = self._shared_columns(terms) if is_shared else sample.by_fold(terms)
+        pairs = zip(folds, trial.validation.thetas, strict=True)
+        predicted = [theta[0] + own @ (theta[1:] * terms.gains) for own, theta in pairs]
+        return sample.noise(np.concatenate(predicted), output)
 
     def _evidence(self, output: int, tuner: Tuner, larger: Trial, smaller: Trial) -> float:
         gain = deviance_gain(self.model.loss, larger.error, smaller.error, tuner.n_rows)

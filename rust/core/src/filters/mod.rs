@@ -178,11 +178,16 @@ impl Filters {
     pub fn advance(&mut self, x: ArrayView2<f64>, tile: &mut Tile, place: Place) {
         let (len, mut first) = (x.nrows(), 1);
         for (channel, column) in self.channels.iter_mut().zip(x.axis_iter(Axis(1))) {
-            let (bank, recent) = channel.push(column);
-            let (width, origin) = (bank.width(), first * STRIDE);
+            let (width, origin) = (channel.bank.width(), first * STRIDE);
             let at = if let Place::After(before) = place { before } else { 0 };
             let (rows, starts) =
                 (&mut tile.values[origin + at..], &mut tile.starts[first..][..width]);
+            first += width;
+            if matches!(channel.bank, Bank::Taps(1)) && channel.delay == 0 {
+                channel.units.convert(column, rows);
+                continue;
+            }
+            let (bank, recent) = channel.push(column);
             match (bank, place) {
                 (Bank::Taps(_), Place::Alone) => {
                     rows[..width - 1 + len].copy_from_slice(&recent[..width - 1 + len]);
@@ -191,14 +196,17 @@ impl Filters {
                 (Bank::Taps(_), Place::After(_)) => {
                     for (lag, start) in starts.iter_mut().enumerate() {
                         *start = origin + lag * STRIDE;
-                        rows[lag * STRIDE..][..len]
-                            .copy_from_slice(&recent[width - 1 - lag..][..len]);
+                        let lagged = &recent[width - 1 - lag..][..len];
+                        match lagged {
+                            // A sample of scattered rows would otherwise call `memcpy` for each value.
+                            [value] => rows[lag * STRIDE] = *value,
+                            _ => rows[lag * STRIDE..][..len].copy_from_slice(lagged),
+                        }
                     }
                 }
                 (Bank::Finite(bank), _) => bank.filter(recent, len, rows),
                 (Bank::Cascade(bank), _) => bank.filter(&recent[..len], Some(rows)),
             }
-            first += width;
         }
     }
 
