@@ -56,9 +56,8 @@ def plot(results: list[Result]) -> None:
     shown = [result for result in results if result.peer and not result.comparison.one_core]
     figure = Figure(figsize=(9, 0.9 + 0.24 * len(shown)), layout="constrained")
     ax, ratios = figure.subplots(), [result.ratio for result in shown]
-    labels = [
-        f"{r.comparison.label}; n = {r.comparison.n:,}; {PEERS[r.comparison.peer]}" for r in shown
-    ]
+    rows = (result.comparison for result in shown)
+    labels = [f"{row.label}; n = {row.n:,}; {PEERS[row.peer]}".replace("`", "") for row in rows]
     colours = ["#2166ac" if ratio >= 1 else "#b2182b" for ratio in ratios]
     bars = ax.barh(labels, [ratio - 1 for ratio in ratios], left=1, color=colours)
     ax.bar_label(bars, list(map(_ratio, ratios)), padding=3, fontsize=8)
