@@ -92,8 +92,8 @@ class NewtonFit:
         own, means = theta[1 : 1 + size], equations.means[:size]
         coefs = np.r_[theta[0], unknowns.coefficients(own)]
         low_rank = unknowns.low_rank(theta[0], own, choice.layout)
-        readout = Polynomial(choice.layout, coefs, low_rank=low_rank).compile()
-        readouts = readout.evaluate(self.sample.v, work.threads)[:, 0]
+        readout = Polynomial(choice.layout, coefs, low_rank=low_rank)
+        readouts = readout.evaluate(self.sample.v, work.threads)
         readouts += 0 if sample.levels is None else sample.levels
         constant_variance = 0.0
         if history and sample.past is not None:

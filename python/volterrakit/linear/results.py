@@ -97,8 +97,7 @@ def _finished(
     """`posterior` takes the noise to be white, and the prior to be known."""
     doubt = PRIOR_DOUBT if solution.is_tuned else 1.0
     if isinstance(sample, NoiseSample):
-        predicted = readout.compile().evaluate(sample.v, sample.work.threads)[:, 0]
-        noise = sample.noise(predicted, output)
+        noise = sample.noise(readout.evaluate(sample.v, sample.work.threads), output)
         sample = None if noise.is_white else Colouring.of(noise, solution.unknowns, sample)
     if sample:
         return allow_for_noise(posterior, sample, solution.penalty, doubt, n_rows)

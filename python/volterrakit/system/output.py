@@ -119,11 +119,9 @@ class Output(ABC):
 
 def evaluate_all(readouts: Sequence[Readout], v: Floats, threads: int) -> Floats:
     """Each readout at each row of basis outputs, `(n_rows, n_readouts)`."""
-    passing = _core.Filters([(_core.Bank.taps(1), 0, 0.0, 1.0, 0.0)] * v.shape[1])
+    outputs = [(each.compile(), 0.0, 1.0) for each in readouts]
     values = np.empty((len(v), len(readouts)))
-    _core.Predictor(passing, [(each.compile(), 0.0, 1.0) for each in readouts]).predict(
-        v, values, threads
-    )
+    _core.Predictor(_core.Filters.passing(v.shape[1]), outputs).predict(v, values, threads)
     return values
 
 

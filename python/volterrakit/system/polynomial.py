@@ -60,9 +60,9 @@ class Polynomial:
         orders = [(o.degree, o.variables.tolist(), coefs[o.span]) for o in self.layout.orders]
         return _core.Readout.polynomial(self.layout.width, coefs[0], orders)
 
-    def evaluate(self, v: Floats) -> Floats:
+    def evaluate(self, v: Floats, threads: int = 1) -> Floats:
         """The value at each row of basis outputs."""
-        return self.compile().evaluate(v, 1)[:, 0]
+        return self.compile().evaluate(v, threads)[:, 0]
 
     def kernel(
         self, q: int, responses: Array, offset: Floats, covariance: Floats | None = None

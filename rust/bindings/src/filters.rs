@@ -62,6 +62,13 @@ impl Filters {
         Ok(Self(core::Filters { channels: channels.into_iter().map(channel).collect() }))
     }
 
+    /// Filters whose outputs are their `width` inputs.
+    #[staticmethod]
+    fn passing(width: usize) -> PyResult<Self> {
+        require(width > 0, "there must be at least one column")?;
+        Ok(Self(core::Filters::passing(width)))
+    }
+
     #[getter]
     fn width(&self) -> usize {
         self.0.width()
@@ -113,8 +120,7 @@ impl Block {
         weights: Option<Py<PyArray1<f64>>>,
     ) -> PyResult<Self> {
         let (width, n_outputs) = (v.bind(py).shape()[1], y.bind(py).shape()[1]);
-        require(width > 0, "there must be at least one column")?;
-        let filters = Py::new(py, Filters(core::Filters::passing(width)))?;
+        let filters = Py::new(py, Filters::passing(width)?)?;
         Self::new(filters, v, y, vec![(0.0, 1.0); n_outputs], runs, weights)
     }
 

@@ -7,7 +7,7 @@ use volterrakit_core::crosses::crosses;
 use volterrakit_core::moments::{self, Route};
 use volterrakit_core::parallel::threads_for;
 use volterrakit_core::regressors::regressors;
-use volterrakit_core::{slopes, terms};
+use volterrakit_core::{block, slopes, terms};
 
 use crate::checks::{empty, loss_named, new_matrix, require, run, view, zeros};
 use crate::filters::Block;
@@ -36,8 +36,7 @@ impl Terms {
         block: &Block,
         threads: usize,
     ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-        block.lend(py, |block| {
-            require(block.filters.width() == self.0.width, "the terms are for other filters")?;
+        self.on_block(py, block, |block| {
             let transposed = zeros(py, (self.0.count() - 1, block.n_rows()))?;
             let mut borrowed = transposed.readwrite();
             let out = borrowed.as_array_mut();
@@ -55,13 +54,27 @@ impl Terms {
         block: &Block,
         threads: usize,
     ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-        block.lend(py, |block| {
-            require(block.filters.width() == self.0.width, "the terms are for other filters")?;
+        self.on_block(py, block, |block| {
             let (n_outputs, count) = (block.y.ncols(), self.0.count());
             let threads = threads_for((8 * block.n_rows() * n_outputs * count) as f64, threads);
             new_matrix(py, (block.runs.len() * n_outputs, count), threads, |out| {
                 crosses(block, &self.0, out)
             })
+        })
+    }
+}
+
+impl Terms {
+    /// As [`Block::lend`], if the block's filters give these terms' variables.
+    fn on_block<T>(
+        &self,
+        py: Python<'_>,
+        block: &Block,
+        work: impl FnOnce(&block::Block) -> PyResult<T>,
+    ) -> PyResult<T> {
+        block.lend(py, |block| {
+            require(block.filters.width() == self.0.width, "the terms are for other filters")?;
+            work(block)
         })
     }
 }

@@ -10,7 +10,7 @@ use crate::vector::tile::{GROUP, STRIDE, Tile};
 pub struct Layer {
     pub n_sums: usize,
     pub n_rows: usize,
-    /// The sums in each panel but the last.
+    /// The sums in each panel but the last. Seven are split as four and three, not six and one.
     pub group: usize,
     weights: Vec<[f64; SUMS]>,
 }
@@ -19,7 +19,8 @@ impl Layer {
     /// `weights` is `(n_sums, n_rows)`.
     pub fn new(weights: ArrayView2<f64>) -> Self {
         let (n_sums, n_rows) = weights.dim();
-        let (n_panels, group) = (n_sums.div_ceil(SUMS), panel::group(n_sums));
+        let n_panels = n_sums.div_ceil(SUMS);
+        let group = n_sums.div_ceil(n_panels.max(1));
         let weight = |slot: usize, row: usize| {
             weights.get([slot / SUMS * group + slot % SUMS, row]).copied().unwrap_or(0.0)
         };

@@ -33,11 +33,6 @@ pub fn multiply<S: Simd>(
     sums
 }
 
-/// The sums to put in each panel but the last. Seven are split as four and three, not six and one.
-pub fn group(n_sums: usize) -> usize {
-    n_sums.div_ceil(n_sums.div_ceil(SUMS).max(1))
-}
-
 /// Writes the first `count` sums of [`multiply`] to `out`, `stride` apart.
 #[inline(always)]
 pub fn write<S: Simd>(
