@@ -14,7 +14,7 @@ from volterrakit.analysis.validation import CrossValidation
 from volterrakit.estimators.model import Model
 from volterrakit.estimators.network import Network
 from volterrakit.estimators.spiking import SpikingModel
-from volterrakit.estimators.uses import Uses
+from volterrakit.estimators.uses import ResponseMixin
 from volterrakit.system.stream import Stream
 from volterrakit.system.system import System
 
@@ -22,7 +22,13 @@ PAGE = Path(__file__).with_name("api.md")
 # Names are exports of the package. Classes are met only as bases or as results.
 GROUPS = {
     "One call": ["identify", Identification, Candidate, Finding],
-    "Polynomial models": [Model, Uses, "VolterraRegressor", "KernelPenalty", "VolterraFeatures"],
+    "Polynomial models": [
+        Model,
+        ResponseMixin,
+        "VolterraRegressor",
+        "KernelPenalty",
+        "VolterraFeatures",
+    ],
     "Networks": [Network, "SeparableVolterraNetwork", "ThreeLayerPerceptron"],
     "State-space networks": ["StateSpaceNetwork"],
     "Spikes and counts": [SpikingModel, "ThresholdClassifier", "CountRegressor", "bin_spikes"],
@@ -45,7 +51,7 @@ def render():
     parts = [
         "# API reference",
         "Generated from the docstrings by `python docs/generate_api.py`. `vk` is `volterrakit`.\n"
-        "Every model has the members of `Model` and `Uses`, and every basis those of `Basis`.",
+        "Every model has the members of `Model` and `ResponseMixin`, and every basis those of `Basis`.",
         "\n".join(f"- [{title}](#{title.lower().replace(' ', '-')})" for title in GROUPS),
     ]
     for title, entries in GROUPS.items():

@@ -9,7 +9,6 @@ from scipy.signal import lfilter
 import volterrakit as vk
 from volterrakit.system.distribution import LEVELS
 from volterrakit.system.feedback.dynamics import Dynamics
-from volterrakit.system.feedback.system import LoopOutput
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(1500, 2)) * [1, 2] + [0.3, 20]
@@ -37,10 +36,12 @@ def loop(delay, n_units=2, n_sums=0):
     matrix[:n, 3:n], mix[:, 3:n] = np.eye(n)[:, 3:], 0
     curves = tuple(0.4 * rng.normal(size=5 + 2 * j) for j in range(n_units))
     dynamics = Dynamics(n, 2, matrix, mix, curves, n_sums)
-    seen, rest = np.tile(2 * LEVELS - 1, (n_units, 1)), dynamics.steady(np.zeros(2))
-    own = replace(model.system_.loop, dynamics=dynamics, quantiles=seen, rest=rest)
-    outputs = tuple(LoopOutput.of(own, index, None) for index in range(2))
-    model.system_ = replace(model.system_, outputs=outputs)
+    model.system_ = replace(
+        model.system_,
+        dynamics=dynamics,
+        quantiles=np.tile(2 * LEVELS - 1, (n_units, 1)),
+        resting_state=dynamics.steady(np.zeros(2)),
+    )
     return model
 
 

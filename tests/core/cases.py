@@ -69,3 +69,8 @@ def _bank(kind, size, rng):
         return _core.Bank.finite(responses), responses
     poles = rng.choice(POLES, rng.integers(1, 4))
     return _core.Bank.cascade(poles.tolist(), size, TAIL), kautz_responses(size, poles, TAIL)
+
+
+loss_arguments = st.tuples(
+    st.sampled_from(["squared", "huber", "logistic", "poisson"]), st.floats(0.01, 3)
+)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from core.cases import cases
+from core.cases import cases, loss_arguments
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -97,12 +97,12 @@ def test_weighted_moments(case, rng):
 @given(
     cases(),
     generators,
-    st.sampled_from(["squared", "logistic", "poisson"]),
+    loss_arguments,
     st.integers(1, 7),
     st.booleans(),
 )
 def test_slopes(case, rng, loss, n_models, is_weighted):
-    y = rng.integers(2 if loss == "logistic" else 6, size=(len(case.x), 1))
+    y = rng.integers(2 if loss[0] == "logistic" else 6, size=(len(case.x), 1))
     weights = rng.random(len(y)) if is_weighted else None
     block = _core.Block(case.filters, case.x, 0.5 + 2 * y, [(0.5, 2.0)], case.runs, weights)
     rows, shares = case.rows[case.used], weights[case.used] if is_weighted else 1.0
@@ -123,9 +123,9 @@ def test_weights_and_slopes_follow_their_rows_across_tasks(rng):
     got = _core.Moments(layout.compile(), 1).gram(block, 2, weights)
     assert_close(got, gram(roots * rows, roots * y[used]))
     coefs, plan = rng.normal(size=(1, rows.shape[1])) / 9, _core.Slopes(layout.compile(), 1)
-    one, three = (plan.sum(block, "logistic", coefs, threads) for threads in (1, 3))
+    one, three = (plan.sum(block, ("logistic", 1), coefs, threads) for threads in (1, 3))
     assert all(map(np.array_equal, one, three))
-    assert_close(one[2], errors(rows @ coefs[0], y[used, 0], None, "logistic")[2])
+    assert_close(one[2], errors(rows @ coefs[0], y[used, 0], None, ("logistic", 1))[2])
     assert_close(Polynomial(layout, coefs[0]).evaluate(v[used]), rows @ coefs[0])
 
 

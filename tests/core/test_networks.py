@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from core.cases import loss_arguments
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -23,14 +24,14 @@ def make_case(rng, n, n_lags, n_units, degree, sigmoid, output, loss):
     x = rng.uniform(-1, 1, (n, 1))
     y = (
         rng.integers(0, 2, (n, 1)).astype(float)
-        if loss == "logistic"
+        if loss[0] == "logistic"
         else rng.poisson(1, (n, 1)) * 1.0
     )
     runs = np.array([[0, n // 3], [n // 2, n]])
     used, shares = np.r_[: n // 3, n // 2 : n], rng.random(n) if rng.random() < 0.5 else None
     weights = rng.normal(size=(n_units, 1 + n_lags)) / np.sqrt(1 + n_lags)
     coefs = rng.normal(size=(n_units, degree)) / 2.0 ** np.arange(degree)
-    coefs /= 100 if loss == "poisson" else 1
+    coefs /= 100 if loss[0] == "poisson" else 1
     block = _core.Block(tap_filters(n_lags), x, y, [(0.0, 1.0)], runs, shares)
     rows = taps(x[:, 0], n_lags)[used], y[used, 0]
     return (
@@ -51,7 +52,7 @@ cases = st.builds(
     st.integers(1, 7),
     sigmoids,
     sigmoids,
-    st.sampled_from(["squared", "logistic", "poisson"]),
+    loss_arguments,
 )
 
 
@@ -138,7 +139,7 @@ def test_normal_equations(case, rng, n_directions):
 
 
 def test_normal_equations_that_are_split_by_patches(rng):
-    check_normal_equations(make_case(rng, 400, 60, 10, 3, None, None, "squared"), np.eye(61))
+    check_normal_equations(make_case(rng, 400, 60, 10, 3, None, None, ("squared", 1)), np.eye(61))
 
 
 @given(cases, generators)
@@ -159,20 +160,20 @@ def test_extreme_log_odds_keep_their_loss_and_gradient():
     x, y = np.array([[1e4], [-1e4], [1e4], [-1e4]]), np.array([[0.0], [0], [1], [0]])
     block = _core.Block(tap_filters(1), x, y, [(0.0, 1.0)], np.array([[0, 4]]))
     network = _core.Network(np.array([[0.0, 1.0]]), None, 0.0, np.ones((1, 1)), None)
-    assert_close(network.gradient(block, "logistic", 1), [2e4, 2, 2e4, 2, 2e4])
+    assert_close(network.gradient(block, ("logistic", 1), 1), [2e4, 2, 2e4, 2, 2e4])
 
 
 def test_sums_are_identical_on_any_number_of_threads(rng):
-    block, _, arguments, _, _ = make_case(rng, 60_000, 8, 5, 3, "tanh", None, "squared")
+    block, _, arguments, _, _ = make_case(rng, 60_000, 8, 5, 3, "tanh", None, ("squared", 1))
     network = _core.Network(*arguments)
-    gradients = [network.gradient(block, "squared", threads) for threads in (1, 3)]
-    matrices = [network.normal_equations(block, "squared", np.eye(9), n)[1] for n in (1, 3)]
+    gradients = [network.gradient(block, ("squared", 1), threads) for threads in (1, 3)]
+    matrices = [network.normal_equations(block, ("squared", 1), np.eye(9), n)[1] for n in (1, 3)]
     assert np.array_equal(*gradients)
     assert np.array_equal(*matrices)
 
 
 def test_bad_arguments_raise_and_do_not_panic(rng):
-    block, _, arguments, _, _ = make_case(rng, 50, 3, 2, 2, None, None, "squared")
+    block, _, arguments, _, _ = make_case(rng, 50, 3, 2, 2, None, None, ("squared", 1))
     network, ones = _core.Network(*arguments), np.ones((2, 2))
     no_output = _core.Block(tap_filters(3), ones[:, :1], ones[:, :0], [], np.array([[0, 2]]))
     calls = {
@@ -180,12 +181,13 @@ def test_bad_arguments_raise_and_do_not_panic(rng):
         "each unit": lambda: _core.Network(ones, None, 0, ones[:1], None),
         "a sigmoid must be": lambda: _core.Network(ones, "relu", 0, ones, None),
         "other filters": lambda: _core.Network(ones, None, 0, ones, None).gradient(
-            block, "squared", 1
+            block, ("squared", 1), 1
         ),
-        "no loss of that name": lambda: network.gradient(block, "hinge", 1),
-        "one output": lambda: network.gradient(no_output, "squared", 1),
-        "other weights": lambda: network.normal_equations(block, "squared", ones, 1),
-        "too many": lambda: network.normal_equations(block, "squared", np.ones((5000, 4)), 1),
+        "no loss of that name": lambda: network.gradient(block, ("hinge", 1), 1),
+        "threshold must be above 0": lambda: network.gradient(block, ("huber", 0), 1),
+        "one output": lambda: network.gradient(no_output, ("squared", 1), 1),
+        "other weights": lambda: network.normal_equations(block, ("squared", 1), ones, 1),
+        "too many": lambda: network.normal_equations(block, ("squared", 1), np.ones((5000, 4)), 1),
     }
     for message, call in calls.items():
         with pytest.raises(ValueError, match=message):

@@ -9,8 +9,9 @@ from sklearn.base import clone
 import volterrakit as vk
 from reference.baseband import amplifier, columns, late, noise, signal
 from support import assert_close
-from volterrakit.baseband import sums, trainer
+from volterrakit.fitting import statistics
 from volterrakit.fitting.routes import Route
+from volterrakit.linear import running
 
 RNG = np.random.default_rng(0)
 X = 0.3 * noise(RNG, 3000)
@@ -47,7 +48,7 @@ def test_every_route_gives_least_squares(sizes, route, monkeypatch):
     def choose(_, taps, *rows):
         return Route() if route is None else Route(taps, *route)
 
-    monkeypatch.setattr(sums, "choose_route", choose)
+    monkeypatch.setattr(statistics, "choose_route", choose)
     model = fixed(**sizes).fit([X[:1000], X[1000:]], [Y[:1000], Y[1000:]])
     coefs, n_rows = least_squares(model, [(X[:1000], Y[:1000]), (X[1000:], Y[1000:])])
     assert_close(model.coef_, coefs, 1e-8)
@@ -94,7 +95,8 @@ def test_history_out_score_and_stream():
 
 
 def test_pieces_equal_one_fit_and_survive_a_pause(monkeypatch, tmp_path):
-    monkeypatch.setattr(trainer, "BATCH", 400)
+    monkeypatch.setattr(running, "BUFFER_VALUES", 1600)
+    monkeypatch.setattr(running, "BUFFER_ROWS", 400)
     x = np.r_[np.zeros(600), X[600:]]
     model = fixed()
     for part in np.split(np.arange(2000), [1, 3, 500, 550, 1800]):
@@ -159,8 +161,8 @@ def test_a_linear_model_stays_linear_at_any_level():
         (lambda: fixed().predict(X), "not fitted"),
         (lambda: fixed().fit(X, Y).predict(X, out=X), "overlaps"),
         (lambda: vk.MemoryPolynomial().partial_fit(X, Y), "needs order"),
-        (lambda: fixed().fit(X, Y).set_params(order=2).partial_fit(X, Y), "sizes have changed"),
-        (lambda: fixed().partial_fit(X[:3], Y[:3]).coef_, "Too few rows"),
+        (lambda: fixed().fit(X, Y).set_params(order=2).partial_fit(X, Y), "settings have changed"),
+        (lambda: fixed().partial_fit(X[:3], Y[:3]).coef_, "No rows are left"),
     ],
 )
 def test_refusals(call, message):

@@ -344,7 +344,7 @@ def claim_huge(header):
 @pytest.mark.parametrize(
     ("edit", "members", "message"),
     [
-        (lambda h: h.update(version=3), None, "version 3.*Upgrade"),
+        (lambda h: h.update(version=4), None, "version 4.*Upgrade"),
         (lambda h: h.update(kind="tree"), None, "no kind of model 'tree'"),
         (lambda h: h.pop("warmup"), None, "'warmup' is missing"),
         (lambda h: h.update(inputs=[]), None, "0 input"),

@@ -11,10 +11,10 @@ import volterrakit as vk
 from reference.filters import taps
 from support import assert_close
 from volterrakit.base.work import Work
-from volterrakit.fitting.loss import RowSample
-from volterrakit.fitting.spike_losses import LogisticLoss
+from volterrakit.fitting.loss import LogisticLoss
+from volterrakit.fitting.sample import Sample
+from volterrakit.linear.model import LinearModel
 from volterrakit.linear.newton import NewtonFolds, NewtonProblem
-from volterrakit.linear.penalty import LinearModel
 from volterrakit.system import outcomes
 from volterrakit.system.terms import TermLayout
 from volterrakit.system.unknowns import ScaledTerms
@@ -115,9 +115,11 @@ def test_cross_validation_and_its_gradient_are_near_those_of_exact_refits(rng):
             total -= 2 * peer.predict_log_proba(columns[held, 1:])[range(200), y[held]].sum()
         return total
 
-    model = LinearModel(TermLayout((3,), ((3,),)), True, LogisticLoss(), 1)
-    sample = RowSample(columns[:, 1:], y.astype(float))
-    folds = NewtonFolds(NewtonProblem(model, ScaledTerms.every(model.layout), sample, Work()))
+    model = LinearModel(TermLayout((3,), ((3,),)), True, 1)
+    sample = Sample(columns[:, 1:], y[:, None].astype(float), np.arange(1000), 1)
+    folds = NewtonFolds(
+        NewtonProblem(model, LogisticLoss(), ScaledTerms.every(model.layout), sample, Work())
+    )
     folds.validate(np.diag(2 * precisions))
     errors, slopes = folds.validate(np.diag(precisions))
     assert errors.sum() == pytest.approx(exact(30), abs=0.05)

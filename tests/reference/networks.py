@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.polynomial.hermite_e import hermevander
 from scipy.signal import lfilter
-from scipy.special import expit, factorial, xlogy
+from scipy.special import expit, factorial, huber, xlogy
 
 # Each sigmoid with its derivative.
 SIGMOIDS = {
@@ -38,8 +38,9 @@ def bounded(values, v, linear, limit, ends):
     return values.clip(np.minimum(line - limit, ends[1]), np.maximum(line + limit, ends[0]))
 
 
-def errors(f, y, output, kind, weights=1.0):
+def errors(f, y, output, loss, weights=1.0):
     """The summed loss, and for each sample half its derivative and half its curvature in f."""
+    kind, threshold = loss
     if kind == "logistic":
         parts = 2 * (np.logaddexp(0, f) - y * f), expit(f) - y, expit(f) * expit(-f)
     elif kind == "poisson":
@@ -48,8 +49,11 @@ def errors(f, y, output, kind, weights=1.0):
         function, derivative = SIGMOIDS[output]
         residual = function(f) - y
         parts = residual**2, residual * derivative(f), derivative(f) ** 2
-    losses, pulls, curvatures = (weights * part for part in parts)
-    return losses.sum(), pulls, curvatures
+    if kind == "huber":
+        share = np.where(abs(residual) > threshold, threshold / (abs(residual) + 1e-300), 1)
+        parts = 2 * huber(threshold, residual), share * parts[1], share * parts[2]
+    losses, gradients, curvatures = (weights * part for part in parts)
+    return losses.sum(), gradients, curvatures
 
 
 def jacobian(features, slopes, moves):

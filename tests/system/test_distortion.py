@@ -7,7 +7,6 @@ import volterrakit as vk
 from deployed import RECIPES, fitted
 from support import assert_close
 from volterrakit.system.feedback import steady
-from volterrakit.system.feedback.system import LoopOutput
 
 
 @pytest.mark.parametrize("kind", RECIPES)
@@ -46,10 +45,9 @@ def test_a_loop_that_oscillates_by_itself_gives_nan(monkeypatch):
     matrix, mix = np.zeros((5, 8)), np.eye(2, 6)
     matrix[:2, 6:], matrix[3:, 0] = [[1.1, -0.7], [0.7, 1.1]], 1
     matrix[0, 3], curves = 1e-3, (np.linspace(-2, 2, 5),) * 2
-    dynamics = replace(system.loop.dynamics, matrix=matrix, mix=mix, curves=curves)
-    outputs = (LoopOutput.of(replace(system.loop, dynamics=dynamics), 0, None),) * 2
+    dynamics = replace(system.dynamics, matrix=matrix, mix=mix, curves=curves)
     with pytest.warns(UserWarning, match="does not settle"):
-        assert np.isnan(replace(system, outputs=outputs).thd(0.31, 1)).all()
+        assert np.isnan(replace(system, dynamics=dynamics).thd(0.31, 1)).all()
 
 
 @pytest.mark.parametrize(

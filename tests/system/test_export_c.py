@@ -52,7 +52,7 @@ def test_it_equals_predict_within_and_far_past_the_training_range(kind, in_c):
     system = fitted(kind).system_
     x = X[:200, : system.n_inputs]
     x = np.vstack([x, 8 * x - 7 * x.mean(axis=0)])
-    want = system.predict(x)[: len(x) - system.filters.lookahead]
+    want = system.predict(x)[: len(x) - system.lookahead]
     assert in_c(fitted(kind), x) == pytest.approx(want.ravel(), rel=1e-9, abs=1e-11)
 
 
@@ -92,7 +92,7 @@ def test_a_name_must_be_an_identifier(name, tmp_path):
 
 
 def test_a_large_model_is_refused_with_its_size(tmp_path):
-    with pytest.raises(ValueError, match="1,200,004 in its state, over the limit of 1,000,000"):
+    with pytest.raises(ValueError, match="1,200,003 in its state, over the limit of 1,000,000"):
         vk.VolterraRegressor.from_kernels([0, [1]], delay=600_000).export_c(tmp_path / "model.h")
     assert not list(tmp_path.iterdir())
 
@@ -102,6 +102,6 @@ def test_a_memory_polynomial_takes_pairs_of_i_and_q(delay, limit, in_c):
     x = (X - X.mean(axis=0)) @ [1, 0.5j]
     model = vk.MemoryPolynomial(3, n_lags=4, cross=1, cross_lags=2, delay=delay)
     system = model.fit(x, np.roll(x * np.cos(abs(x)), delay + 1)).system_
-    model.system_ = replace(system, stage=replace(system.stage, limit=limit))
+    model.system_ = replace(system, limit=limit)
     x = np.r_[x[:200], 8 * x[:200]]
     assert_close(in_c(model, x).view(complex), model.predict(x)[: 400 - model.stream().latency])

@@ -5,7 +5,7 @@ import pytest
 
 import volterrakit as vk
 from deployed import COUNTS, RECIPES, X, fitted, polynomial
-from volterrakit.system.bound import Bound
+from volterrakit.system.output import Bound
 
 
 def assert_is_derivative(system, level):

@@ -12,7 +12,7 @@ from volterrakit.base.work import Work
 from volterrakit.bases import FilterBank
 from volterrakit.estimators.separable import SeparableVolterraNetwork
 from volterrakit.signals.arrays import as_signal, check_names
-from volterrakit.system.system import System, system_of
+from volterrakit.system.real import RealSystem, system_of
 
 # A mode matters if its value is above this share of the largest, and this many times the value
 # that the kernels' standard errors would give by themselves.
@@ -113,9 +113,10 @@ class _Kernels(NamedTuple):
     delay: int
 
 
-def _kernels(system: System, with_errors: bool) -> list[_Kernels]:
+def _kernels(system: RealSystem, with_errors: bool) -> list[_Kernels]:
     work = Work()
-    filters, offset = system.filters, system.filters.steady(system.input_mean)
+    filters, readouts = system.series()
+    offset = filters.steady(system.input_mean)
     # Kernels are formed on an orthonormal span of each basis, which is far shorter than its lags.
     spans, blocks = [], []
     for basis, scale, std in zip(filters.bases, filters.units.scale, system.input_std, strict=True):
@@ -126,11 +127,12 @@ def _kernels(system: System, with_errors: bool) -> list[_Kernels]:
     size = responses.shape[1]
 
     kernels, variances = [], np.zeros(size)
-    for output in system.outputs:
+    for index, readout in enumerate(readouts):
         for q in (1, 2):
-            kernels.append(output.readout.kernel(q, responses, offset).reshape(size, -1))
-            if with_errors and (own := output.variances(q, responses, offset, work)) is not None:
-                variances += own.reshape(size, -1).sum(axis=1)
+            kernels.append(readout.kernel(q, responses, offset).reshape(size, -1))
+            entries = system.variances(index, q, responses, offset, work) if with_errors else None
+            if entries is not None:
+                variances += entries.reshape(size, -1).sum(axis=1)
 
     bounds = np.cumsum([span.shape[1] for span in spans])[:-1]
     parts = zip(np.split(np.hstack(kernels), bounds), np.split(variances, bounds), strict=True)

@@ -13,14 +13,14 @@ from scipy.optimize import brentq
 from volterrakit.base.arguments import number, skips_missing
 from volterrakit.base.warn import warn
 from volterrakit.base.work import Work, blas_threads
-from volterrakit.baseband.search import sample_of
-from volterrakit.baseband.trainer import train
+from volterrakit.baseband.search import sample_of, set_up_fit
 from volterrakit.estimators.memory_polynomial import MemoryPolynomial
 from volterrakit.signals import runs as rows
 from volterrakit.signals.baseband import Complexes, as_baseband, to_complex
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.scan import scan_samples
-from volterrakit.system.baseband import BasebandSystem, baseband_samples
+from volterrakit.signals.weights import baseband_samples
+from volterrakit.system.baseband import BasebandSystem
 
 # A model's output has no noise, so every term helps a little. Ten more must lower the error by 3%.
 PRICE = 3e-3
@@ -61,8 +61,10 @@ def predistorter(model: MemoryPolynomial, x: Any, gain: float | None = None) -> 
     # The ramp shows every amplitude, even if the signal has only one.
     drives = [levels[top] * shape, levels[top] * shape * np.linspace(0, 1, len(shape))]
     outputs = [_respond(amplifier, drive, work) for drive in drives]
+    swapped = baseband_samples(outputs, drives)
     with blas_threads(1):
-        inverse, _ = train(baseband_samples(outputs, drives), {}, None, True, work, PRICE)
+        trainer, swapped, options = set_up_fit(swapped, {}, None, True, "keep", work, PRICE)
+        inverse = trainer.train(swapped, options, work).system
 
     def excess(share: float) -> float:
         return peak_of(inverse, share * peaks[top]) - levels[top]
@@ -75,10 +77,16 @@ def predistorter(model: MemoryPolynomial, x: Any, gain: float | None = None) -> 
             f"A gain of {gain:.4g} cannot be reached: the peaks of x allow at most {largest:.4g}, "
             "within the range that the amplifier's model saw. Higher peaks will be flattened."
         )
-    stage = inverse.stage
-    stage = replace(stage, coefs=gain * stage.coefs, peak=stage.peak / gain, limit=model.peak_)
+
     result = MemoryPolynomial(missing=model.missing, n_jobs=model.n_jobs, progress=model.progress)
-    result.system_ = replace(inverse, stage=stage, gain=gain)
+    result.system_ = replace(
+        inverse,
+        coefs=gain * inverse.coefs,
+        peak=inverse.peak / gain,
+        limit=model.peak_,
+        gain=gain,
+        error_bars=None,
+    )
     return result
 
 

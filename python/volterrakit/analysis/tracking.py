@@ -1,7 +1,7 @@
 """Kernels over a sliding window, for a system that changes while it is recorded."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,10 @@ from sklearn.base import clone
 
 from volterrakit.base.arguments import Floats, integer
 from volterrakit.base.work import Work, blas_threads
-from volterrakit.estimators.regressor import VolterraRegressor
-from volterrakit.fitting.loss import SquaredLoss
-from volterrakit.fitting.training import open_samples
-from volterrakit.linear.windows import WindowFits
-from volterrakit.system.kernels import About
+from volterrakit.estimators.estimator import open_for
+from volterrakit.estimators.linear import LinearRegressor, set_up_windows
+from volterrakit.linear.windows import fit_windows, trial_windows
+from volterrakit.system.real import About
 
 MAX_WINDOWS = 100_000
 
@@ -27,27 +26,27 @@ class Track:
     ----------
     centres : array
         The middle of each window, in samples.
-    models : list of VolterraRegressor
+    models : list of VolterraRegressor or of MemoryPolynomial
         None stands for a window that gaps left too few rows. Its kernels are NaN.
     """
 
     centres: Floats
-    models: list[VolterraRegressor | None]
+    models: list[Any]
 
     def kernel(self, q: int, n_lags: int | None = None, about: About = None) -> Any:
         """As `Model.kernel`. All windows share one operating point."""
         return self.each(lambda model: model.kernel(q, n_lags, about))
 
     def kernel_std(self, q: int, n_lags: int | None = None, about: About = None) -> Any:
-        """As `VolterraRegressor.kernel_std`."""
+        """As `LinearRegressor.kernel_std`."""
         return self.each(lambda model: model.kernel_std(q, n_lags, about))
 
     def frequency_response(self, q: int, freqs: ArrayLike, about: About = None) -> Any:
         """As `Model.frequency_response`."""
         return self.each(lambda model: model.frequency_response(q, freqs, about))
 
-    def each(self, view: Callable[[VolterraRegressor], Any]) -> Any:
-        """What any function gives for each window's model."""
+    def each(self, view: Callable[[Any], Any]) -> Any:
+        """What any function gives for each window's model, such as `lambda model: model.coef_`."""
         values = [None if model is None else view(model) for model in self.models]
         blank = np.nan * next(value for value in values if value is not None)
         return np.array([blank if value is None else value for value in values])
@@ -58,7 +57,7 @@ class Track:
 
 
 def track(
-    model: VolterraRegressor, x: Any, y: Any, window: int, step: int, sample_weight: Any = None
+    model: LinearRegressor, x: Any, y: Any, window: int, step: int, sample_weight: Any = None
 ) -> Track:
     """Fits a model to each whole window of output samples, `[k·step, k·step + window)`.
 
@@ -74,10 +73,13 @@ def track(
     >>> found.kernel(1).round(2).tolist()
     [[1.0], [2.0], [3.0]]
     """
-    if not isinstance(model, VolterraRegressor):
-        raise TypeError(f"Only a VolterraRegressor can be tracked, not {type(model).__name__}.")
+    if not isinstance(model, LinearRegressor):
+        raise TypeError(
+            "Only a VolterraRegressor or a MemoryPolynomial can be tracked, not "
+            f"{type(model).__name__}."
+        )
     window, step = integer("window", window, 1), integer("step", step, 1)
-    samples, work = open_samples(x, y, sample_weight), Work(model.n_jobs, model.progress)
+    samples, work = open_for(model, x, y, sample_weight), Work(model.n_jobs, model.progress)
     if len(samples.x.records) > 1:
         raise ValueError(
             "track takes one unbroken record. Track each by itself, or mark gaps by NaN with "
@@ -89,24 +91,25 @@ def track(
     if (length - window) // step >= MAX_WINDOWS:
         raise ValueError(f"That is over {MAX_WINDOWS:,} windows. Use a longer step.")
     starts = np.arange(0, length - window + 1, step)
-    template = clone(model).set_params(extrapolation="polynomial", baseline="shared")
     with blas_threads(1):
-        trainer, samples, options = template.prepare(samples, SquaredLoss(), work)
-        linear, training = trainer.prepare(samples, replace(options, window=window), work)
-        spans = np.add.outer(starts + options.lookahead, [0, window])
-        fits = WindowFits(linear, trainer.penalty, training, spans)
-        by_window = zip(*map(fits.outputs, range(samples.n_outputs)), strict=True)
-    blank, settings = training.system(), template.get_params(deep=False)
+        trainer, training = set_up_windows(model, samples, window, work)
+        spans = np.add.outer(starts + training.options.lookahead, [0, window])
+        solvers = trainer.solver.for_windows(trainer.model, training, trial_windows(training))
+        by_output = [fit_windows(solver, training, spans) for solver in solvers]
+    facts, limits = training.facts(), trainer.model.limits(training)
+    settings = clone(model).get_params(deep=False)
+    unused = {"extrapolation": "polynomial", "baseline": "shared"}
+    settings |= {name: value for name, value in unused.items() if name in settings}
 
-    def fitted(own: Any) -> VolterraRegressor | None:
-        if None in own:
+    def fitted(*fits: Any) -> LinearRegressor | None:
+        if None in fits:
             return None
-        result = type(template)(**settings)
-        result.system_ = replace(
-            blank, outputs=tuple(output for output, _ in own), n_rows=own[0][1]
-        )
+        outputs, counts = zip(*fits, strict=True)
+        result = type(model)(**settings)
+        result.system_ = trainer.model.system(facts | {"n_rows": counts[0]}, outputs, limits)
         return result
 
-    if not any(models := list(map(fitted, by_window))):
+    models = list(map(fitted, *by_output))
+    if not any(models):
         raise ValueError("Gaps and the warm-up leave no window enough rows. Use a longer window.")
     return Track(np.add(starts, window / 2), models)

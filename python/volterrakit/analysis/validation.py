@@ -1,6 +1,6 @@
 """Cross-validation that respects time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,20 +8,16 @@ from sklearn.base import clone
 
 from volterrakit.base.arguments import Floats, integer, skips_missing
 from volterrakit.base.work import Work
-from volterrakit.estimators.memory_polynomial import MemoryPolynomial
-from volterrakit.estimators.model import Model
+from volterrakit.estimators.estimator import Regressor, fit_samples, open_for
 from volterrakit.fitting.folds import cut_folds
 from volterrakit.fitting.outliers import without_suspects
-from volterrakit.fitting.training import open_samples
 from volterrakit.signals import runs as rows
 from volterrakit.signals.activity import Activity
 from volterrakit.signals.arrays import Signal
-from volterrakit.signals.baseband import joined
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.scan import scan_samples
 from volterrakit.signals.timeline import Timeline
-from volterrakit.system.baseband import baseband_samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +48,7 @@ def cross_validate(model: Any, x: Any, y: Any, n_folds: int = 5) -> CrossValidat
     [1.0, 1.0, 1.0, 1.0, 1.0]
     """
     own, n_folds = inner(model), integer("n_folds", n_folds, 2, 1000)
-    samples = (baseband_samples if isinstance(own, MemoryPolynomial) else open_samples)(x, y)
+    samples = open_for(model, x, y)
     work, spans = Work(own.n_jobs, own.progress), rows.as_runs(samples.x.records)
     found = scan_samples(samples, skips_missing(own.missing), work)
     if len(spans) >= n_folds:
@@ -65,14 +61,14 @@ def cross_validate(model: Any, x: Any, y: Any, n_folds: int = 5) -> CrossValidat
     scores = []
     for held in held_out:
         fitted = clone(model)
-        fitted.fit_samples(samples_in(samples, rows.subtract(spans, held)))
+        fit_samples(fitted, samples_in(samples, rows.subtract(spans, held)))
         scores.append(score_in(fitted, samples, held))
     return CrossValidation(np.array(scores), 1 - np.array(scores) if own is model else None)
 
 
 def inner(model: Any) -> Any:
     """The model that has the settings: itself, or the one that it wraps."""
-    if not isinstance(own := getattr(model, "model", model), Model | MemoryPolynomial):
+    if not isinstance(own := getattr(model, "model", model), Regressor):
         raise TypeError(f"model must be a volterrakit model, not {type(model).__name__}.")
     return own
 
@@ -86,7 +82,7 @@ def samples_in(samples: Samples, runs: Runs) -> Samples:
 def _signal_in(timeline: Timeline, runs: Runs) -> Signal:
     signal, records = timeline.signal, timeline.windows(runs)
     is_list = signal.is_list or len(runs) > 1
-    return Signal(signal.name, records, is_list, signal.channel_names, [None] * len(runs))
+    return signal.with_records(records, is_list)
 
 
 def score_in(model: Any, samples: Samples, runs: Runs) -> float:
@@ -95,8 +91,6 @@ def score_in(model: Any, samples: Samples, runs: Runs) -> float:
     spans, system = rows.as_runs(samples.x.records), model.system_
     firsts = spans[spans[:, 1].searchsorted(runs[:, 0], "right"), 0]
     starts = np.maximum(firsts, runs[:, 0] - max(system.memory, system.warmup))
-    history = samples.x.windows(np.column_stack([starts, runs[:, 0]]))
-    parts = [samples.x.windows(runs), samples.y.windows(runs), history]
-    if isinstance(model, MemoryPolynomial):
-        parts = [list(map(joined, windows)) for windows in parts]
-    return float(model.score(*parts))
+    history = _signal_in(samples.x, np.column_stack([starts, runs[:, 0]]))
+    x, y = _signal_in(samples.x, runs), _signal_in(samples.y, runs)
+    return float(model.score(x, y, replace(history, name="history")))

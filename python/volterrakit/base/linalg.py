@@ -86,9 +86,12 @@ def _inverse_norm(factor: Floats) -> float:
 
 
 def solve(factor: Floats, vectors: Floats) -> Floats:
-    """`(factor @ factor.T)⁻¹` times one vector, or times each row."""
+    """`(factor factorᴴ)⁻¹` times one vector, or times each row."""
     if not vectors.size:
         return vectors
+    if factor.dtype.kind == "c":
+        # LAPACK sees the transposes, which are the conjugates.
+        return lapack.zpotrs(factor.T, vectors.T.conj())[0].T.conj()
     if vectors.size > len(factor):
         return lapack.dpotrs(factor.T, vectors.T)[0].T
     halfway = blas.dtrsv(factor.T, vectors.ravel(), trans=1)
@@ -100,7 +103,11 @@ def invert_lower(factor: Floats, work: Work) -> Floats:
     inverse = work.run(PASS_COST * factor.size, partial(np.array, order="C"), factor)
     size, stride = _integer(len(inverse)), _integer(max(len(inverse), 1))
     arguments = b"U", b"N", size, inverse.ctypes, stride, _Integer()
-    work.run(len(factor) ** 3 / 6, _routine("dtrtri"), *arguments)
+    work.run(
+        len(factor) ** 3 / 6,
+        _routine("ztrtri" if factor.dtype.kind == "c" else "dtrtri"),
+        *arguments,
+    )
     return inverse
 
 
@@ -121,9 +128,9 @@ def scaled(matrix: Floats, scales: Floats) -> Floats:
 
 def less_outer(matrix: Floats, share: float, vector: Floats) -> Floats:
     """`matrix - share · vector vectorᵀ`, in the place of a matrix in C order."""
-    return (
-        blas.dger(-share, vector, vector, a=matrix.T, overwrite_a=True).T if matrix.size else matrix
-    )
+    if not (share and matrix.size):
+        return matrix
+    return blas.dger(-share, vector, vector, a=matrix.T, overwrite_a=True).T
 
 
 def add_to_diagonal(matrix: Floats, values: Floats | float) -> Floats:

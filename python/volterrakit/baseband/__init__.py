@@ -1,1 +1,1 @@
-"""The trainer of memory polynomials, on complex baseband."""
+"""Memory polynomials, as a model and a solver for the linear trainer."""

@@ -4,23 +4,31 @@ The choice has the least `log(held-out error) + price × terms`. From a small mo
 of the cross-correlation, one size at a time grows or shrinks for as long as that falls.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 from scipy import fft
 
 from volterrakit.base.work import Work
-from volterrakit.baseband import ridge
-from volterrakit.baseband.sums import SumsJob, looking_ahead
+from volterrakit.baseband.model import BasebandLayout, BasebandModel, EnvelopeFilters, hermitian
+from volterrakit.baseband.solver import FIRST, ComplexRidgeSolver, held_out_error, tune_strength
 from volterrakit.fitting.folds import N_FOLDS, cut_folds
+from volterrakit.fitting.options import Options
+from volterrakit.fitting.outliers import without_suspects
+from volterrakit.fitting.ridge_folds import RidgeFolds
+from volterrakit.fitting.routes import choose_route
+from volterrakit.fitting.statistics import MomentJob, Statistics
+from volterrakit.fitting.training import check_varies
+from volterrakit.linear.trainer import LinearTrainer
 from volterrakit.signals import runs as rows
 from volterrakit.signals.activity import Activity
-from volterrakit.signals.baseband import Complexes, to_complex
+from volterrakit.signals.baseband import to_complex
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt, Samples
-from volterrakit.signals.scan import SampleScan, usable_rows
-from volterrakit.system.baseband_terms import Sizes
+from volterrakit.signals.scan import ChannelMoments, SampleScan, scan_samples, usable_rows
+from volterrakit.signals.units import Units, standard_units
+from volterrakit.system.baseband_terms import BasebandSizes
 
 SAMPLE_ROWS = 2**16
 # A hundred more terms must lower the error by 1%.
@@ -32,42 +40,73 @@ MOST_TERMS, MOST_ORDER = 600, 13
 ROOM = 64
 
 
-def choose_sizes(
+def set_up_fit(
     samples: Samples,
-    found: SampleScan,
     given: dict[str, int],
-    scale: float,
+    strength: float | None,
+    skip_missing: bool,
+    outliers: str,
+    work: Work,
+    price: float = PRICE,
+) -> tuple[LinearTrainer, Samples, Options]:
+    """Sizes that are not `given` are chosen, and the samples are laid out to suit them."""
+    sizes = BasebandSizes.if_fixed(given)
+    solver = ComplexRidgeSolver(strength)
+    if sizes is None:
+
+        def laid_out(lookahead: int) -> tuple[Samples, SampleScan]:
+            moved = samples.looking_ahead(lookahead)
+            scan = scan_samples(moved, skip_missing, work)
+            return (moved, scan) if outliers == "keep" else without_suspects(moved, scan, work)
+
+        sizes, solver.start = _choose_sizes(laid_out, given, strength, price, work)
+    model = BasebandModel.of_sizes(sizes)
+    options = model.options(skip_missing, outliers)
+    return LinearTrainer(model, solver), samples.looking_ahead(options.lookahead), options
+
+
+def _choose_sizes(
+    laid_out: Callable[[int], tuple[Samples, SampleScan]],
+    given: dict[str, int],
     strength: float | None,
     price: float,
     work: Work,
-) -> tuple[Sizes, float]:
+) -> tuple[BasebandSizes, float]:
     """Those that are not `given`, and the strength that suited them."""
-    room = min(ROOM, int(rows.lengths(found.segments(samples)).max()) // 10)
-    centre = strongest_lag(sample_of(samples, found, work))
+    samples, scan = laid_out(0)
+    usable_rows(samples, scan, 0)
+    check_varies(scan.x, None, is_complex=True)
+    standard_units("x", scan.x, False)
+    standard_units("y", scan.y, False)
+    room = min(ROOM, int(rows.lengths(scan.segments(samples)).max()) // 10)
+    centre = strongest_lag(sample_of(samples, scan, work))
     delay = given.get("delay", centre - min(2, room))
     n_lags = int(np.clip(centre - delay + 3, 1, 1 + room))
     first = {"order": 5, "n_lags": n_lags, "cross": 1, "cross_lags": n_lags, "delay": delay}
-    start = Sizes.checked(first | given)
-
+    start = BasebandSizes.checked(first | given)
     early = max(0, room * ("delay" not in given or "cross" not in given) - start.first)
     depth = early + max(0, start.last + room)
-    samples, found = looking_ahead(samples, found, early, work)
-    excerpt = sample_of(samples, found, work, depth)
-    folds = cut_folds(excerpt.runs, Activity.of_rows(np.nan_to_num(excerpt.x) / scale)).held
-    search = Search(excerpt, list(folds), early, depth, centre, scale, strength, price, work)
+
+    samples, scan = laid_out(early)
+    excerpt = sample_of(samples, scan, work, depth)
+    activity = Activity.of_rows(
+        np.nan_to_num(excerpt.x) / abs(np.r_[scan.x.low, scan.x.high]).max()
+    )
+    folds = list(cut_folds(excerpt.runs, activity).held)
+    search = SizeSearch(excerpt, folds, early, depth, centre, scan.x, strength, price, work)
     free = set(first) - set(given)
     best = search.descend(start, free)
     if "n_lags" in free:
         # Small steps would not cross the silence before an echo.
         longer = search.best_of(best, [replace(best, n_lags=start.last + room - best.delay + 1)])
         best = search.descend(longer, free) if longer != best else best
-    return Sizes.checked(asdict(best)), search.tried[best][1]
+    return BasebandSizes.checked(asdict(best)), search.tried[best][1]
 
 
 def sample_of(samples: Samples, found: SampleScan, work: Work, depth: int = 0) -> Excerpt:
     """A few long stretches, from where the input is active, each after `depth` known samples."""
     runs, activity = usable_rows(samples, found, depth), Activity.of_samples(samples, found.x, work)
-    return samples.stretches(activity.spread(runs, SAMPLE_ROWS, N_FOLDS), depth, work).excerpt
+    return samples.stretches(activity.spread(runs, SAMPLE_ROWS, N_FOLDS), depth, work)
 
 
 def strongest_lag(excerpt: Excerpt) -> int:
@@ -81,7 +120,7 @@ def strongest_lag(excerpt: Excerpt) -> int:
     return int(lags[abs(fft.ifft(y * x.conj())[lags]).argmax()])
 
 
-def neighbours(sizes: Sizes, name: str, free: set[str]) -> Iterator[Sizes]:
+def neighbours(sizes: BasebandSizes, name: str, free: set[str]) -> Iterator[BasebandSizes]:
     """With more of one size, and with less. A change of delay keeps the last lags in place."""
     if name in ("order", "cross"):
         steps = [2, -1, -2] if name == "order" else [1, -1]
@@ -96,11 +135,11 @@ def neighbours(sizes: Sizes, name: str, free: set[str]) -> Iterator[Sizes]:
         if "cross_lags" in free:
             values["cross_lags"] = max(1, values["cross_lags"])
         if values["order"] > 0 and values["n_lags"] > 0 and values["cross"] >= 0:
-            yield Sizes(**values)
+            yield BasebandSizes(**values)
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class SizeSearch:
     """All candidates are scored on the same rows."""
 
     excerpt: Excerpt
@@ -110,16 +149,16 @@ class Search:
     depth: int
     # The strongest lag. A band-limited signal would let others stand in for it, at a huge gain.
     centre: int
-    scale: float
+    moments: ChannelMoments
     strength: float | None
     price: float
     work: Work
     # Each candidate's cost and strength.
-    tried: dict[Sizes, tuple[float, float]] = field(default_factory=dict)
+    tried: dict[BasebandSizes, tuple[float, float]] = field(default_factory=dict)
 
-    def descend(self, best: Sizes, free: set[str]) -> Sizes:
+    def descend(self, best: BasebandSizes, free: set[str]) -> BasebandSizes:
         names = [name for name in asdict(best) if name in free]
-        self.score([best], 10.0**ridge.FIRST)
+        self.score([best], 10.0**FIRST)
         with self.work.stage("choosing sizes") as advance:
             while True:
                 before = best
@@ -130,43 +169,45 @@ class Search:
                 if gain < LEAST_GAIN and best.n_terms >= before.n_terms:
                     return best
 
-    def best_of(self, best: Sizes, others: Iterable[Sizes]) -> Sizes:
+    def best_of(self, best: BasebandSizes, others: Iterable[BasebandSizes]) -> BasebandSizes:
         rivals = [each for each in others if self.allows(each, best)]
         self.score(rivals, self.tried[best][1])
         return min([best, *rivals], key=lambda each: self.tried[each][0])
 
-    def allows(self, sizes: Sizes, best: Sizes) -> bool:
+    def allows(self, sizes: BasebandSizes, best: BasebandSizes) -> bool:
         is_known = -self.early <= sizes.first and sizes.last <= self.depth - self.early
         is_small = sizes.n_terms <= max(MOST_TERMS, best.n_terms)
         is_centred = self.holds_centre(sizes) or not self.holds_centre(best)
         return is_known and is_small and is_centred and sizes.order <= max(MOST_ORDER, best.order)
 
-    def holds_centre(self, sizes: Sizes) -> bool:
+    def holds_centre(self, sizes: BasebandSizes) -> bool:
         return 0 <= self.centre - sizes.delay < sizes.n_lags
 
-    def score(self, rivals: list[Sizes], start: float) -> None:
+    def score(self, rivals: list[BasebandSizes], start: float) -> None:
         """The rivals differ in one size, so a few sums serve them all. Only the best is tuned."""
-        leader: tuple[Sizes, list[Complexes]] | None = None
-        summed: dict[tuple[int, int, int], int] = {}
+        strength = start if self.strength is None else self.strength
+        leader: tuple[BasebandSizes, RidgeFolds] | None = None
+        places: dict[tuple[int, int, int], int] = {}
         for sizes in sorted(set(rivals) - set(self.tried), key=lambda s: (-s.n_terms, s.delay)):
             terms = [(k, m + sizes.delay, d) for k, m, d in sizes.terms]
-            if not summed.keys() >= set(terms):
-                summed, grams = {term: i for i, term in enumerate(terms)}, self.grams(sizes)
-            kept = [summed[term] for term in terms] + [-1]
-            own = [gram.take(kept, 0).take(kept, 1) for gram in grams]
-            self.judge(sizes, own, start if self.strength is None else self.strength, start)
+            if not places.keys() >= set(terms):
+                places = {term: place for place, term in enumerate(terms, 1)}
+                sums = self.sums(sizes)
+            kept = np.array([0] + [places[term] for term in terms])
+            folds = RidgeFolds([fold.take(kept, [0]) for fold in sums], False, self.work)
+            self.record(sizes, strength, held_out_error(folds, strength))
             if leader is None or self.tried[sizes] < self.tried[leader[0]]:
-                leader = sizes, own
-        if leader:
-            self.judge(*leader, self.strength, start)
+                leader = sizes, folds
+        if leader and self.strength is None:
+            self.record(leader[0], *tune_strength(leader[1], start))
 
-    def judge(
-        self, sizes: Sizes, grams: list[Complexes], strength: float | None, start: float
-    ) -> None:
-        strength, error = ridge.tune(grams, strength, self.work, start)
+    def record(self, sizes: BasebandSizes, strength: float, error: float) -> None:
         self.tried[sizes] = np.log(error + 1e-300) + self.price * sizes.n_terms, strength
 
-    def grams(self, sizes: Sizes) -> list[Complexes]:
-        is_weighted = self.excerpt.weights is not None
-        job = SumsJob.of(sizes, self.scale, self.early, self.folds[0], is_weighted)
-        return [job(replace(self.excerpt, runs=fold)).gram for fold in self.folds]
+    def sums(self, sizes: BasebandSizes) -> list[Statistics]:
+        filters = EnvelopeFilters.of(sizes, self.early, self.moments)
+        layout = BasebandLayout.of_sizes(sizes)
+        taps = filters.taps if self.excerpt.weights is None else None
+        route = choose_route(layout, taps, rows.count(self.folds[0]), len(self.folds[0]))
+        job = MomentJob(filters, Units.unchanged(2), layout, route)
+        return [hermitian(job(replace(self.excerpt, runs=fold))) for fold in self.folds]

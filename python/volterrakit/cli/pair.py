@@ -9,7 +9,7 @@ from volterrakit.base.warn import warn
 from volterrakit.cli.channels import Channels, check_lengths
 from volterrakit.cli.choices import Source
 from volterrakit.recordings.reading import Recording, read_recording
-from volterrakit.system.output import Row
+from volterrakit.system.summary import Row
 
 # Two files may differ in length by this share. More suggests two rates, or two recordings.
 MOST_TRIMMED = 0.05

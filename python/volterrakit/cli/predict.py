@@ -18,7 +18,6 @@ from volterrakit.estimators.adaptive import AdaptiveVolterraFilter
 from volterrakit.estimators.loading import load
 from volterrakit.recordings.reading import READERS, read_recording
 from volterrakit.recordings.writing import wav_rate, write_csv, write_npy, write_wav
-from volterrakit.system.baseband import BasebandSystem
 
 # read_recording would take a CSV file with one of these names for something else.
 OTHER_FORMATS = (READERS.keys() | {".gz"}) - {".npy", ".wav"}
@@ -66,7 +65,7 @@ def _predicted(model: Any, x: Channels, to: Path | None, **options: Any) -> Iter
     """The prediction, sample for sample with `x`, which the model reads block by block."""
     system = model.system_
     shape = (len(x),) if system.flat_output else (len(x), system.n_outputs)
-    dtype = np.dtype(complex if isinstance(system, BasebandSystem) else float)
+    dtype = system.dtype
     n_bytes = dtype.itemsize * math.prod(shape)
     x = replace(x, columns=system.input_names or ())
     if n_bytes <= IN_MEMORY:

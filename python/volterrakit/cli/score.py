@@ -7,14 +7,14 @@ from typing import Any
 
 import typer
 
-from volterrakit.analysis.errors import OutputErrors, measure_errors
 from volterrakit.analysis.identification.result import percent
+from volterrakit.base.work import Work
 from volterrakit.cli.channels import check_order
 from volterrakit.cli.choices import Source
 from volterrakit.cli.pair import Pair
 from volterrakit.estimators.loading import load
-from volterrakit.system.output import Row
-from volterrakit.system.summary import tabulate
+from volterrakit.system.scores import Errors
+from volterrakit.system.summary import Row, tabulate
 
 
 def run_score(saved: Path, source: Source, as_json: bool) -> None:
@@ -27,21 +27,23 @@ def run_score(saved: Path, source: Source, as_json: bool) -> None:
         typer.echo(tabulate("Score", pair.describe() + error_rows(model, errors)))
 
 
-def score_pair(model: Any, pair: Pair) -> OutputErrors:
+def score_pair(model: Any, pair: Pair) -> Errors:
     system = model.system_
     check_order("--input", pair.x.columns, system.input_names, system.n_inputs)
     check_order("--output", pair.y.columns, system.output_names, system.n_outputs)
     pair.y.check_varies("in the samples to be scored")
     x, y = (replace(channels, columns=()) for channels in (pair.x, pair.y))
-    return measure_errors(model, x, y, pair.source.skip_missing)
+    samples = system.check_pair(x, y, None, model)
+    return system.errors(samples, pair.source.skip_missing, Work(progress="auto"))
 
 
-def error_figures(errors: OutputErrors, prefix: str = "") -> dict[str, Any]:
+def error_figures(errors: Errors, prefix: str = "") -> dict[str, Any]:
     """A number for one output, and a list for several."""
-    return {prefix + name: values.squeeze().tolist() for name, values in errors._asdict().items()}
+    figures = {"nmse": errors.nmse, "rms": errors.rms}
+    return {prefix + name: values.squeeze().tolist() for name, values in figures.items()}
 
 
-def error_rows(model: Any, errors: OutputErrors) -> list[Row]:
+def error_rows(model: Any, errors: Errors) -> list[Row]:
     return [
         ("deviance left" if model.system_.link else "NMSE", ", ".join(map(percent, errors.nmse))),
         ("RMS error", ", ".join(f"{each:.3g}" for each in errors.rms)),

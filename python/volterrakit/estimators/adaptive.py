@@ -21,15 +21,15 @@ from volterrakit.estimators.stored import (
     same_settings,
     write_settings,
 )
-from volterrakit.estimators.uses import Uses
+from volterrakit.estimators.uses import ResponseMixin
 from volterrakit.signals.arrays import Signal, as_columns, as_signal, check_channels, check_paired
 from volterrakit.signals.scan import check_values
 from volterrakit.signals.units import Units
 from volterrakit.system.archive import write_archive
+from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.filters import InputFilters, check_bases, check_delays
 from volterrakit.system.given import system_of_coefficients
-from volterrakit.system.kernels import About
-from volterrakit.system.system import System
+from volterrakit.system.real import About
 from volterrakit.system.terms import TermLayout
 
 MAX_RLS_TERMS, MAX_NLMS_TERMS = 2000, 100_000
@@ -50,7 +50,7 @@ class _Running:
     largest: float
 
 
-class AdaptiveVolterraFilter(Uses, Stored):
+class AdaptiveVolterraFilter(ResponseMixin, Stored):
     """A Volterra model that follows a changing system, sample by sample.
 
     It starts from rest, has a constant, and does not depend on the units of its signals.
@@ -110,7 +110,7 @@ class AdaptiveVolterraFilter(Uses, Stored):
         that is refused leaves the filter as it was.
         """
         inputs = as_signal("x", [x] if np.isscalar(x) else x)
-        running = self._running or self.started(inputs.n_channels, inputs.channel_names)
+        running = self._running or self._started(inputs.n_channels, inputs.channel_names)
         if self._running and not same_settings(self._settings(), running.settings):
             raise ValueError("The filter's settings have changed. Set them back, or call reset().")
         if inputs.lengths == [0] and (y is None or not np.size(y)):
@@ -124,7 +124,7 @@ class AdaptiveVolterraFilter(Uses, Stored):
             predictions = running.core.process(values, outputs)
         else:
             # Ctrl-C can come between parts, so they are learned by a copy.
-            old, running = running, self.started(len(values.T), running.input_names)
+            old, running = running, self._started(len(values.T), running.input_names)
             running.core.restore(*old.core.state())
             parts = (slice(start, start + step) for start in range(0, len(values), step))
             predictions = np.concatenate(
@@ -160,7 +160,7 @@ class AdaptiveVolterraFilter(Uses, Stored):
         write_archive(path, fields | ({} if keeps_inputs else {"recent": None}))
 
     @property
-    def system_(self) -> System:
+    def system_(self) -> FeedForwardSystem:
         """The `System` as it is now."""
         running = self._state
         system = system_of_coefficients(
@@ -168,14 +168,14 @@ class AdaptiveVolterraFilter(Uses, Stored):
         )
         return replace(system, input_names=running.input_names)
 
-    def write_fit(self) -> Fields:
+    def _write_fit(self) -> Fields:
         return self._state_fields(self._running) if self._running else {}
 
-    def read_fit(self, fields: Fields) -> None:
+    def _read_fit(self, fields: Fields) -> None:
         if "learned" in fields:
             names = tuple(map(str, fields["input_names"] or ())) or None
             began = type(self)(**read_settings(fields["started_with"]))
-            running = began.started(
+            running = began._started(  # noqa: SLF001
                 integer("n_inputs", fields["n_inputs"], 1, MAX_NLMS_TERMS), names
             )
             recent = None if fields["recent"] is None else array_field(fields, "recent", None)
@@ -202,7 +202,7 @@ class AdaptiveVolterraFilter(Uses, Stored):
     def _settings(self) -> Fields:
         return write_settings({name: getattr(self, name) for name in SETTINGS})
 
-    def started(self, n_inputs: int, names: tuple[str, ...] | None) -> _Running:
+    def _started(self, n_inputs: int, names: tuple[str, ...] | None) -> _Running:
         # Checks the settings, and gives the state before any sample.
         bases, delays = (
             check_bases(self.n_lags, self.basis, n_inputs),

@@ -11,12 +11,11 @@ from volterrakit.base.arguments import Floats
 from volterrakit.bases import Basis
 from volterrakit.estimators.model import Model
 from volterrakit.estimators.spiking import SpikingModel
-from volterrakit.fitting.spike_losses import PoissonLoss
+from volterrakit.fitting.loss import PoissonLoss
 from volterrakit.fitting.training import Training
+from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.links import Rate
-from volterrakit.system.outcomes import deviance_explained
 from volterrakit.system.stream import Stream
-from volterrakit.system.system import System
 
 
 class CountRegressor(RegressorMixin, SpikingModel):
@@ -41,7 +40,7 @@ class CountRegressor(RegressorMixin, SpikingModel):
 
     kind = "counts"
     _link: Rate
-    _loss = PoissonLoss
+    _loss = PoissonLoss()
     _readout_name = "log_rate"
 
     def __init__(self, model: Model, spike_history: int | Basis = 0) -> None:
@@ -61,13 +60,14 @@ class CountRegressor(RegressorMixin, SpikingModel):
 
         It is 0 for the mean count. `y` is also the spike history.
         """
-        return deviance_explained(*self._scored(x, y, history, sample_weight), self._work())
+        samples = self.system_.check_pair(x, y, history, self, sample_weight)
+        return self.system_.errors(samples, self._skips_missing, self._work()).score
 
     def stream(self) -> Stream:
         """As `Model.stream`."""
         return self.system_.stream(self._skips_missing)
 
-    def _fitted_link(self, system: System, training: Training) -> Rate:
+    def _fitted_link(self, system: FeedForwardSystem, training: Training) -> Rate:
         return Rate(float(training.scan.y.high[0]))
 
     def _as_outputs(self, spikes: Floats) -> NDArray[Any]:

@@ -16,7 +16,6 @@ from volterrakit.bases import Basis
 from volterrakit.estimators.stored import Stored, names_in
 from volterrakit.fitting.basis_search import Needs
 from volterrakit.fitting.delays import choose_delays
-from volterrakit.fitting.loss import SquaredLoss
 from volterrakit.fitting.options import Options
 from volterrakit.fitting.preparation import prepare_training
 from volterrakit.fitting.training import open_samples
@@ -98,7 +97,7 @@ class VolterraFeatures(TransformerMixin, Stored):
                     Needs(len(layout.sizes), len(layout.sizes)),
                 )
                 samples = samples.looking_ahead(options.lookahead)
-                training = prepare_training(samples, options, needs, SquaredLoss(), work)
+                training = prepare_training(samples, options, needs, work)
             bases, mean = training.filters.bases, training.scan.x.mean
         else:
             mean = scan_samples(Samples(signal), False, work).x.mean
@@ -152,13 +151,13 @@ class VolterraFeatures(TransformerMixin, Stored):
         ]
         return np.array(list(columns.layout.names(functions)), dtype=object)
 
-    def write_fit(self) -> Fields:
+    def _write_fit(self) -> Fields:
         if (columns := self._fitted) is None:
             return {}
         order, names = len(columns.layout.sizes), columns.input_names
         return {"order": order, "inputs": columns.filters.to_fields(), "input_names": names}
 
-    def read_fit(self, fields: Fields) -> None:
+    def _read_fit(self, fields: Fields) -> None:
         if "inputs" in fields:
             filters = InputFilters.from_fields(fields["inputs"])
             layout = TermLayout.of(filters.bases, fields["order"])

@@ -15,7 +15,7 @@ from volterrakit.estimators.perceptron import ThreeLayerPerceptron
 from volterrakit.estimators.regressor import VolterraRegressor
 from volterrakit.estimators.separable import SeparableVolterraNetwork
 from volterrakit.estimators.state_space import StateSpaceNetwork
-from volterrakit.estimators.stored import read_settings, with_old_defaults
+from volterrakit.estimators.stored import read_fit, read_settings, with_old_defaults
 from volterrakit.estimators.threshold import ThresholdClassifier
 from volterrakit.system.archive import read_archive
 
@@ -72,12 +72,10 @@ def _read_model(fields: Fields) -> Any:
     model = _unfitted(fields)
     inner = {name: _read_model(fields[name]) for name in ("log_odds", "log_rate") if name in fields}
     fields = fields | inner
-    model.read_fit(fields)
-    if isinstance(model, MemoryPolynomial):
-        _ = model.system_.stage.predictor
-    elif "outputs" in fields or not {"paused", "learned"} & set(fields):
+    read_fit(model, fields)
+    if "outputs" in fields or not {"paused", "learned"} & set(fields):
         # The Rust side makes its own checks, which should fail now and not at the first prediction.
-        _ = model.system_.predictor
+        model.system_.live(False)
     return model
 
 

@@ -1,4 +1,4 @@
-"""Opening the pickles of volterrakit 0.1, which hold its private objects, by way of format 2."""
+"""Opening pickles that hold private objects: those of 0.1, and 0.2's of a baseband system."""
 
 import inspect
 import pickle
@@ -15,6 +15,8 @@ from volterrakit.fitting.statistics import Statistics
 from volterrakit.signals.scan import ChannelMoments
 from volterrakit.signals.units import Units
 from volterrakit.system.archive import stamped
+from volterrakit.system.baseband import BasebandSystem
+from volterrakit.system.baseband_terms import BasebandSizes
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.links import Threshold
 from volterrakit.system.values import write_value
@@ -26,6 +28,7 @@ ARGUMENTS = {
     "PolynomialFit": "setting outputs layout sums",
     "Pieces": "problem options x y buffer length n_summed position summed work",
     "PenaltyCurve": "strengths scores",
+    "BasebandStage": "sizes coefs peak limit",
 }
 OLD_PACKAGES = ("polynomial", "model", "networks", "io", "signals", "bases.front")
 
@@ -39,8 +42,22 @@ class _Old:
         return self
 
 
+class _OldBaseband(BasebandSystem):
+    def __setstate__(self, state: Fields) -> None:
+        stage = vars(state.pop("stage"))
+        sizes = BasebandSizes.checked(vars(stage.pop("sizes")))
+        strength = state.pop("penalty")
+        system = BasebandSystem(
+            **state, **stage, sizes=sizes, strength=strength, warmup=sizes.warmup
+        )
+        vars(self).update(vars(system))
+        object.__setattr__(self, "__class__", BasebandSystem)
+
+
 class MigratingUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
+        if module.startswith("volterrakit.system.baseband"):
+            return _OldBaseband if name == "BasebandSystem" else type(name, (_Old,), {})
         if not module.startswith(tuple(f"volterrakit.{each}" for each in OLD_PACKAGES)):
             found = super().find_class(module, name)
         elif name in dir(vk):

@@ -6,11 +6,10 @@ from functools import partial
 from typing import Any, ClassVar
 
 from volterrakit.base.arguments import choice, count_or_auto, integer, seed_of
-from volterrakit.base.work import Work
 from volterrakit.estimators.model import Model
 from volterrakit.fitting.delays import aligned
 from volterrakit.fitting.guidance import Guidance
-from volterrakit.fitting.loss import Loss
+from volterrakit.fitting.options import SpikeOutput
 from volterrakit.fitting.training import Training
 from volterrakit.networks.designs import Design
 from volterrakit.networks.steps import backpropagation, gauss_newton
@@ -44,27 +43,25 @@ class Network(Model):
     _auto_steps: ClassVar[int]
 
     @abstractmethod
-    def _design(self, loss: Loss) -> Design:
+    def _design(self, has_link: bool) -> Design:
         """Checks the network's own settings."""
 
-    def _trainer(self, loss: Loss) -> NetworkTrainer:
+    def _trainer(self, has_link: bool = False) -> NetworkTrainer:
         backprop = choice("solver", self.solver, ["auto", "lm", "backprop"]) == "backprop"
         max_iter = count_or_auto("max_iter", self.max_iter)
         return NetworkTrainer(
-            self._design(loss),
-            loss,
+            self._design(has_link),
             backpropagation if backprop else gauss_newton,
             max_iter or (BACKPROP_STEPS if backprop else self._auto_steps),
             count_or_auto("n_init", self.n_init) or self._auto_starts,
             seed_of(self.random_state),
         )
 
-    def _train(self, samples: Samples, loss: Loss, work: Work, guidance: Guidance) -> Training:
-        trainer = self._trainer(loss)
-        training = trainer.prepare(*aligned(self, samples, work), work)
-        self.system_ = trainer.fit(
-            training, partial(resumed, guidance.start) if guidance.start else None, guidance.rival
-        )
+    def _fit(self, samples: Samples, guidance: Guidance, spikes: SpikeOutput | None) -> Training:
+        trainer, work = self._trainer(spikes is not None), self._work()
+        training = trainer.prepare(*aligned(self, samples, work, spikes=spikes), work)
+        strategy = partial(resumed, guidance.start) if guidance.start else None
+        self.system_ = trainer.fit(training, strategy, guidance.rival)
         return training
 
     def unit_curves(self, n_points: int = 200) -> Any:

@@ -7,12 +7,11 @@ from numpy.typing import ArrayLike
 from volterrakit.base.arguments import Floats, choice, count_or_auto, integer, number
 from volterrakit.bases import Basis
 from volterrakit.estimators.network import Network
-from volterrakit.fitting.loss import Loss
 from volterrakit.networks.designs import Design, PerceptronDesign
-from volterrakit.system import kernels, series
-from volterrakit.system.kernels import About
-from volterrakit.system.layers import FIT_DEGREE
-from volterrakit.system.network_outputs import ACTIVATIONS, PerceptronOutput
+from volterrakit.system import series
+from volterrakit.system.layers import FIT_DEGREE, Perceptron
+from volterrakit.system.network_outputs import ACTIVATIONS
+from volterrakit.system.real import About, Evaluate
 
 
 class ThreeLayerPerceptron(Network):
@@ -35,7 +34,7 @@ class ThreeLayerPerceptron(Network):
         With a sigmoid, `y` must lie in its range, noise aside. "sigmoid" is "logistic".
     n_init, max_iter, solver, random_state
         As for every `Network`. Here "auto" is 3 starts and 150 steps.
-    n_lags, basis, delay, warmup, initial, missing, outliers, extrapolation, baseline
+    n_lags, basis, loss, delay, warmup, initial, missing, outliers, extrapolation, baseline
         As for every `Model`.
     n_jobs, progress
         As for every `Model`.
@@ -66,6 +65,7 @@ class ThreeLayerPerceptron(Network):
         max_iter: int | str = "auto",
         solver: str = "auto",
         random_state: Any = 0,
+        loss: str = "squared",
         delay: int | list[int] | str = 0,
         warmup: int | str = "auto",
         initial: str = "mean",
@@ -86,6 +86,7 @@ class ThreeLayerPerceptron(Network):
         self.max_iter = max_iter
         self.solver = solver
         self.random_state = random_state
+        self.loss = loss
         self.delay = delay
         self.warmup = warmup
         self.initial = initial
@@ -118,7 +119,7 @@ class ThreeLayerPerceptron(Network):
         degree : int
             Of the fitted polynomials.
         """
-        return kernels.over_lags(self.system_, q, n_lags, about, _expansion(q, method, degree))
+        return self.system_.over_lags(q, n_lags, about, _expansion(q, method, degree))
 
     def frequency_response(
         self,
@@ -130,9 +131,7 @@ class ThreeLayerPerceptron(Network):
         degree: int = FIT_DEGREE,
     ) -> Any:
         """The q-fold Fourier transform of `kernel`, with the same `method` and `degree`."""
-        return kernels.over_frequencies(
-            self.system_, q, freqs, about, _expansion(q, method, degree)
-        )
+        return self.system_.over_frequencies(q, freqs, about, _expansion(q, method, degree))
 
     @property
     def offsets_(self) -> Any:
@@ -149,7 +148,7 @@ class ThreeLayerPerceptron(Network):
         """The constant in the output unit's sum."""
         return self._each(lambda output, *units: output.output_unit(*units)[0])
 
-    def _design(self, loss: Loss) -> Design:
+    def _design(self, has_link: bool) -> Design:
         names = ["linear", *ACTIVATIONS, "sigmoid"]
         outer = choice("output_activation", self.output_activation, names).replace(
             "sigmoid", "logistic"
@@ -159,19 +158,18 @@ class ThreeLayerPerceptron(Network):
             1,
             choice("activation", self.activation, ACTIVATIONS),
             number("slope", self.slope, 1e-100, 1e100),
-            # Any other loss brings its own link, which takes the place of the output unit.
-            outer if loss.is_quadratic else "linear",
+            # A link takes the place of the output unit.
+            "linear" if has_link else outer,
         )
 
 
-def _expansion(q: int, method: str, degree: int) -> kernels.Evaluate:
+def _expansion(q: int, method: str, degree: int) -> Evaluate:
     fits = choice("method", method, ["fit", "taylor"]) == "fit"
     degree = integer("degree", degree, 1, series.MAX_DEGREE)
 
-    def evaluate(output: PerceptronOutput, *at: Floats) -> Any:
-        responses, offset = at
+    def evaluate(_: int, readout: Perceptron, responses: Floats, offset: Floats) -> Any:
         if fits:
-            return output.readout.fitted_kernel(q, responses, offset, degree)
-        return output.readout.taylor_kernel(q, responses, offset)
+            return readout.fitted_kernel(q, responses, offset, degree)
+        return readout.taylor_kernel(q, responses, offset)
 
     return evaluate

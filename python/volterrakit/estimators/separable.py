@@ -12,9 +12,8 @@ from volterrakit.base.work import Work, blas_threads
 from volterrakit.bases import Basis
 from volterrakit.estimators.network import Network
 from volterrakit.fitting.delays import aligned
-from volterrakit.fitting.loss import Loss, SquaredLoss
-from volterrakit.fitting.options import Options
-from volterrakit.fitting.spike_losses import LogisticLoss, PoissonLoss
+from volterrakit.fitting.loss import SQUARED
+from volterrakit.fitting.options import LOSSES, Options
 from volterrakit.fitting.sums import Target
 from volterrakit.fitting.training import open_samples
 from volterrakit.networks.designs import Design, SeparableDesign
@@ -29,8 +28,6 @@ from volterrakit.signals.units import Units
 from volterrakit.system import series
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.given import system_of_units
-
-LOSSES = {loss.name: loss for loss in (SquaredLoss(), LogisticLoss(), PoissonLoss())}
 
 
 class SeparableVolterraNetwork(Network):
@@ -49,7 +46,7 @@ class SeparableVolterraNetwork(Network):
         Of every unit's polynomial, and so the model's order. "auto" chooses from 1 to 9.
     n_init, max_iter, solver, random_state
         As for every `Network`. Here "auto" is 7 starts and 100 steps.
-    n_lags, basis, delay, warmup, initial, missing, outliers, extrapolation, baseline
+    n_lags, basis, loss, delay, warmup, initial, missing, outliers, extrapolation, baseline
         As for every `Model`.
     n_jobs, progress
         As for every `Model`.
@@ -80,6 +77,7 @@ class SeparableVolterraNetwork(Network):
         max_iter: int | str = "auto",
         solver: str = "auto",
         random_state: Any = 0,
+        loss: str = "squared",
         delay: int | list[int] | str = 0,
         warmup: int | str = "auto",
         initial: str = "mean",
@@ -98,6 +96,7 @@ class SeparableVolterraNetwork(Network):
         self.max_iter = max_iter
         self.solver = solver
         self.random_state = random_state
+        self.loss = loss
         self.delay = delay
         self.warmup = warmup
         self.initial = initial
@@ -133,12 +132,13 @@ class SeparableVolterraNetwork(Network):
         old: Any = self.system_
         layers = [output.readout for output in old.outputs]
         n_units = integer("n_units", n_units, 1, min(len(layer.weights) for layer in layers))
-        samples, trainer = old.check_pair(x, y, None, self), self._trainer(LOSSES[old.loss])
+        samples = old.check_pair(x, y, None, self)
+        trainer = self._trainer()
         trainer = replace(trainer, design=replace(trainer.design, n_units=n_units))
         options = Options.of(self, samples.n_inputs, delay=old.filters.delays)
         samples, options = (
             samples.looking_ahead(options.lookahead),
-            replace(options, bases=old.filters.bases),
+            replace(options, bases=old.filters.bases, loss=LOSSES[old.loss]),
         )
 
         def strategy(search: NetworkSearch, filters: InputFilters, output: int) -> Run:
@@ -152,7 +152,7 @@ class SeparableVolterraNetwork(Network):
     def fit_curves(self, x: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fits only the polynomials, with one unit on each function of the basis, in its order."""
         samples, work = open_samples(x, y, sample_weight), self._work()
-        trainer = replace(self._trainer(SquaredLoss()), holds_weights=True)
+        trainer = replace(self._trainer(), holds_weights=True)
         degree = integer("degree", self.degree, 1, series.MAX_DEGREE)
 
         def strategy(search: NetworkSearch, filters: InputFilters, output: int) -> Run:
@@ -184,7 +184,7 @@ class SeparableVolterraNetwork(Network):
             results = self._differentiate(samples, runs, work)
             if all(np.isfinite(loss) for loss, _ in results):
                 return system.per_output(results)
-        samples, runs = system.to_score(samples, skips_missing(self.missing), work)
+        samples, runs = system.rows_to_score(samples, skips_missing(self.missing), work)
         return system.per_output(self._differentiate(samples, runs, work))
 
     def _differentiate(self, samples: Samples, runs: Runs, work: Work) -> list[Any]:
@@ -200,7 +200,7 @@ class SeparableVolterraNetwork(Network):
             affine = np.column_stack([np.zeros(n_units), weights])
             network = affine, None, polynomials[:, 0].sum(), polynomials[:, 1:], None
             units = Units.unchanged(system.n_outputs)
-            job = OutputJob(GradientJob(network, SquaredLoss.name), filters, Target(units, index))
+            job = OutputJob(GradientJob(network, SQUARED), filters, Target(units, index))
             cost, depth = 2 * n_units * (width + 2 * degree), filters.compiled.depth
             (sums,) = samples.gather(job, [runs], work, "differentiating", depth=depth, cost=cost)
             loss, by_constant, by_powers, by_affine = np.split(
@@ -215,6 +215,6 @@ class SeparableVolterraNetwork(Network):
         """`(n_units, degree + 1)`, in ascending powers of u. The units share the constant."""
         return self._each(lambda output, *units: output.polynomials(self.system_.filters, *units))
 
-    def _design(self, loss: Loss) -> Design:
+    def _design(self, has_link: bool) -> Design:
         degree = count_or_auto("degree", self.degree, series.MAX_DEGREE)
         return SeparableDesign(count_or_auto("n_units", self.n_units), degree)

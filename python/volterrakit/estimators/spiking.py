@@ -1,10 +1,9 @@
 """What the models of spikes and of counts share: a wrapped model, a link and a spike history."""
 
-import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,26 +13,23 @@ from sklearn.utils.validation import check_is_fitted
 from volterrakit import _core
 from volterrakit.base.arguments import Floats, integer, is_auto, seed_of, skips_missing
 from volterrakit.base.fields import Fields
-from volterrakit.base.files import check_writable
 from volterrakit.base.work import BRIEF_WORK, Work
 from volterrakit.bases import Basis, Taps
+from volterrakit.estimators.estimator import Estimator, file_fields, fit_samples
 from volterrakit.estimators.model import Model
-from volterrakit.estimators.stored import Stored, file_header
-from volterrakit.estimators.uses import Uses
-from volterrakit.fitting.guidance import UNGUIDED, Guidance
-from volterrakit.fitting.spike_losses import SpikeLoss
-from volterrakit.fitting.training import Training, open_samples
+from volterrakit.estimators.stored import file_header
+from volterrakit.estimators.uses import ResponseMixin
+from volterrakit.fitting.guidance import Guidance
+from volterrakit.fitting.loss import Loss
+from volterrakit.fitting.options import SpikeOutput
+from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
-from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
-from volterrakit.system.archive import write_archive
+from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.filters import check_delays
 from volterrakit.system.history import SpikeHistory
 from volterrakit.system.links import Conversion, Link, Rate, read_link
-from volterrakit.system.outcomes import check_outcomes
-from volterrakit.system.prediction import convert_records
-from volterrakit.system.summary import Summary, describe_system, tabulate
-from volterrakit.system.system import System
+from volterrakit.system.summary import Summary, tabulate
 
 MAX_HISTORY = 1000
 MAX_SIMULATED = 10**9
@@ -43,7 +39,7 @@ COPY_STRETCHES, COPY_LENGTHS = 10, (200, 10_000)
 LEAST_COPY = 30
 
 
-class SpikingModel(Uses, Stored, ABC):
+class SpikingModel(ResponseMixin, Estimator):
     """A polynomial or a network whose output sets the spikes that each bin is expected to hold.
 
     Parameters
@@ -66,32 +62,28 @@ class SpikingModel(Uses, Stored, ABC):
     _link: Any
     _history: SpikeHistory | None
     _fit_attributes = ("model_", "_link", "_history")
-    _loss: ClassVar[type[SpikeLoss]]
+    _loss: ClassVar[Loss]
     # What a model file calls the trained model.
     _readout_name: ClassVar[str]
 
     @abstractmethod
-    def _fitted_link(self, system: System, training: Training) -> Link: ...
+    def _fitted_link(self, system: FeedForwardSystem, training: Training) -> Link: ...
 
     @abstractmethod
     def _as_outputs(self, spikes: Floats) -> NDArray[Any]:
         """Numbers of spikes, in the values that `y` had."""
 
-    def fit(self, x: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fits the model to one output. See `Model.fit`."""
-        self.fit_samples(open_samples(x, y, sample_weight))
-        return self
-
-    def fit_samples(self, samples: Samples, guidance: Guidance = UNGUIDED) -> Training:
+    def _fit(self, samples: Samples, guidance: Guidance, spikes: SpikeOutput | None) -> Training:
         if not isinstance(self.model, Model):
             raise TypeError(
                 "model must be a VolterraRegressor, a SeparableVolterraNetwork or a "
                 f"ThreeLayerPerceptron, but is {self.model!r}."
             )
-        loss, model = self._loss(self._history_basis()), clone(self.model)
+        spikes = SpikeOutput(self._loss, self._history_basis())
+        model = clone(self.model)
         _check_one_output(samples)
         _check_no_copy(samples, model)
-        training = model.fit_samples(samples, guidance, loss)
+        training = fit_samples(model, samples, guidance, spikes)
         link, history = self._fitted_link(model.system_, training), model.system_.history
         model.system_ = replace(model.system_, history=None)
         self.model_, self._link, self._history = model, link, history
@@ -131,22 +123,21 @@ class SpikingModel(Uses, Stored, ABC):
     def summary(self) -> Summary:
         """The summary of `model_`, with the spike history and the link."""
         title = f"{type(self).__name__} on a {type(self._trained).__name__}"
-        return tabulate(title, describe_system(self.system_))
+        return tabulate(title, self.system_.describe())
 
-    def save(self, path: str | os.PathLike[str], resumable: bool = False) -> None:
-        """As `Model.save`."""
-        check_writable(path)
-        header, trained = file_header(self), self._trained.file_fields(resumable)
+    def _file_fields(self, resumable: bool) -> Fields:
+        trained = file_fields(self._trained, resumable)
+        header = file_header(self)
         header["settings"]["model"] = file_header(self.model)
-        write_archive(path, header | self.write_fit() | {self._readout_name: trained})
+        return header | self._write_fit() | {self._readout_name: trained}
 
-    def write_fit(self) -> Fields:
+    def _write_fit(self) -> Fields:
         if "model_" not in vars(self):
             return {}
         history = {"spike_history": self._history and self._history.to_fields()}
         return self._link.to_fields() | history | {self._readout_name: self.model_}
 
-    def read_fit(self, fields: Fields) -> None:
+    def _read_fit(self, fields: Fields) -> None:
         if self._readout_name in fields:
             self.model_, self._link = fields[self._readout_name], read_link(fields)
             history = fields.get("spike_history")
@@ -155,7 +146,7 @@ class SpikingModel(Uses, Stored, ABC):
                 raise ValueError("a model of spikes has one output")
 
     @property
-    def system_(self) -> System:
+    def system_(self) -> FeedForwardSystem:
         """The system of `model_`, with the spike history and the link."""
         return replace(self._trained.system_, link=self._link, history=self._history)
 
@@ -179,21 +170,6 @@ class SpikingModel(Uses, Stored, ABC):
         return self._trained.delay_
 
     @property
-    def outliers_(self) -> Any:
-        """As `Model.outliers_`."""
-        return self._trained.outliers_
-
-    @property
-    def n_features_in_(self) -> int:
-        """The number of inputs."""
-        return self._trained.n_features_in_
-
-    @property
-    def feature_names_in_(self) -> NDArray[np.object_]:
-        """The inputs' names, if `x` had named columns."""
-        return self._trained.feature_names_in_
-
-    @property
     def _trained(self) -> Model:
         check_is_fitted(self)
         return self.model_
@@ -215,18 +191,16 @@ class SpikingModel(Uses, Stored, ABC):
         return deepcopy(basis)
 
     def _converted(self, convert: Conversion, x: Any, history: Any, out: Any, spikes: Any) -> Any:
-        system, skip, work = self.system_, self._skips_missing, self._work()
-        values = system.readouts(x, history, out, skip, work, self, spikes)
-        return convert_records(values, convert, out is not None)
-
-    def _scored(
-        self, x: Any, y: Any, history: Any, sample_weight: Any
-    ) -> tuple[System, Samples, Runs]:
-        system, work = self.system_, self._work()
-        samples = system.check_pair(x, y, history, self, sample_weight)
-        samples, runs = system.to_score(samples, self._skips_missing, work)
-        check_outcomes(samples, samples.known, self._link, work)
-        return system, samples, runs
+        return self.system_.predict(
+            x,
+            history,
+            out,
+            skip_missing=self._skips_missing,
+            work=self._work(),
+            owner=self,
+            spikes=spikes,
+            convert=convert,
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -251,9 +225,7 @@ def _check_no_copy(samples: Samples, model: Model) -> None:
     for size in COPY_LENGTHS:
         firsts = np.linspace(0, max(0, total - size), COPY_STRETCHES).astype(np.int64)
         ranks = rows.merge(np.add.outer(firsts, [0, size]).clip(0, total))
-        excerpt = samples.stretches(
-            rows.select(samples.known, ranks), 0, Work(model.n_jobs)
-        ).excerpt
+        excerpt = samples.stretches(rows.select(samples.known, ranks), 0, Work(model.n_jobs))
         verdicts = {i: _is_proportional(excerpt.x[:, i], excerpt.y[:, 0]) for i in suspects}
         if not (suspects := [i for i in suspects if verdicts[i] is not False]):
             return

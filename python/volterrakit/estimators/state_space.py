@@ -3,20 +3,17 @@
 from typing import Any
 
 from volterrakit.base.arguments import Floats, integer, is_auto, seed_of, skips_missing
-from volterrakit.base.fields import Fields
-from volterrakit.base.work import Work
 from volterrakit.estimators.model import Model
 from volterrakit.fitting.delays import choose_delays
 from volterrakit.fitting.guidance import Guidance
-from volterrakit.fitting.loss import Loss
-from volterrakit.fitting.options import Options
+from volterrakit.fitting.options import Options, SpikeOutput
 from volterrakit.fitting.training import Training
 from volterrakit.signals.samples import Samples
 from volterrakit.state_space.search import Sizes
 from volterrakit.state_space.trainer import StateSpaceTrainer
 from volterrakit.system.feedback.dynamics import MAX_CHANNELS, MAX_STATES, MAX_UNITS
-from volterrakit.system.feedback.paths import Paths, unit_curves, unit_paths
-from volterrakit.system.feedback.system import StateSpaceSystem
+from volterrakit.system.feedback.running import MOST_START_ROWS
+from volterrakit.system.feedback.system import Paths
 
 
 class StateSpaceNetwork(Model):
@@ -54,6 +51,7 @@ class StateSpaceNetwork(Model):
     # It has no basis, and its curves level off by themselves.
     n_lags = basis = None
     extrapolation = "polynomial"
+    loss = "squared"
 
     def __init__(
         self,
@@ -82,8 +80,9 @@ class StateSpaceNetwork(Model):
         self.n_jobs = n_jobs
         self.progress = progress
 
-    def _train(self, samples: Samples, loss: Loss, work: Work, guidance: Guidance) -> Training:
-        if not loss.is_quadratic:
+    def _fit(self, samples: Samples, guidance: Guidance, spikes: SpikeOutput | None) -> Training:
+        work = self._work()
+        if spikes:
             raise ValueError("A StateSpaceNetwork cannot be trained on spikes. Use another model.")
         sizes = Sizes(
             None if is_auto(self.n_states) else integer("n_states", self.n_states, 0, MAX_STATES),
@@ -114,7 +113,7 @@ class StateSpaceNetwork(Model):
             Each record's first measured outputs, from which its starting state is estimated.
         """
         skip, work = skips_missing(self.missing), self._work()
-        return self._own.predict(
+        return self.system_.predict(
             x, history, out, initial_output=initial_output, skip_missing=skip, work=work, owner=self
         )
 
@@ -125,16 +124,17 @@ class StateSpaceNetwork(Model):
 
         They are then left out, in place of the warm-up.
         """
-        samples = self._own.check_pair(x, y, history, self, sample_weight)
-        errors = self._own.sum_errors(samples, skips_missing(self.missing), self._work(), n_initial)
-        return errors.r_squared(self._own)
+        samples = self.system_.check_pair(x, y, history, self, sample_weight)
+        n_initial = integer("n_initial", n_initial, 0, MOST_START_ROWS)
+        skip = skips_missing(self.missing)
+        return self.system_.errors(samples, skip, self._work(), n_initial).score
 
     def unit_curves(self, n_points: int = 200) -> tuple[Floats, Floats]:
         """z over the range that each unit saw in training, and w there: each `(n_units, n_points)`.
 
         A curve's best straight line is part of the linear system, so w is what departs from it.
         """
-        return unit_curves(self._own.loop, integer("n_points", n_points, 2, 10**6))
+        return self.system_.unit_curves(integer("n_points", n_points, 2, 10**6))
 
     def paths(self, unit: int) -> Paths:
         """The linear systems `before`, `after` and `loop` of a unit, as `scipy.signal.StateSpace`.
@@ -144,16 +144,7 @@ class StateSpaceNetwork(Model):
         """
         if not self.n_units_:
             raise ValueError("This model is linear, so it has no units.")
-        return unit_paths(self._own, integer("unit", unit, 0, self.n_units_ - 1))
-
-    def read_fit(self, fields: Fields) -> None:
-        if "outputs" in fields:
-            self._system = StateSpaceSystem.from_fields(fields)
-
-    @property
-    def _own(self) -> StateSpaceSystem:
-        assert isinstance(self.system_, StateSpaceSystem)
-        return self.system_
+        return self.system_.unit_paths(integer("unit", unit, 0, self.n_units_ - 1))
 
     @property
     def basis_(self) -> Any:
@@ -162,14 +153,14 @@ class StateSpaceNetwork(Model):
     @property
     def n_states_(self) -> int:
         """The number of states."""
-        return self._own.loop.dynamics.n_states
+        return self.system_.dynamics.n_states
 
     @property
     def n_units_(self) -> int:
         """The number of units."""
-        return self._own.loop.dynamics.n_units
+        return self.system_.dynamics.n_units
 
     @property
     def loss_curve_(self) -> Floats:
         """The mean squared error after each step that led to this network."""
-        return self._own.loop.loss_curve.copy()
+        return self.system_.loss_curve.copy()

@@ -1,6 +1,7 @@
 """Estimators as versioned fields, which a model file and a pickle both hold."""
 
 import inspect
+from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,26 +18,32 @@ SETTING_TYPES: Types = {
     "kernel penalty": (KernelPenalty, {"matrix": "matrix", "strength": "strength", "form": "form"}),
 }
 
+_AS_IT_LIES = {"outliers": "keep", "extrapolation": "polynomial", "baseline": "shared"}
+OLD_DEFAULTS = {
+    **dict.fromkeys(["polynomial", "separable", "perceptron"], _AS_IT_LIES),
+    "memory polynomial": {"outliers": "keep"},
+}
 
-class Stored(BaseEstimator):
+
+class Stored(BaseEstimator, ABC):
     """A pickle names only the class, so the modules of the public classes must not move."""
 
     # Its name in a model file.
     kind: ClassVar[str]
-    # The attributes that `write_fit` covers.
+    # The attributes that `_write_fit` covers.
     _fit_attributes: ClassVar[tuple[str, ...]]
 
-    def write_fit(self) -> Fields:
+    @abstractmethod
+    def _write_fit(self) -> Fields:
         """All that has been learned. Empty if not fitted."""
-        raise NotImplementedError
 
-    def read_fit(self, fields: Fields) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _read_fit(self, fields: Fields) -> None: ...
 
     def __getstate__(self) -> Fields:
         own, names = dict(vars(self)), self._get_param_names()
         settings = write_settings({name: own.pop(name) for name in names if name in own})
-        fields = stamped({"kind": self.kind, "settings": settings, **self.write_fit()})
+        fields = stamped({"kind": self.kind, "settings": settings, **self._write_fit()})
         # A subclass, or scikit-learn's configuration, may have added attributes.
         others = {name: value for name, value in own.items() if name not in self._fit_attributes}
         return fields | ({"attributes": others} if others else {})
@@ -51,8 +58,13 @@ class Stored(BaseEstimator):
         for name, parameter in inspect.signature(type(self).__init__).parameters.items():
             if parameter.default is not parameter.empty:
                 self.__dict__[name] = parameter.default
-        self.__dict__.update(read_settings(fields["settings"]), **fields.get("attributes", {}))
-        self.read_fit(fields)
+        settings = read_settings(with_old_defaults(fields["settings"], self.kind))
+        self.__dict__.update(settings, **fields.get("attributes", {}))
+        self._read_fit(fields)
+
+
+def read_fit(estimator: Stored, fields: Fields) -> None:
+    estimator._read_fit(fields)
 
 
 def names_in(names: tuple[str, ...] | None) -> NDArray[np.object_]:
@@ -70,10 +82,8 @@ def read_settings(fields: Fields) -> Fields:
 
 
 def with_old_defaults(settings: Fields, kind: str) -> Fields:
-    """Settings from version 1, with what it did where later versions have a setting."""
-    if kind not in ("polynomial", "separable", "perceptron"):
-        return settings
-    return {"outliers": "keep", "extrapolation": "polynomial", "baseline": "shared"} | settings
+    """Stored settings, with what their release did where later ones have a setting."""
+    return OLD_DEFAULTS.get(kind, {}) | settings
 
 
 def file_header(estimator: Stored) -> Fields:

@@ -1,7 +1,7 @@
 """Spike outputs: a model of the log-odds, and a threshold on it."""
 
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +13,15 @@ from volterrakit.base.arguments import Floats, choice, number
 from volterrakit.bases import Basis
 from volterrakit.estimators.model import Model
 from volterrakit.estimators.spiking import SpikingModel
-from volterrakit.fitting.spike_losses import LogisticLoss
+from volterrakit.fitting.guidance import Guidance
+from volterrakit.fitting.loss import LogisticLoss
+from volterrakit.fitting.options import SpikeOutput
 from volterrakit.fitting.training import Training
+from volterrakit.signals.samples import Samples
+from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.links import Conversion, Threshold
 from volterrakit.system.outcomes import Outcomes
 from volterrakit.system.stream import Stream
-from volterrakit.system.system import System
 
 
 class ThresholdClassifier(ClassifierMixin, SpikingModel):
@@ -47,7 +50,7 @@ class ThresholdClassifier(ClassifierMixin, SpikingModel):
 
     kind = "threshold"
     _link: Threshold
-    _loss = LogisticLoss
+    _loss = LogisticLoss()
     _readout_name = "log_odds"
 
     def __init__(
@@ -57,10 +60,9 @@ class ThresholdClassifier(ClassifierMixin, SpikingModel):
         self.threshold = threshold
         self.spike_history = spike_history
 
-    def fit(self, x: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fits the model to an output with two values, such as 0 and 1. See `Model.fit`."""
+    def _fit(self, samples: Samples, guidance: Guidance, spikes: SpikeOutput | None) -> Training:
         self._given_boundary()
-        return super().fit(x, y, sample_weight)
+        return super()._fit(samples, guidance, spikes)
 
     def predict(self, x: Any, history: Any = None, out: Any = None, spikes: Any = None) -> Any:
         """One of `classes_` for each sample. See `Model.predict`.
@@ -82,12 +84,14 @@ class ThresholdClassifier(ClassifierMixin, SpikingModel):
 
     def score(self, x: Any, y: Any, history: Any = None, sample_weight: Any = None) -> float:
         """The area under the ROC curve, without the warm-up. `y` is also the spike history."""
-        system, samples, runs = self._scored(x, y, history, sample_weight)
-        return Outcomes(system, samples, runs, float(self.classes_[0]), self._work()).roc_auc()
+        system, work = self.system_, self._work()
+        samples = system.check_pair(x, y, history, self, sample_weight)
+        samples, runs = system.rows_to_score(samples, self._skips_missing, work)
+        return Outcomes(system, samples, runs, float(self.classes_[0]), work).roc_auc()
 
     def stream(self, method: str = "predict") -> Stream:
         """As `Model.stream`, for "predict", "predict_proba" or "decision_function"."""
-        return Stream(self.system_, self._skips_missing, self._conversion(method))
+        return self.system_.stream(self._skips_missing, self._conversion(method))
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -106,7 +110,7 @@ class ThresholdClassifier(ClassifierMixin, SpikingModel):
         """The probability of a spike on the trigger boundary."""
         return float(expit(self.boundary_))
 
-    def _fitted_link(self, system: System, training: Training) -> Threshold:
+    def _fitted_link(self, system: FeedForwardSystem, training: Training) -> Threshold:
         samples, classes = training.samples, np.r_[training.scan.y.low, training.scan.y.high]
         if (boundary := self._given_boundary()) is None:
             boundary = Outcomes(

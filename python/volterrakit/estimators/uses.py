@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from volterrakit.base.arguments import Floats
-from volterrakit.system.kernels import About
-from volterrakit.system.system import system_of
+from volterrakit.system.real import About, system_of
 
 
-class Uses:
+class ResponseMixin:
     """What every fitted model does, those of spikes and adaptive filters included.
 
     For a model of spikes, the output here is their probability or their expected count. With a

@@ -181,7 +181,7 @@ class DefaultSearch(BasisSearch):
     ) -> Iterator[Candidate]:
         """Kautz functions on the poles of linear models. A first pole at 0 allows a direct path."""
         pilot, filters = self.scorer, self._filters(start)
-        excerpt, units = pilot.sample.excerpt, pilot.output_units
+        excerpt, units = pilot.sample, pilot.output_units
         y = (excerpt.y - units.centre) / units.scale
         if cleans and self.fit(start) and self.needs.order > 1:
             readouts = cast(RidgeFit, self.fit(start)).readouts
@@ -282,7 +282,7 @@ class DefaultSearch(BasisSearch):
     def _noises(self, candidate: Candidate) -> list[Noise]:
         pilot, fit = self.scorer, cast(RidgeFit, self.fit(candidate))
         residuals = pilot.centred(pilot.residuals(self._filters(candidate), fit.readouts))
-        return [Noise.of(own, pilot.sample.used) for own in residuals.T]
+        return [Noise.of(own, pilot.sample.times) for own in residuals.T]
 
     def _filters(self, candidate: Candidate) -> InputFilters:
         return replace(self.filters, bases=candidate.bases(self.needs.n_orders))

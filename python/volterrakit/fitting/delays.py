@@ -19,7 +19,7 @@ from volterrakit.fitting.basis_search import MARGINS
 from volterrakit.fitting.default_basis import N_OWN_POLES, TRIAL
 from volterrakit.fitting.noise import CHANCE_GAIN, Noise, sure_gain
 from volterrakit.fitting.onset import signed_onsets
-from volterrakit.fitting.options import Options
+from volterrakit.fitting.options import Options, SpikeOutput
 from volterrakit.fitting.outliers import without_suspects
 from volterrakit.fitting.pilot import Pilot
 from volterrakit.fitting.poles import coarse_real, slowest_pole
@@ -43,14 +43,17 @@ Delays = tuple[int, ...]
 
 
 def aligned(
-    model: Any, samples: Samples, work: Work, is_plain: bool = False
+    model: Any,
+    samples: Samples,
+    work: Work,
+    is_plain: bool = False,
+    spikes: SpikeOutput | None = None,
 ) -> tuple[Samples, Options]:
     """A model's checked settings, with its delays found, and the samples laid out to suit them."""
-    if is_auto(model.delay):
-        options = Options.of(model, samples.n_inputs, is_plain, 0)
+    finds_delays = is_auto(model.delay)
+    options = Options.of(model, samples.n_inputs, is_plain, 0 if finds_delays else None, spikes)
+    if finds_delays:
         options = options.delayed(choose_delays(samples, options, work))
-    else:
-        options = Options.of(model, samples.n_inputs, is_plain)
     return samples.looking_ahead(options.lookahead), options
 
 
@@ -123,7 +126,7 @@ class _Trials:
     def _noises(self, delays: Delays) -> list[Noise]:
         fit, filters = self.fit(delays)
         residuals = self.pilot.centred(self.pilot.residuals(filters, fit.readouts))
-        return [Noise.of(own, self.pilot.sample.used) for own in residuals.T]
+        return [Noise.of(own, self.pilot.sample.times) for own in residuals.T]
 
     def _fit(self, delays: Delays) -> tuple[RidgeFit, InputFilters]:
         moved = tuple(delay + self.training.options.lookahead for delay in delays)

@@ -36,14 +36,14 @@ class NormalEquations:
         means, output_means = share * sums, share * output_sums
         gram = linalg.less_outer(statistics.gram[1:, 1:].copy(), share, sums)
         cross = statistics.cross[:, 1:] - output_sums[:, None] * means
-        squares = np.maximum(statistics.squares - output_sums * output_means, 0)
+        squares = np.maximum(statistics.squares - (output_sums * output_means).real, 0)
         counts = statistics.n_rows, statistics.weight
         return cls(gram, cross, squares, means, output_means, *counts, has_constant)
 
     @cached_property
     def energies(self) -> Floats:
         """The summed square of each term, before its mean was taken out."""
-        return self.gram.diagonal() + self.weight * self.means**2
+        return (self.gram.diagonal() + self.weight * self.means**2).real
 
     def with_constant(self, coefs: Floats, output: int) -> Floats:
         """The best constant for these coefficients, followed by them."""

@@ -1,5 +1,6 @@
-"""What every trained system gets last: a bound on its extrapolation, and its records' baselines."""
+"""What a trained system gets last: a bound on its extrapolation, and its records' baselines."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self, TypeVar
@@ -10,18 +11,18 @@ from numpy.typing import NDArray
 from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
-from volterrakit.fitting.loss import Loss
+from volterrakit.fitting.offsets import refit_levels, subtract_levels
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 from volterrakit.signals.samples import Excerpt
 from volterrakit.signals.units import Units
-from volterrakit.system.bound import Bound
+from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.history import SpikeHistory
-from volterrakit.system.output import Readout, evaluate_all
-from volterrakit.system.system import System
+from volterrakit.system.output import Bound, Output, Readout, evaluate_all
+from volterrakit.system.real import RealSystem
 
-S = TypeVar("S", bound=System)
+S = TypeVar("S", bound=RealSystem)
 
 # The linear part is fitted on this many rows, with this share of its diagonal as a ridge so that it
 # does not ring outside the input's band.
@@ -34,17 +35,15 @@ TRUSTED_RATIO = 30.0
 NOISE_SHARE = 0.1
 
 
-def finish_system(system: System, training: Training, loss: Loss) -> System:
+def finish_system(training: Training, outputs: Sequence[Output]) -> FeedForwardSystem:
+    system = training.system(outputs)
     if training.levels is not None:
-        readouts = [output.readout for output in system.outputs]
-        history = system.history
-        training = replace(
-            training, levels=loss.refit_levels(replace(training, history=history), readouts)
-        )
+        readouts = [output.readout for output in outputs]
+        training = replace(training, levels=refit_levels(training, readouts))
     if system.history:
         system = replace(system, history=_with_limit(system.history, training))
     if training.options.is_bounded:
-        system = with_bounds(system, loss.apply_levels(training), loss)
+        system = with_bounds(system, subtract_levels(training))
     return with_levels(system, training)
 
 
@@ -80,13 +79,13 @@ def with_baselines(system: S, offsets: Floats, has_rows: NDArray[np.bool_]) -> S
     )
 
 
-def with_bounds(system: System, training: Training, loss: Loss) -> System:
+def with_bounds(system: FeedForwardSystem, training: Training) -> FeedForwardSystem:
     """With N the largest departure in training, and r that over the misfit where departures are
     largest, the limit is `N (1 + (r / 30)²)`. So a fit that meets its extremes is trusted far."""
     curved = [index for index, output in enumerate(system.outputs) if output.orders != [1]]
     if not curved:
         return system
-    v, outputs = training.sample(LINEAR_ROWS, with_outputs=False)[0], list(system.outputs)
+    v, outputs = training.sample(LINEAR_ROWS, with_outputs=False).v, list(system.outputs)
     centred = v - v.mean(axis=0)
     gram = centred.T @ centred
     factor, _ = linalg.guarded_cholesky(
@@ -108,8 +107,8 @@ def with_bounds(system: System, training: Training, loss: Loss) -> System:
     for (index, _, linear), own in zip(parts, found, strict=True):
         (departures, errors), usual = own.rows.T, own.squares / training.n_rows
         misfit = np.sqrt(max(np.mean(errors**2) - usual, 0) + NOISE_SHARE * usual)
-        # Under any other loss, errors are not in the readout's units, and extremes are uncertain.
-        ratio = loss.is_quadratic * departures.max() / max(misfit, 1e-15)
+        # With a link, errors are not in the readout's units, and extremes are uncertain.
+        ratio = 0 if training.loss.has_link else departures.max() / max(misfit, 1e-15)
         limit = departures.max() * (1 + 1e-9 + (ratio / TRUSTED_RATIO) ** 2) + 1e-9
         ends = (own.low, own.high) if outputs[index].levels_off else None
         outputs[index] = replace(outputs[index], bound=Bound(linear, float(limit), ends))

@@ -7,7 +7,7 @@ import numpy as np
 
 from volterrakit import _core
 from volterrakit.base.arguments import Floats
-from volterrakit.fitting.level_search import subtract_levels
+from volterrakit.fitting.offsets import subtract_levels
 from volterrakit.fitting.outliers import FAR, MAX_ANSWER, Event, Suspects, without_events
 from volterrakit.fitting.pilot import Pilot
 from volterrakit.fitting.training import Training
@@ -44,9 +44,9 @@ class GlitchCheck:
         )
         residuals = pilot.residuals(self.filters, readouts)
         self.noise = np.mean(pilot.centred(residuals) ** 2, axis=0) + 1e-12
-        predicted = inner_outputs(pilot.sample.excerpt, self.units) - residuals
+        predicted = inner_outputs(pilot.sample, self.units) - residuals
         self.usual_range = np.quantile(predicted, [0.015, 0.985], axis=0)
-        self.usual_v = self.filters.collect(pilot.sample.excerpt)
+        self.usual_v = self.filters.collect(pilot.sample)
 
         # The rows in which the output may answer each event.
         bare = self.filters.without_dead_time()
@@ -59,7 +59,7 @@ class GlitchCheck:
             replace(training, samples=without_events(samples, absurd))
         ).samples
         self.near = cleaned.stretches(rows.merge(np.array(spans)), self.length, training.work)
-        self.y = (self.near.excerpt.y - self.units.centre) / self.units.scale
+        self.y = (self.near.y - self.units.centre) / self.units.scale
         self.latest = np.maximum.accumulate(self.near.origins)
 
     def glitches(self) -> list[Event]:
@@ -78,7 +78,7 @@ class GlitchCheck:
 
     def _with(self, events: Sequence[Event], spreads: float) -> Floats:
         """The inputs, with these events at so many spreads from the median."""
-        x, suspects = self.near.excerpt.x.copy(), self.suspects
+        x, suspects = self.near.x.copy(), self.suspects
         for event in events:
             x[self._place(event), event.channel] = (
                 suspects.medians[event.channel] + spreads * suspects.spreads[event.channel]
@@ -92,7 +92,7 @@ class GlitchCheck:
 
     def _false_inputs(self, events: list[Event], outputs: list[Event]) -> list[Event]:
         """Those after which the output does nothing that an ordinary sample could not cause."""
-        calm, given = self._predict(self._with(events, 0.0)), self._predict(self.near.excerpt.x)
+        calm, given = self._predict(self._with(events, 0.0)), self._predict(self.near.x)
         # A glitch may strike an output too, which is then no answer unless the pilot expects it.
         y = self.y.copy()
         for event in outputs:
@@ -146,12 +146,12 @@ class GlitchCheck:
         # A response that the pilot cannot follow still rises or fades by degrees.
         channels, last = self.n_inputs + outputs, len(self.y) - 1
         for beside in (places - 1, np.minimum([self._place(e).stop for e in events], last)):
-            distances = abs(self.near.excerpt.y[beside, outputs] - self.suspects.medians[channels])
+            distances = abs(self.near.y[beside, outputs] - self.suspects.medians[channels])
             is_expected |= distances > UNUSUAL * self.suspects.spreads[channels]
         known = np.unique(places[np.isfinite(predicted)])
         if len(known) >= LEAST_POOL:
             # Rare events that the pilot has never seen still follow inputs that are alike.
-            v = self.filters.collect(replace(self.near.excerpt, x=x, runs=rows.singles(known)))
+            v = self.filters.collect(replace(self.near, x=x, runs=rows.singles(known)))
             own, usual = (np.hstack([each, each**2]) for each in (v, self.usual_v))
             is_expected |= np.any(
                 abs(own.mean(0) - usual.mean(0)) * np.sqrt(len(v)) > CERTAIN * usual.std(0)

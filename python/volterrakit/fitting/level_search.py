@@ -1,25 +1,20 @@
 """Deciding whether an output has levels, and estimating them."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
 from volterrakit.base.arguments import Floats
 from volterrakit.base.warn import warn
-from volterrakit.fitting.levels import Levels, LevelSums
+from volterrakit.fitting.levels import Levels
 from volterrakit.fitting.noise import Noise
 from volterrakit.fitting.pilot import Pilot
 from volterrakit.fitting.ridge import ridge_fit
 from volterrakit.fitting.sums import without_levels
-from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
-from volterrakit.signals.samples import Excerpt
-from volterrakit.signals.units import Units, inner_outputs
 from volterrakit.system.filters import InputFilters
-from volterrakit.system.output import Readout, evaluate_all
 from volterrakit.system.terms import TermLayout
 
 # The degrees of drift that are tried: a ramp, and a slow curve.
@@ -42,7 +37,7 @@ def choose_levels(
 ) -> Levels | None:
     """The simplest levels beyond which a pilot's errors are no more than noise would leave."""
     assert pilot.levels is not None
-    times, work, records = pilot.sample.used, pilot.work, pilot.levels.records
+    times, work, records = pilot.sample.times, pilot.work, pilot.levels.records
     moments, sums = (
         pilot.moments(filters, layout),
         pilot.level_sums(filters, layout, Levels(records, degrees[-1])),
@@ -111,40 +106,4 @@ def warn_of_levels() -> None:
     warn(
         "The records have different resting levels, which this fit takes for the system's "
         "response. Use baseline='per_record', or baseline='shared' to accept that."
-    )
-
-
-def estimate_levels(training: Training, levels: Levels, readouts: Sequence[Readout]) -> Levels:
-    """The levels of what these readouts leave of the outputs, on all the rows."""
-    job = partial(_residual_sums, training.filters, training.output_units, levels, readouts)
-    (sums,) = training.gather(job, [training.runs], "finding levels", 1000 * training.filters.width)
-    return replace(levels, coefs=sums.solve(len(levels.records)))
-
-
-def _residual_sums(
-    filters: InputFilters,
-    units: Units,
-    levels: Levels,
-    readouts: Sequence[Readout],
-    excerpt: Excerpt,
-) -> LevelSums:
-    predicted = evaluate_all(readouts, filters.collect(excerpt), excerpt.threads)
-    return levels.sums(
-        excerpt.start + rows.indices(excerpt.runs),
-        inner_outputs(excerpt, units) - predicted,
-        excerpt.used_weights,
-    )
-
-
-def subtract_levels(training: Training) -> Training:
-    """With the estimated levels taken out of the output, for work that cannot fit them itself."""
-    if training.levels is None:
-        return training
-    edit = partial(_subtract, training.levels, training.output_units.scale)
-    return replace(training, samples=training.samples.edited(edit), levels=None)
-
-
-def _subtract(levels: Levels, scales: Floats, excerpt: Excerpt) -> Excerpt:
-    return replace(
-        excerpt, y=excerpt.y - scales * levels.at(excerpt.start + np.arange(len(excerpt.y)))
     )

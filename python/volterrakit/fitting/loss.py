@@ -1,170 +1,116 @@
-"""What a fit minimises, summed over rows."""
+"""What a fit minimises: the loss of a readout f against an output y, summed over the rows.
+
+Sums over a recording use the same formulas in `loss.rs`.
+
+References
+----------
+McCullagh and Nelder, *Generalized Linear Models*, for links and deviances.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import expit, kl_div, logit
 
 from volterrakit.base.arguments import Floats
-from volterrakit.fitting.folds import cut_folds
-from volterrakit.fitting.level_search import estimate_levels, subtract_levels
-from volterrakit.fitting.levels import Levels
-from volterrakit.fitting.pilot import Pilot
-from volterrakit.fitting.training import Training
-from volterrakit.signals import runs as rows
-from volterrakit.signals.activity import Activity
-from volterrakit.signals.runs import Runs
-from volterrakit.system.output import Output, Readout
-from volterrakit.system.system import System
-from volterrakit.system.terms import TermLayout
 
 
-@dataclass(frozen=True, eq=False)
-class RowSample:
-    """Basis outputs and one output in memory, in inner units and in the order of time."""
-
-    v: Floats
-    y: Floats
-    # What the way of choosing these rows adds to the readout.
-    offset: float = 0.0
-    weights: Floats | None = None
-    # What the records' levels add to the readout at each row, if they are not out of y already.
-    levels: Floats | None = None
-    # The columns of a spike history, and what it adds to the readout.
-    past: Floats | None = None
-    feedback: Floats | None = None
-
-    @property
-    def targets(self) -> Floats:
-        """The outputs of a block for the Rust losses."""
-        offsets = [each for each in (self.levels, self.feedback) if each is not None]
-        return np.column_stack([np.sum(offsets, axis=0), self.y] if offsets else [self.y])
-
-    @cached_property
-    def folds(self) -> Sequence[Runs]:
-        return cut_folds(rows.as_runs([0, len(self.y)]), Activity.of_rows(self.v)).held
-
-    @property
-    def mean(self) -> float:
-        return float(np.average(self.y, weights=self.weights))
-
-    @property
-    def weight(self) -> float:
-        return len(self.y) if self.weights is None else float(self.weights.sum())
-
-
+@dataclass(frozen=True)
 class Loss(ABC):
-    """The loss of a readout f against the output y. Its work per sample is in `loss.rs`."""
-
-    # Its name there, and in a model file.
+    # Its name in Rust, in the settings and in a model file.
     name: ClassVar[str]
-    # Whether it is quadratic in f, so that one pass of sums decides a linear model.
+    # Whether one pass of sums decides a linear model.
     is_quadratic: ClassVar[bool] = False
+    # Whether f is a function of the output's mean, and not that mean itself.
+    has_link: ClassVar[bool] = False
+    # Whether its shape depends on the size of the errors, which is then `scale`.
+    has_scale: ClassVar[bool] = False
 
-    def prepare(self, training: Training) -> Training:
-        """Checks the output, and puts it in the units that this loss expects."""
-        return training
-
-    def with_offsets(self, training: Training) -> Training:
-        """With a first estimate of whatever else is added to the readout."""
-        return training
-
-    def refit_history(self, training: Training, readout: Readout) -> tuple[Training, float]:
-        """With its spike history a step nearer the best for this readout, and the gain of that."""
-        return training, 0.0
-
-    def system(self, training: Training, outputs: Sequence[Output]) -> System:
-        """The trained system, which predicts the readout."""
-        return training.system(outputs, self.name)
-
-    def samples(self, training: Training, n_rows: int) -> list[RowSample]:
-        """For each output, about `n_rows` rows that stand for all."""
-        v, y = training.sample(n_rows)
-        weights = training.sample_weights(n_rows)
-        return [RowSample(v, own, weights=weights) for own in y.T]
+    scale: float = 1.0
 
     @abstractmethod
-    def levels(self, training: Training, pilot: Pilot, layout: TermLayout) -> Levels:
-        """Estimates the pilot's levels, along with a small polynomial, in the readout's units."""
+    def value(self, y: Floats, f: Any) -> Floats: ...
 
     @abstractmethod
-    def refit_levels(self, training: Training, readouts: Sequence[Readout]) -> Levels:
-        """The training's levels, estimated again for these readouts."""
+    def derivatives(self, y: Floats, f: Floats) -> tuple[Floats, Floats]:
+        """Half the gradient in f, and half the curvature that a Newton step takes."""
 
-    def apply_levels(self, training: Training) -> Training:
-        """For a trainer that takes the estimated levels as known: any left offset the readout."""
-        return training
+    def link(self, mean: Any) -> Any:
+        """The f at which the output has this mean."""
+        return mean
 
-    @abstractmethod
-    def best_constant(self, sample: RowSample) -> tuple[float, float]:
-        """The best constant readout, and its loss for each row."""
+    def best_constant(self, y: Floats, weights: Floats | None) -> float:
+        return float(self.link(np.average(y, weights=weights)))
 
-    def misfit(self, mean_loss: float) -> float:
-        """Twice the negative log-likelihood of a row, up to a constant."""
-        return mean_loss
-
-    def noise(self, loss: float, n_spare: float) -> float:
-        """The dispersion, from a fit's summed loss and its rows less its parameters."""
+    def dispersion(self, y: Floats, f: Floats, weights: Floats | float, dof: float) -> float:
+        """The covariance of a fit's parameters, over the inverse of half its curvature."""
         return 1.0
 
-    def dispersion(self, sample: RowSample, readouts: Floats, dof: float) -> float:
-        """By how much the sample scatters about its readouts more than the loss assumes."""
-        return 1.0
+    def neg_log_likelihood(self, mean_loss: float) -> float:
+        """Twice that of a row, up to a constant. Without a link, the noise's size is free."""
+        # Below this error, a larger model has nothing left to explain.
+        return mean_loss if self.has_link else float(np.log(mean_loss + 1e-14))
 
-    def nmse(self, loss: float, variation: float) -> float | None:
-        """The training error that the summary gives."""
-        return None
-
-    def reported_factor(self, scale: float) -> float:
-        """Takes a loss in inner units to the user's. A log loss is half the deviance."""
-        return 0.5
-
-    def unit_ridges(self, mean_loss: float, caution: float) -> tuple[float, float]:
-        """The scale of a network's ridge: on polynomial units, and on sigmoids."""
-        return 1e-4 + 10 * caution**2, 0.01 + 0.3 * caution
+    @property
+    def compiled(self) -> tuple[str, float]:
+        """The name and the parameter of its formula in Rust."""
+        return self.name, self.scale
 
 
 class SquaredLoss(Loss):
-    """`(f - y)²`, with the noise's variance left to be estimated."""
+    """`(f - y)²`"""
 
     name = "squared"
     is_quadratic = True
 
-    def levels(self, training: Training, pilot: Pilot, layout: TermLayout) -> Levels:
-        return self.refit_levels(
-            replace(training, levels=pilot.levels), pilot.fit(training.filters, layout).readouts
-        )
+    def value(self, y: Floats, f: Any) -> Floats:
+        return (y - f) ** 2
 
-    def refit_levels(self, training: Training, readouts: Sequence[Readout]) -> Levels:
-        assert training.levels is not None
-        return estimate_levels(training, training.levels, readouts)
+    def derivatives(self, y: Floats, f: Floats) -> tuple[Floats, Floats]:
+        return f - y, np.ones_like(f)
 
-    def apply_levels(self, training: Training) -> Training:
-        return subtract_levels(training)
 
-    def best_constant(self, sample: RowSample) -> tuple[float, float]:
-        return sample.mean, float(
-            np.mean(
-                (sample.y - sample.mean) ** 2 * (1 if sample.weights is None else sample.weights)
-            )
-        )
+class LogisticLoss(Loss):
+    """The deviance `2 (ln(1 + e^f) - y f)` of the log-odds f, for y of 0 or 1."""
 
-    def misfit(self, mean_loss: float) -> float:
-        # Below this error, a larger model has nothing left to explain.
-        return float(np.log(mean_loss + 1e-14))
+    name = "logistic"
+    has_link = True
 
-    def noise(self, loss: float, n_spare: float) -> float:
-        return loss / n_spare if n_spare > 1e-6 else np.inf
+    def value(self, y: Floats, f: Any) -> Floats:
+        return 2 * (np.logaddexp(0, f) - y * f)
 
-    def nmse(self, loss: float, variation: float) -> float:
-        return float(loss / variation) if variation > 0 else 0.0
+    def derivatives(self, y: Floats, f: Floats) -> tuple[Floats, Floats]:
+        mean = expit(f)
+        return mean - y, mean * (1 - mean)
 
-    def reported_factor(self, scale: float) -> float:
-        return scale**2
+    def link(self, mean: Any) -> Any:
+        return logit(mean)
 
-    def unit_ridges(self, mean_loss: float, caution: float) -> tuple[float, float]:
-        # The noise is what the fit leaves, so an exact fit is not biased.
-        return 10 * mean_loss, mean_loss
+
+class PoissonLoss(Loss):
+    """The deviance `2 (e^f - y + y (ln y - f))` of the log f of a count's mean."""
+
+    name = "poisson"
+    has_link = True
+
+    def value(self, y: Floats, f: Any) -> Floats:
+        return 2 * kl_div(y, np.exp(f))
+
+    def derivatives(self, y: Floats, f: Floats) -> tuple[Floats, Floats]:
+        mean = np.exp(np.minimum(f, 100))
+        return mean - y, mean
+
+    def link(self, mean: Any) -> Any:
+        return np.log(mean)
+
+    def dispersion(self, y: Floats, f: Floats, weights: Floats | float, dof: float) -> float:
+        """Pearson's statistic. Sparse counts would let a few rows decide it, so they count less."""
+        errors, mean = self.derivatives(y, f)
+        shares = weights / (1 + mean)
+        ratio = shares @ errors**2 / (shares @ mean)
+        return max(1.0, float(ratio * len(y) / max(len(y) - dof, 1)))
+
+
+SQUARED = SquaredLoss()

@@ -86,7 +86,7 @@ def sure_gain(gain: float, noise: Noise, other: Noise, n_rows: int) -> float:
 
 def spaced(values: Floats, times: NDArray[np.int64]) -> Floats:
     """The rows with zeros in their gaps and after them, so that no lag joins two stretches."""
-    series = np.zeros((positions(times)[-1] + 1 + MAX_NOISE_ORDER, *values.shape[1:]))
+    series = np.zeros((positions(times)[-1] + 1 + MAX_NOISE_ORDER, *values.shape[1:]), values.dtype)
     series[positions(times)] = values
     return series
 

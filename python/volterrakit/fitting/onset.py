@@ -32,7 +32,7 @@ def signed_onsets(training: Training) -> list[tuple[int, int]]:
     every = rows.as_runs([0, training.samples.known[-1, 1]])
     most = ONSET_ROWS * N_OUTPUTS // max(N_OUTPUTS, training.samples.n_outputs)
     runs = training.activity().spread(every, max(most, 2000), 1)
-    excerpt = training.samples.stretches(runs, 0, training.work).excerpt
+    excerpt = training.samples.stretches(runs, 0, training.work)
     outputs = excerpt.y.T[:: -(-excerpt.y.shape[1] // 3)]
     found = training.work.map(
         ONSET_COST * len(excerpt.x),

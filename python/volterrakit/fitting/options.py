@@ -2,11 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from volterrakit.base.arguments import choice, integer, is_auto, skips_missing
 from volterrakit.bases.basis import Basis
+from volterrakit.fitting.huber import HuberLoss
+from volterrakit.fitting.loss import SQUARED, LogisticLoss, Loss, PoissonLoss
 from volterrakit.system.filters import check_bases, check_delays
+
+LOSSES = {loss.name: loss for loss in (SQUARED, HuberLoss(), LogisticLoss(), PoissonLoss())}
+
+
+class SpikeOutput(NamedTuple):
+    """What a model of spikes or counts tells the model that it wraps."""
+
+    loss: Loss
+    # The basis of the output's own past, if that is to be added to the readout.
+    history: Basis | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,15 +40,34 @@ class Options:
     lookahead: int = 0
     # If the record is to be fitted in windows, their length.
     window: int | None = None
+    loss: Loss = SQUARED
+    spike_history: Basis | None = None
+    # Whether the two inputs are I and Q of one complex signal.
+    is_complex: bool = False
 
     @classmethod
-    def of(cls, model: Any, n_inputs: int, is_plain: bool = False, delay: Any = None) -> Self:
+    def of(
+        cls,
+        model: Any,
+        n_inputs: int,
+        is_plain: bool = False,
+        delay: Any = None,
+        spikes: SpikeOutput | None = None,
+    ) -> Self:
         """For a plain fit, which is one of the papers' estimators, "auto" changes nothing.
 
         A `delay` takes the place of the model's.
         """
-        outliers = choice("outliers", model.outliers, ["auto", "drop", "keep"])
-        reach = choice("extrapolation", model.extrapolation, ["auto", "bounded", "polynomial"])
+        names = [name for name, loss in LOSSES.items() if not loss.has_link]
+        loss = LOSSES[choice("loss", model.loss, names)]
+        if spikes and loss is not SQUARED:
+            raise ValueError(
+                f"Spikes and counts have a loss of their own, so the model cannot take "
+                f"loss={model.loss!r}."
+            )
+        extrapolation = choice(
+            "extrapolation", model.extrapolation, ["auto", "bounded", "polynomial"]
+        )
         baseline = choice("baseline", model.baseline, ["auto", "per_record", "shared"])
         return cls(
             check_bases(model.n_lags, model.basis, n_inputs),
@@ -44,9 +75,11 @@ class Options:
             None if is_auto(model.warmup) else integer("warmup", model.warmup, 0, 2**60),
             choice("initial", model.initial, ["mean", "zero"]) == "zero",
             skips_missing(model.missing),
-            outliers.replace("auto", "warn" if is_plain else "drop"),
-            reach == "bounded" or (reach == "auto" and not is_plain),
+            outlier_rule(model.outliers, is_plain),
+            extrapolation == "bounded" or (extrapolation == "auto" and not is_plain),
             baseline.replace("auto", "warn" if is_plain else "auto"),
+            loss=spikes.loss if spikes else loss,
+            spike_history=spikes.history if spikes else None,
         ).delayed(check_delays(model.delay if delay is None else delay, n_inputs))
 
     def delayed(self, delays: Sequence[int]) -> Self:
@@ -75,3 +108,8 @@ class Options:
 def capped_warmup(cap: int, delay: int) -> int:
     """A long delay still leaves half of the cap for the filters to settle."""
     return max(cap, delay + cap // 2)
+
+
+def outlier_rule(setting: Any, is_plain: bool) -> str:
+    outliers = choice("outliers", setting, ["auto", "drop", "keep"])
+    return outliers.replace("auto", "warn" if is_plain else "drop")

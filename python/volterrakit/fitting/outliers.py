@@ -57,7 +57,7 @@ def find_suspects(samples: Samples, scan: SampleScan, work: Work) -> Suspects | 
     )
     sample = samples.stretches(
         rows.spread(runs, min(SPREAD_ROWS, max(500, 2**22 // len(low)))), 0, work
-    ).excerpt
+    )
     values = np.hstack([sample.x, sample.y])[rows.indices(sample.runs)]
     medians, spreads = np.transpose([_median_and_spread(column) for column in values.T])
     far = np.flatnonzero(np.maximum(high - medians, medians - low) > FAR * spreads)

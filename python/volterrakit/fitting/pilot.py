@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -15,10 +16,9 @@ from volterrakit.fitting.routes import Route
 from volterrakit.fitting.statistics import MomentJob, Statistics
 from volterrakit.fitting.sums import UnknownSums, without_levels
 from volterrakit.fitting.training import Training
-from volterrakit.signals import runs as rows
 from volterrakit.signals.activity import Activity
 from volterrakit.signals.runs import Runs
-from volterrakit.signals.samples import Stretches
+from volterrakit.signals.samples import Excerpt
 from volterrakit.signals.units import Units, inner_outputs
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.output import evaluate_all
@@ -34,7 +34,7 @@ PILOT_TERMS = 400
 class Pilot:
     """All candidates are scored on the same rows, with the output's levels taken out."""
 
-    sample: Stretches
+    sample: Excerpt
     folds: Sequence[Runs]
     output_units: Units
     levels: Levels | None
@@ -54,41 +54,28 @@ class Pilot:
                 warmup = max(warmup // 2, training.filters.onset)
         trial = replace(training, options=replace(training.options, warmup=warmup))
         sample = trial.stretches(n_rows, depth)
-        excerpt = sample.excerpt
-        powers = np.nan_to_num((excerpt.x - scan.x.mean) / scan.x.std)
-        folds = cut_folds(excerpt.runs, Activity.of_rows(powers), training.filters.onset).held
+        powers = np.nan_to_num((sample.x - scan.x.mean) / np.where(scan.x.std > 0, scan.x.std, 1))
+        folds = cut_folds(sample.runs, Activity.of_rows(powers), training.filters.onset).held
         return cls(sample, folds, training.output_units, training.levels, training.work)
 
     @property
     def n_rows(self) -> int:
-        return len(self.sample.used)
+        return len(self.sample.times)
 
     def only_outputs(self, chosen: slice) -> Self:
-        sample = replace(self.sample, excerpt=self.sample.excerpt.only_outputs(chosen))
-        return replace(self, sample=sample, output_units=self.output_units.of_channels(chosen))
+        units = self.output_units.of_channels(chosen)
+        return replace(self, sample=self.sample.only_outputs(chosen), output_units=units)
 
     def moments(self, filters: InputFilters, layout: TermLayout) -> list[Statistics]:
         job = MomentJob(filters, self.output_units, layout, Route())
-        return [job(replace(self.sample.excerpt, runs=fold)) for fold in self.folds]
+        return [job(replace(self.sample, runs=fold)) for fold in self.folds]
 
     def level_sums(
         self, filters: InputFilters, layout: TermLayout, levels: Levels
     ) -> list[LevelSums]:
-        sums, results = UnknownSums(ScaledTerms.every(layout)), []
-        for fold in self.folds:
-            excerpt = replace(self.sample.excerpt, runs=fold)
-            v, y = filters.collect(excerpt), inner_outputs(excerpt, self.output_units)
-            results.append(
-                sums.level_sums(
-                    levels,
-                    self.sample.origins[rows.indices(fold)],
-                    v,
-                    y,
-                    excerpt.used_weights,
-                    excerpt.threads,
-                )
-            )
-        return results
+        sums = UnknownSums(ScaledTerms.every(layout))
+        job = partial(sums.excerpt_level_sums, levels, filters, self.output_units, slice(None))
+        return [job(replace(self.sample, runs=fold)) for fold in self.folds]
 
     def statistics(self, filters: InputFilters, layout: TermLayout) -> list[Statistics]:
         folds = self.moments(filters, layout)
@@ -105,14 +92,14 @@ class Pilot:
 
     def residuals(self, filters: InputFilters, readouts: Sequence[Polynomial]) -> Floats:
         """At the sample's rows, in inner units, with any levels still in them."""
-        excerpt = self.sample.excerpt
+        excerpt = self.sample
         predicted = evaluate_all(readouts, filters.collect(excerpt), excerpt.threads)
         return inner_outputs(excerpt, self.output_units) - predicted
 
     def centred(self, residuals: Floats) -> Floats:
         """Without the levels, and times the root of each row's weight."""
-        weights = self.sample.excerpt.used_weights
+        weights = self.sample.used_weights
         left = (
-            self.levels.removed(self.sample.used, residuals, weights) if self.levels else residuals
+            self.levels.removed(self.sample.times, residuals, weights) if self.levels else residuals
         )
         return left if weights is None else left * np.sqrt(weights)[:, None]

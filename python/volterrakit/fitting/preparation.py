@@ -11,9 +11,10 @@ from volterrakit.fitting.folds import N_FOLDS
 from volterrakit.fitting.glitches import GlitchCheck
 from volterrakit.fitting.level_search import choose_levels, level_degrees, warn_of_levels
 from volterrakit.fitting.levels import Levels
-from volterrakit.fitting.loss import Loss
+from volterrakit.fitting.offsets import estimate_levels
 from volterrakit.fitting.options import Options
 from volterrakit.fitting.outliers import Event, find_suspects, input_rows, without_events
+from volterrakit.fitting.spikes import in_spike_units, with_first_offsets
 from volterrakit.fitting.training import Training
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.scan import SampleScan, scan_samples
@@ -28,7 +29,6 @@ def prepare_training(
     samples: Samples,
     options: Options,
     needs: Needs,
-    loss: Loss,
     work: Work,
     centred: tuple[bool, bool] = (True, True),
 ) -> Training:
@@ -38,14 +38,14 @@ def prepare_training(
             raise ValueError("baseline='per_record' needs constants, but fit_intercept is False.")
         options = replace(options, baseline="shared")
     scan = scan_samples(samples, options.skip_missing, work)
-    glitches, judged = find_glitches(samples, scan, options, needs, loss, work, centred)
+    glitches, judged = find_glitches(samples, scan, options, needs, work, centred)
     if glitches and options.outliers == "warn":
         places = input_rows(glitches, samples.n_inputs, options.lookahead)
         record, index = samples.x.locator.locate(places[0])
         warn_of_glitches(len(places), index, record if samples.x.signal.is_list else None)
         glitches, judged = [], None
-    training = judged or _prepared(samples, scan, glitches, options, needs, loss, work, centred)[0]
-    return loss.with_offsets(training)
+    training = judged or _prepared(samples, scan, glitches, options, needs, work, centred)[0]
+    return with_first_offsets(training) if options.loss.has_link else training
 
 
 def find_glitches(
@@ -53,14 +53,13 @@ def find_glitches(
     scan: SampleScan,
     options: Options,
     needs: Needs,
-    loss: Loss,
     work: Work,
     centred: tuple[bool, bool] = (True, True),
 ) -> tuple[list[Event], Training | None]:
     """The glitches; and the training without them, if judging them has made it already."""
     if options.outliers == "keep" or not (suspects := find_suspects(samples, scan, work)):
         return [], None
-    if not loss.is_quadratic:
+    if options.loss.has_link:
         # A high count is the response itself, which no pilot of the squared loss can judge.
         events = [e for e in suspects.events if e.channel < samples.n_inputs or e.is_absurd]
         suspects = replace(suspects, events=events)
@@ -69,7 +68,7 @@ def find_glitches(
         quiet = replace(options, baseline=options.baseline.replace("warn", "shared"))
         try:
             training, search = _prepared(
-                samples, scan, suspects.events, quiet, needs, loss, work, centred, True
+                samples, scan, suspects.events, quiet, needs, work, centred, True
             )
         except ValueError:
             # The suspects' gaps leave nothing to fit, so they are what the recording is about.
@@ -77,7 +76,7 @@ def find_glitches(
         if training and search:
             layout = search.layout(training.filters).trimmed(SMALL_PILOT_TERMS)
             readouts = search.pilot.fit(training.filters, layout).readouts
-            squared = replace(training, levels=training.levels if loss.is_quadratic else None)
+            squared = replace(training, levels=None if options.loss.has_link else training.levels)
             glitches += GlitchCheck(suspects, samples, squared, search.pilot, readouts).glitches()
     is_reusable = len(glitches) == len(suspects.events) and options.baseline != "warn"
     return glitches, training if is_reusable else None
@@ -89,7 +88,6 @@ def _prepared(
     events: Sequence[Event],
     options: Options,
     needs: Needs,
-    loss: Loss,
     work: Work,
     centred: tuple[bool, bool],
     needs_pilot: bool = False,
@@ -97,33 +95,33 @@ def _prepared(
     if events:
         samples = without_events(samples, events)
         scan = scan_samples(samples, True, work)
-    training = loss.prepare(Training.of(samples, scan, options, work, *centred))
+    training = Training.of(samples, scan, options, work, *centred)
+    if options.loss.has_link:
+        training = in_spike_units(training)
     with work.stage("choosing the basis") as advance:
         if events:
             left_out = input_rows(events, samples.n_inputs, options.lookahead)
             training = replace(training, outliers=left_out)
-        return _with_basis(training, needs, loss, advance, needs_pilot)
+        return _with_basis(training, needs, advance, needs_pilot)
 
 
 def _with_basis(
     training: Training,
     needs: Needs,
-    loss: Loss,
     advance: Callable[[float], None],
     needs_pilot: bool,
 ) -> tuple[Training, BasisSearch | None]:
     """Also with its levels, since drift would mislead the choice of poles."""
     records, baseline = training.samples.x.records, training.options.baseline
     is_automatic = any(basis.is_automatic for basis in training.filters.bases)
-    may_have_levels = baseline != "shared" and (
-        len(records) > 1 or (baseline != "warn" and loss.is_quadratic)
-    )
+    may_drift = baseline != "warn" and not training.loss.has_link
+    may_have_levels = baseline != "shared" and (len(records) > 1 or may_drift)
     if not is_automatic:
         is_long = training.n_rows >= (N_FOLDS if baseline == "per_record" else LEAST_PILOT_ROWS)
         if not (is_long and (may_have_levels or needs_pilot)):
             return training, None
     search, levels = search_for(training, needs, advance), None
-    degrees = level_degrees(records, search.pilot.n_rows, baseline != "warn" and loss.is_quadratic)
+    degrees = level_degrees(records, search.pilot.n_rows, may_drift)
     if may_have_levels and degrees:
         # Slow functions could stand in for levels, so the pilot's are chosen with all levels out.
         search.set_levels(Levels(records, degrees[-1]))
@@ -137,9 +135,13 @@ def _with_basis(
         training = training.with_filters(search.best())
     if levels and baseline == "warn":
         warn_of_levels()
+    elif levels and training.loss.has_link:
+        # They are estimated along with any spike history.
+        training = replace(training, levels=levels)
     elif levels:
         layout = search.layout(training.filters).trimmed(SMALL_PILOT_TERMS)
-        training = replace(training, levels=loss.levels(training, search.pilot, layout))
+        readouts = search.pilot.fit(training.filters, layout).readouts
+        training = replace(training, levels=estimate_levels(training, levels, readouts))
     return training, search
 
 

@@ -43,21 +43,20 @@ class RidgeFolds:
             equations, held = self.fitted[index], self.held[index]
             loaded = ridge + 1e-14 * equations.energies[kept]
             factor, _ = linalg.guarded_cholesky(equations.gram[block], loaded, self.work)
-            coefs, means = (
-                linalg.solve(factor, equations.cross[outputs, kept]),
-                equations.means[kept],
-            )
-            slopes, thetas = np.zeros((2, len(coefs), held.size))
-            thetas[:, 0], thetas[:, 1:][:, kept] = (
-                equations.output_means[outputs] - coefs @ means,
-                coefs,
-            )
-            used, cross = thetas[:, : 1 + end], held.cross[outputs, : 1 + end]
-            pulls = used @ held.gram[: 1 + end, : 1 + end] - cross
+            coefs = linalg.solve(factor, equations.cross[outputs, kept])
+            means = equations.means[kept]
+            thetas = np.zeros((len(coefs), held.size), coefs.dtype)
+            thetas[:, 0] = equations.output_means[outputs] - coefs @ means
+            thetas[:, 1:][:, kept] = coefs
+            used = thetas[:, : 1 + end]
+            cross = held.cross[outputs, : 1 + end]
+            gradients = (used.conj() @ held.gram[: 1 + end, : 1 + end]).conj() - cross
+            errors = held.squares[outputs] + np.vecdot(used, gradients - cross).real
             # By implicit differentiation, dθ = -(XᵀX + Λ)⁻¹ dΛ θ.
-            adjoint = linalg.solve(factor, pulls[:, 1:][:, kept] - pulls[:, :1] * means)
-            slopes[:, kept] = -2 * adjoint * ridge * coefs
-            return held.squares[outputs] + np.vecdot(used, pulls - cross), slopes[:, :-1], thetas
+            adjoint = linalg.solve(factor, gradients[:, 1:][:, kept] - gradients[:, :1] * means)
+            slopes = np.zeros((len(coefs), held.size - 1))
+            slopes[:, kept] = (-2 * adjoint.conj() * ridge * coefs).real
+            return errors, slopes, thetas
 
         results = self.work.map(len(ridge) ** 3 / 6, on_fold, range(len(self.held)))
         return Scores(*map(np.array, zip(*results, strict=True)))

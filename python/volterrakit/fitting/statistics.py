@@ -29,7 +29,7 @@ OUTPUT_GROUP = 128
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """Sums over some rows, in inner units. X is `[1, terms]`."""
+    """Sums over some rows, in inner units. X is `[1, terms]`. If it is complex, ᵀ conjugates."""
 
     # XᵀX; Xᵀy, with a row for each output; and each yᵀy.
     gram: Floats
@@ -53,7 +53,7 @@ class Statistics:
     @property
     def weight(self) -> float:
         """The summed weight of the rows. Without weights it is their number."""
-        return float(self.gram.item(0))
+        return float(self.gram.item(0).real)
 
     @property
     def size(self) -> int:

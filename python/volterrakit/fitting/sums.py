@@ -14,9 +14,9 @@ from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
 from volterrakit.fitting.levels import Levels, LevelSums
+from volterrakit.fitting.loss import SQUARED, Loss
 from volterrakit.fitting.statistics import Statistics, gather_moments
 from volterrakit.fitting.training import Training
-from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt
 from volterrakit.signals.units import Units, inner_outputs
@@ -53,7 +53,7 @@ class Slopes:
 class UnknownSums:
     """The Rust plans for some unknowns, which are made once and not sent to workers."""
 
-    def __init__(self, unknowns: Columns, loss: str = "squared", n_models: int = 1) -> None:
+    def __init__(self, unknowns: Columns, loss: Loss = SQUARED, n_models: int = 1) -> None:
         self.unknowns, self.loss, self.n_models = unknowns, loss, n_models
         self.gains = np.r_[1, unknowns.gains]
         self._plans: dict[int, _core.Moments] = {}
@@ -83,7 +83,7 @@ class UnknownSums:
     def slopes(self, thetas: Floats, curved: bool, block: _core.Block, threads: int) -> Slopes:
         """Each row of `thetas` is a constant, then the unknowns."""
         losses, gradients, weights = self._slopes.sum(
-            block, self.loss, thetas * self.gains, threads
+            block, self.loss.compiled, thetas * self.gains, threads
         )
         curvature = self.statistics(block, threads, weights) if curved else None
         return Slopes(losses, gradients * self.gains, curvature)
@@ -123,18 +123,20 @@ class UnknownSums:
     ) -> list[LevelSums]:
         assert training.levels is not None
         job = partial(
-            self._on_excerpt, training.levels, training.filters, training.output_units, outputs
+            self.excerpt_level_sums,
+            training.levels,
+            training.filters,
+            training.output_units,
+            outputs,
         )
         return _gather(training, job, row_sets, 50 * len(self.gains))
 
-    def _on_excerpt(
+    def excerpt_level_sums(
         self, levels: Levels, filters: InputFilters, units: Units, outputs: slice, excerpt: Excerpt
     ) -> LevelSums:
         y = inner_outputs(excerpt.only_outputs(outputs), units.of_channels(outputs))
-        times = excerpt.start + rows.indices(excerpt.runs)
-        return self.level_sums(
-            levels, times, filters.collect(excerpt), y, excerpt.used_weights, excerpt.threads
-        )
+        v = filters.collect(excerpt)
+        return self.level_sums(levels, excerpt.times, v, y, excerpt.used_weights, excerpt.threads)
 
 
 @dataclass(frozen=True)

@@ -9,27 +9,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volterrakit.base.arguments import Floats
+from volterrakit.base.fields import Fields
 from volterrakit.base.limits import MAX_OUTPUTS
 from volterrakit.base.work import Work
 from volterrakit.fitting.folds import Folds, cut_folds
 from volterrakit.fitting.levels import Levels
+from volterrakit.fitting.loss import Loss
 from volterrakit.fitting.options import Options
+from volterrakit.fitting.sample import Sample
 from volterrakit.signals import runs as rows
 from volterrakit.signals.activity import Activity
 from volterrakit.signals.arrays import as_signal, as_signal_beside
 from volterrakit.signals.runs import Runs
-from volterrakit.signals.samples import Excerpt, Samples, Stretches
+from volterrakit.signals.samples import Excerpt, Samples
 from volterrakit.signals.scan import ChannelMoments, SampleScan, usable_rows
-from volterrakit.signals.units import Units, inner_outputs, standard_units
+from volterrakit.signals.units import Units, standard_units
 from volterrakit.signals.weights import paired_samples
+from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.history import SpikeHistory
 from volterrakit.system.output import Output
-from volterrakit.system.system import System
 
 T = TypeVar("T")
 
 N_STRETCHES = 10
+NOISE_ROWS = 8192
 # With many outputs, a sample is cut to this many values, but not below this many rows.
 SAMPLE_VALUES, LEAST_ROWS = 2**22, 1000
 
@@ -73,6 +77,8 @@ class Training:
     history: SpikeHistory | None = None
     # If only some of the rows are to be trained on: the first of them, and their end.
     span: tuple[int, int] | None = None
+    # For a loss that has a scale: each output's, once it has been estimated.
+    scales: Floats | None = None
 
     @classmethod
     def of(
@@ -85,7 +91,7 @@ class Training:
         centre_y: bool = True,
     ) -> Self:
         """Chooses the inner units."""
-        check_varies(found.x, samples.x.signal.channel_names)
+        check_varies(found.x, samples.x.signal.channel_names, options.is_complex)
         rest = np.zeros(samples.n_inputs) if options.from_rest else found.x.mean
         units = standard_units("x", found.x, centre_x)
         filters = InputFilters(options.bases, options.delays, units, rest)
@@ -96,6 +102,15 @@ class Training:
 
     def with_filters(self, filters: InputFilters) -> Self:
         return replace(self, filters=filters)
+
+    @property
+    def loss(self) -> Loss:
+        return self.options.loss
+
+    def loss_of(self, output: int) -> Loss:
+        if self.scales is None:
+            return self.loss
+        return replace(self.loss, scale=float(self.scales[output]))
 
     @property
     def lengths(self) -> NDArray[np.int64]:
@@ -144,21 +159,32 @@ class Training:
     def folds(self) -> Folds[Runs]:
         return cut_folds(self.runs, self.activity(), self.filters.onset)
 
-    def system(self, outputs: Sequence[Output] = (), loss: str = "squared") -> System:
-        """The system that has these outputs, and was trained on these rows."""
-        x, inputs, y = self.scan.x, self.samples.x.signal, self.samples.y
+    def facts(self) -> Fields:
+        """What a system of real signals keeps of its training, as the arguments of `RealSystem`."""
+        x, y = self.samples.x.signal, self.samples.y
         assert y is not None
-        facts = self.warmup, self.n_rows, x.mean, x.std, y.signal.is_flat, inputs.channel_names
-        return System(
-            self.filters,
-            tuple(outputs),
-            self.output_units,
-            *facts,
-            loss=loss,
-            output_names=y.signal.channel_names,
-            outliers=self._outliers_by_record if inputs.is_list else self._outliers_by_record[0],
-            history=self.history,
-        ).advanced(self.options.lookahead)
+        ahead = self.options.lookahead
+        return {
+            "filters": self.filters.advanced(ahead),
+            "output_units": self.output_units,
+            "input_mean": self.scan.x.mean,
+            "input_std": self.scan.x.std,
+            "warmup": max(0, self.warmup - ahead),
+            "n_rows": self.n_rows,
+            "flat_output": y.signal.is_flat,
+            "input_names": x.channel_names,
+            "output_names": y.signal.channel_names,
+            "outliers": self._outliers_by_record if x.is_list else self._outliers_by_record[0],
+        }
+
+    def system(self, outputs: Sequence[Output]) -> FeedForwardSystem:
+        """It predicts the readout, which for spikes has no units."""
+        facts = self.facts()
+        if self.loss.has_link:
+            facts |= {"output_units": Units.unchanged(1), "flat_output": True}
+        return FeedForwardSystem(
+            **facts, outputs=tuple(outputs), loss=self.loss.name, history=self.history
+        )
 
     @cached_property
     def _outliers_by_record(self) -> list[NDArray[np.int64]]:
@@ -191,49 +217,49 @@ class Training:
             return self.runs
         return self.activity().spread(self.runs, n_rows, n_stretches, self.filters.onset)
 
-    def stretches(self, n_rows: int, depth: int | None = None) -> Stretches:
+    def stretches(self, n_rows: int, depth: int | None = None) -> Excerpt:
         """A sample in which neighbouring rows stay together, with `depth` samples of history."""
         n_rows = min(n_rows, max(LEAST_ROWS, SAMPLE_VALUES // self.samples.n_outputs))
         depth = self.filters.compiled.depth if depth is None else depth
         return self.samples.stretches(self.spread(n_rows, N_STRETCHES), depth, self.work)
 
-    def sample(self, n_rows: int, with_outputs: bool = True) -> tuple[Floats, Floats]:
-        """Basis outputs and outputs, in inner units, at up to `n_rows` rows that lie apart."""
-        runs = self.spread(n_rows, n_rows)
-        job = _Collector(self.filters, self.output_units, slice(None if with_outputs else 0))
-        (blocks,) = self.gather(job, [runs], "sampling", self.filters.width)
-        v, y = zip(*blocks, strict=True)
-        return np.concatenate(v), np.concatenate(y)
+    def sample(self, n_rows: int, with_outputs: bool = True) -> Sample:
+        """Up to `n_rows` rows that lie apart."""
+        outputs = slice(None if with_outputs else 0)
+        job = partial(_sampled, self.filters, self.output_units.of_channels(outputs), outputs)
+        (parts,) = self.gather(job, [self.spread(n_rows, n_rows)], "sampling", self.filters.width)
+        return Sample.joined(parts, self.work.threads)
 
-    def sample_weights(self, n_rows: int) -> Floats | None:
-        """Of the rows that `sample` takes."""
-        if not self.samples.is_weighted:
-            return None
-        return self.samples.stretches(
-            self.spread(n_rows, n_rows), 0, self.work
-        ).excerpt.used_weights
+    def noise_sample(self) -> Callable[[], Sample]:
+        """Stretches that show the noise. They are filtered when first asked for.
 
+        The result does not hold on to the recording.
+        """
+        excerpt = self.stretches(min(NOISE_ROWS, 2**24 // self.filters.width))
+        return cache(partial(Sample.of, excerpt, self.filters, self.output_units, self.levels))
 
-@dataclass(frozen=True)
-class _Collector:
-    filters: InputFilters
-    output_units: Units
-    outputs: slice
-
-    def __call__(self, excerpt: Excerpt) -> list[tuple[Floats, Floats]]:
-        return [
-            (
-                self.filters.collect(excerpt),
-                inner_outputs(
-                    excerpt.only_outputs(self.outputs), self.output_units.of_channels(self.outputs)
-                ),
-            )
-        ]
+    def folded_sample(self) -> Sample:
+        """Such stretches for cross-validation. If they hold all the rows, their folds are ours."""
+        sample = self.noise_sample()()
+        if len(sample) < self.n_rows:
+            return sample
+        return replace(sample, fold_sizes=[rows.count(fold) for fold in self.folds.held])
 
 
-def check_varies(moments: ChannelMoments, names: tuple[str, ...] | None) -> None:
+def _sampled(filters: InputFilters, units: Units, outputs: slice, excerpt: Excerpt) -> list[Sample]:
+    return [Sample.of(excerpt.only_outputs(outputs), filters, units)]
+
+
+def check_varies(
+    moments: ChannelMoments, names: tuple[str, ...] | None, is_complex: bool = False
+) -> None:
     if moments.count == 0:
         raise ValueError("x is NaN on every row, so there is nothing to fit.")
+    if is_complex:
+        # With no constant in the model, even a steady carrier shows something.
+        if not (moments.low.any() or moments.high.any()):
+            raise ValueError("x is zero throughout, so it shows nothing of the system.")
+        return
     for column, (_, _, low, high) in enumerate(moments.channels):
         if low == high:
             label = repr(names[column]) if names else column

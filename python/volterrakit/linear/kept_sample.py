@@ -10,8 +10,13 @@ import numpy as np
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
 from volterrakit.fitting.options import Options
-from volterrakit.fitting.training import LEAST_ROWS, N_STRETCHES, SAMPLE_VALUES, Training
-from volterrakit.linear.error_bars import NOISE_ROWS
+from volterrakit.fitting.training import (
+    LEAST_ROWS,
+    N_STRETCHES,
+    NOISE_ROWS,
+    SAMPLE_VALUES,
+    Training,
+)
 from volterrakit.linear.summed import Summed
 from volterrakit.signals import runs as rows
 from volterrakit.signals.activity import Activity
@@ -50,8 +55,8 @@ def resampled(
     )
     chosen = np.intersect1d(np.r_[rows.indices(spread), after.ravel(), *peaks], used)
     stretches = training.samples.stretches(rows.singles(chosen), options.warmup or 0, work)
-    x, y = stretches.excerpt.x, np.full_like(stretches.excerpt.y, np.nan)
-    y[rows.indices(stretches.excerpt.runs)] = both[chosen, len(options.bases) : -1]
+    x, y = stretches.x, np.full_like(stretches.y, np.nan)
+    y[rows.indices(stretches.runs)] = both[chosen, len(options.bases) : -1]
     return np.column_stack([x, y, both[stretches.origins, -1]])
 
 

@@ -1,7 +1,6 @@
 """Least squares from the normal equations, kept accurate when they are badly conditioned."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -13,15 +12,16 @@ from volterrakit.base.arguments import Floats
 from volterrakit.base.warn import warn
 from volterrakit.base.work import Work
 from volterrakit.fitting.equations import NormalEquations
-from volterrakit.fitting.loss import RowSample
-from volterrakit.fitting.statistics import Statistics, gather_moments, total_of
+from volterrakit.fitting.loss import Loss
+from volterrakit.fitting.sample import Sample
+from volterrakit.fitting.statistics import gather_moments
 from volterrakit.fitting.sums import UnknownSums
 from volterrakit.fitting.training import Training
-from volterrakit.linear.error_bars import NoiseSample
-from volterrakit.linear.penalty import Choice, LinearModel, Penalty
+from volterrakit.linear.model import Choice, LinearModel, Problem
+from volterrakit.linear.penalty import Factored, TermSelection
 from volterrakit.linear.results import Solution, build_output
+from volterrakit.linear.solver import PolynomialSolver
 from volterrakit.system.polynomial_output import PolynomialOutput
-from volterrakit.system.system import System
 from volterrakit.system.terms import TermLayout
 from volterrakit.system.unknowns import ScaledTerms
 
@@ -35,54 +35,46 @@ DEPENDENT = 1e-11
 LEAST_RIDGE = 1e-8
 
 
-@dataclass(frozen=True, eq=False)
-class Factored:
-    """`factor` is the Cholesky factor of the Gram matrix of the `kept` terms, times `scales`."""
+class IndependentTerms(TermSelection):
+    """`penalty=None`: all the terms, less any that are sums of others."""
 
-    factor: Floats
-    kept: NDArray[np.intp]
-    scales: Floats
-    # The condition number, or a bound on it if that is low.
-    condition: float
-    # What was done about a singular problem, for the summary and for a warning.
-    remedy: str = ""
-    warning: str = ""
-
-    def solve(self, cross: Floats) -> Floats:
-        coefs = np.zeros(len(cross))
-        coefs[self.kept] = self.scales * linalg.solve(self.factor, self.scales * cross[self.kept])
-        return coefs
-
-
-class NoPenalty(Penalty):
     phrase = "without a penalty"
 
+    def least_rows(self, layout: TermLayout) -> int:
+        return layout.n_terms
+
+    def select(
+        self, equations: NormalEquations, layout: TermLayout, on_taps: bool, work: Work
+    ) -> Factored:
+        return factorise(equations, layout, on_taps, work)
+
+
+class SubsetSolver(PolynomialSolver):
+    """Least squares on the terms that a rule selects."""
+
+    penalty: TermSelection
+
     def check_rows(self, model: LinearModel, n_rows: int) -> None:
-        if n_rows < (size := model.layout.n_terms + model.has_constant):
+        least = self.penalty.least_rows(model.layout) + model.has_constant
+        if n_rows < least:
             raise ValueError(
-                f"There are {n_rows:,} rows after the warm-up, but {size:,} terms to estimate. "
+                f"There are {n_rows:,} rows after the warm-up, but {least:,} terms to estimate. "
                 "Use penalty='auto', a smaller model or a longer record."
             )
 
-    def solve(
-        self,
-        model: LinearModel,
-        folds: list[Statistics],
-        blank: System,
-        work: Work,
-        training: Training | None,
-    ) -> list[PolynomialOutput]:
-        statistics, layout = total_of(folds), model.layout
-        self.check_rows(model, statistics.n_rows)
-        cost = linalg.PASS_COST * statistics.gram.size
-        equations = work.run(cost, NormalEquations.of, statistics, model.has_constant)
-        factored = factorise(equations, layout, blank.filters.taps is not None, work)
+    def solve(self, problem: Problem) -> list[PolynomialOutput]:
+        model, training, work = problem.model, problem.training, problem.work
+        total, layout = problem.total, model.layout
+        self.check_rows(model, total.n_rows)
+        cost = linalg.PASS_COST * total.gram.size
+        equations = work.run(cost, NormalEquations.of, total, model.has_constant)
+        factored = self.penalty.select(equations, layout, problem.filters.taps is not None, work)
         if factored.warning:
             warn(factored.warning, LinAlgWarning)
-        unknowns, outputs = ScaledTerms(layout, factored.kept, factored.scales), []
-        sample = NoiseSample.of(training) if training else None
-        is_whole = training and training.levels is None and training.n_rows == statistics.n_rows
+        unknowns = ScaledTerms(layout, factored.kept, factored.scales)
+        is_whole = training and training.levels is None and training.n_rows == total.n_rows
         degrees = layout.term_degrees
+        outputs = []
         for output, cross in enumerate(equations.cross):
             coefs = equations.with_constant(factored.solve(cross), output)
             if factored.condition > WELL_CONDITIONED and training and is_whole:
@@ -92,33 +84,33 @@ class NoPenalty(Penalty):
                 layout,
                 coefs,
                 equations.residual(coefs[1:], output),
-                statistics.variation(output),
-                statistics.shares(degrees, coefs[1:]),
+                total.variation(output),
+                total.shares(degrees, coefs[1:]),
                 float(len(factored.kept) + model.has_constant),
                 unknowns,
                 factored.factor,
                 equations.means[factored.kept] * factored.scales,
                 is_factor=True,
             )
-            outputs.append(
-                build_output(model, equations, solution, sample, output, "none" + factored.remedy)
-            )
+            words = "none" + factored.remedy
+            noise = problem.noise_sample
+            outputs.append(build_output(model, equations, solution, noise, output, words))
         return outputs
 
-    def choose(self, model: LinearModel, training: Training, sample: RowSample) -> Choice:
+    def choose(self, model: LinearModel, training: Training, sample: Sample, loss: Loss) -> Choice:
         self.check_rows(model, training.n_rows)
         return self._choice(model, training, LEAST_RIDGE)
 
     def choose_for_windows(
-        self, model: LinearModel, training: Training, windows: Sequence[Training], output: int
+        self, model: LinearModel, training: Training, trials: Sequence[Training], output: int
     ) -> Choice:
-        self.check_rows(model, max(window.n_rows for window in windows))
+        self.check_rows(model, max(trial.n_rows for trial in trials))
         return self._choice(model, training, 0.0)
 
     def _choice(self, model: LinearModel, training: Training, ridge: float) -> Choice:
-        equations, on_taps = summed_equations(model, training), training.filters.taps is not None
-        # This leaves out the terms that a binary or spike input makes dependent.
-        kept = factorise(equations, model.layout, on_taps, training.work).kept
+        equations = summed_equations(model, training)
+        on_taps = training.filters.taps is not None
+        kept = self.penalty.select(equations, model.layout, on_taps, training.work).kept
         unknowns = ScaledTerms(model.layout, kept, unit_gains(equations)[kept])
         return Choice(model.layout, unknowns, ridge * np.eye(len(kept)), "none")
 

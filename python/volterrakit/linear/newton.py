@@ -13,10 +13,11 @@ from volterrakit.base.arguments import Floats
 from volterrakit.base.warn import warn
 from volterrakit.base.work import Work
 from volterrakit.fitting.descent import Expansion, Step, levenberg_marquardt, solve_or_nan
-from volterrakit.fitting.loss import RowSample
+from volterrakit.fitting.loss import Loss
+from volterrakit.fitting.sample import Sample
 from volterrakit.fitting.statistics import Statistics
 from volterrakit.fitting.sums import Slopes, UnknownSums
-from volterrakit.linear.penalty import LinearModel
+from volterrakit.linear.model import LinearModel
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import block_of_columns
 from volterrakit.system.unknowns import Columns
@@ -32,7 +33,7 @@ FOLD_SHARE = 1e-4
 ROUGH_STEPS, LONG_SHARE = 12, 3e-9
 
 # Takes the parameters of each model, with a constant first, and whether to sum the curvature.
-Measure = Callable[[Floats, bool], Slopes]
+MeasureSlopes = Callable[[Floats, bool], Slopes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,14 +56,18 @@ class NewtonProblem:
     """The unknowns of a model on a sample of rows. Without a constant, θ starts at the unknowns."""
 
     def __init__(
-        self, model: LinearModel, unknowns: Columns, sample: RowSample, work: Work
+        self, model: LinearModel, loss: Loss, unknowns: Columns, sample: Sample, work: Work
     ) -> None:
-        self.model, self.unknowns, self.sample, self.work = model, unknowns, sample, work
+        self.model = model
+        self.loss = loss
+        self.unknowns = unknowns
+        self.sample = sample
+        self.work = work
         self.free = slice(int(not model.has_constant), None)
         self.size = 1 + len(unknowns.gains)
         self._variables = np.asfortranarray(unknowns.variables(sample.v))
         self._targets = sample.targets
-        constant = model.loss.best_constant(sample)[0] - sample.offset
+        constant = sample.best_constant(loss)[0] - sample.bias
         if self._targets.shape[1] > 1:
             constant -= np.average(self._targets[:, 0], weights=sample.weights)
         self.start = (constant * np.eye(1, self.size)[0])[self.free]
@@ -77,7 +82,7 @@ class NewtonProblem:
         self, sums: UnknownSums, runs: Runs | None, thetas: Floats, curved: bool
     ) -> Slopes:
         block = block_of_columns(self._variables, self._targets, runs, self.sample.weights)
-        arguments = self.padded(thetas, self.sample.offset), curved, block, self.work.threads
+        arguments = self.padded(thetas, self.sample.bias), curved, block, self.work.threads
         return self.work.run(curved * block.n_rows * self.size**2 / 8, sums.slopes, *arguments)
 
     def hessian(self, curvature: Statistics | None) -> Floats:
@@ -88,7 +93,9 @@ class NewtonProblem:
         """The penalty over θ. The constant is free."""
         return np.pad(matrix, (int(self.model.has_constant), 0))
 
-    def approach(self, measure: Measure, penalty: Floats, theta: Floats, guess: Floats) -> Floats:
+    def approach(
+        self, measure: MeasureSlopes, penalty: Floats, theta: Floats, guess: Floats
+    ) -> Floats:
         """BFGS from a guess at the Hessian, for as long as it gains. It sums no curvature."""
 
         def at(theta: Floats) -> tuple[float, Floats]:
@@ -114,7 +121,7 @@ class NewtonProblem:
         return theta
 
     def minimise(
-        self, measure: Measure, penalty: Floats, theta: Floats, share: float = 1e-12
+        self, measure: MeasureSlopes, penalty: Floats, theta: Floats, share: float = 1e-12
     ) -> tuple[Floats, Slopes]:
         """The best θ, and the slopes there. The last step gains under `share` of the cost."""
         scales = np.zeros(len(theta))
@@ -154,7 +161,7 @@ class NewtonFolds:
     def __init__(self, problem: NewtonProblem) -> None:
         self.problem = problem
         self.folds, n_folds = problem.sample.folds, len(problem.sample.folds)
-        self.sums = UnknownSums(problem.unknowns, problem.model.loss.name, n_folds)
+        self.sums = UnknownSums(problem.unknowns, problem.loss, n_folds)
         self.thetas = np.tile(problem.start, (n_folds, 1))
 
     def validate(self, matrix: Floats) -> tuple[Floats, Floats]:

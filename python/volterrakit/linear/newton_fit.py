@@ -8,17 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
-from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
 from volterrakit.fitting.equations import NormalEquations
 from volterrakit.fitting.folds import N_FOLDS, held_out_gain
-from volterrakit.fitting.loss import RowSample
-from volterrakit.fitting.spike_losses import HISTORY_RIDGE
+from volterrakit.fitting.loss import Loss
+from volterrakit.fitting.sample import Sample
 from volterrakit.fitting.sums import Offsets, Slopes, UnknownSums
 from volterrakit.fitting.training import Training
+from volterrakit.linear.model import Choice, LinearModel
 from volterrakit.linear.newton import LONG_SHARE, NewtonFolds, NewtonProblem
-from volterrakit.linear.penalty import Choice, LinearModel
-from volterrakit.linear.results import Solution, build_output
+from volterrakit.linear.results import Solution, build_output, inverse_root
 from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt, block_of_columns
@@ -62,10 +61,11 @@ class _WithHistory(Columns):
 class NewtonFit:
     model: LinearModel
     training: Training
-    sample: RowSample
+    loss: Loss
+    sample: Sample
     choice: Choice
     # The penalty on each weight of a spike history.
-    history_ridge: float = HISTORY_RIDGE
+    history_ridge: float
 
     def fit(self, output: int) -> tuple[PolynomialOutput, SpikeHistory | None]:
         """On the sample, then on all rows. Error bars are Laplace's approximation."""
@@ -85,16 +85,13 @@ class NewtonFit:
         theta, slopes, on_sample = self._minimised(joint, sample, matrix, output)
         assert slopes.curvature is not None
         equations = NormalEquations.of(slopes.curvature, model.has_constant)
-        ridge = 1e-12 * equations.energies + 1e-30
-        factor, _ = linalg.guarded_cholesky(equations.gram + matrix, ridge, work)
-        root = linalg.invert_lower(factor, work)
-        dof = model.has_constant + float(np.vdot(linalg.multiply(root, equations.gram, work), root))
+        root, dof = inverse_root(equations, matrix, 1e-12 * equations.energies + 1e-30, work)
         own, means = theta[1 : 1 + size], equations.means[:size]
         coefs = np.r_[theta[0], unknowns.coefficients(own)]
         low_rank = unknowns.low_rank(theta[0], own, choice.layout)
         readout = Polynomial(choice.layout, coefs, low_rank=low_rank)
         readouts = readout.evaluate(self.sample.v, work.threads)
-        readouts += 0 if sample.levels is None else sample.levels
+        readouts += 0 if sample.offsets is None else sample.offsets
         constant_variance = 0.0
         if history and sample.past is not None:
             readouts += sample.past @ theta[1 + size :]
@@ -104,32 +101,37 @@ class NewtonFit:
             means = np.asarray(np.linalg.lstsq(root, shift)[0], np.float64)
             constant_variance = float(np.sum((shift - root @ means) ** 2))
             root = _triangle(root)
+        weights = 1.0 if sample.weights is None else sample.weights
+        dispersion = self.loss.dispersion(sample.y[:, 0], readouts, weights, dof)
         solution = Solution(
             choice.layout,
             coefs,
             slopes.losses[0],
-            self.training.n_rows * model.loss.best_constant(sample)[1],
+            self.training.n_rows * sample.best_constant(self.loss)[1],
             self._shares(own),
             dof,
             unknowns,
             root,
             means,
+            penalty=choice.matrix,
             is_tuned=choice.is_tuned,
             low_rank=low_rank,
             evidence=self._evidence(on_sample) if choice.evidence is None else choice.evidence,
-            dispersion=model.loss.dispersion(sample, readouts, dof),
+            criterion=self.loss,
+            dispersion=dispersion,
         )
         equations = replace(equations, weight=1 / (1 / equations.weight + constant_variance))
         if history and history.root is not None:
-            history = replace(history, root=history.root * np.sqrt(solution.dispersion))
+            history = replace(history, root=history.root * np.sqrt(dispersion))
         words = choice.words, choice.strength, choice.curve
-        return build_output(model, equations, solution, None, output, *words), history
+        noise = None if self.loss.has_link else self.training.noise_sample()
+        return build_output(model, equations, solution, noise, output, *words), history
 
     def _shares(self, values: Floats) -> dict[int, float]:
         unknowns, training = self.choice.unknowns, self.training
         if len(degrees := self.choice.layout.degrees) == 1:
             return {degrees[0]: 1.0}
-        v = training.sample(SHARE_ROWS, with_outputs=False)[0]
+        v = training.sample(SHARE_ROWS, with_outputs=False).v
         block = block_of_columns(unknowns.variables(v), v[:, :1])
         return (
             UnknownSums(unknowns)
@@ -138,12 +140,12 @@ class NewtonFit:
         )
 
     def _minimised(
-        self, columns: Columns, sample: RowSample, matrix: Floats, output: int
+        self, columns: Columns, sample: Sample, matrix: Floats, output: int
     ) -> tuple[Floats, Slopes, Floats]:
         """The constant and the unknowns, the slopes there, and the θ that suits the sample."""
         training, n_rows = self.training, self.training.n_rows
-        problem = NewtonProblem(self.model, columns, sample, training.work)
-        on_sample = partial(problem.on_sample, UnknownSums(columns, self.model.loss.name), None)
+        problem = NewtonProblem(self.model, self.loss, columns, sample, training.work)
+        on_sample = partial(problem.on_sample, UnknownSums(columns, self.loss), None)
         penalty, is_whole = problem.penalty(matrix), len(sample.y) >= n_rows
         share = 1e-12 if is_whole else START_SHARE
         first, slopes = problem.minimise(on_sample, penalty, problem.start, share)
@@ -160,7 +162,7 @@ class NewtonFit:
         return problem.padded(theta)[0], slopes, first
 
     def _on_rows(self, problem: NewtonProblem, output: int) -> Callable[..., Slopes]:
-        """As a `Measure`, on the runs that it is given first."""
+        """As a `MeasureSlopes`, on the runs that it is given first."""
         training, own, layout = self.training, self.choice.unknowns, self.choice.layout
         columns, to_terms = problem.unknowns, None
         if isinstance(own, Eigenterms) and layout.n_terms <= 2 * len(own.gains):
@@ -171,7 +173,7 @@ class NewtonFit:
                 columns = _WithHistory(columns, training.history)
                 maps.append(np.eye(columns.width))
             to_terms = block_diag(1.0, *maps)
-        sums, offsets = UnknownSums(columns, self.model.loss.name), Offsets.of(training.levels)
+        sums, offsets = UnknownSums(columns, self.loss), Offsets.of(training.levels)
 
         def measure(runs: Runs, theta: Floats, curved: bool) -> Slopes:
             thetas, size = problem.padded(theta), len(sums.gains)
@@ -189,7 +191,7 @@ class NewtonFit:
             return {}
         # A fold may be separable where the whole is not, which a faint ridge keeps finite.
         matrix = matrix + FOLD_RIDGE * np.diag(matrix.diagonal() < FOLD_RIDGE)
-        whole, gains = len(sample.y) * self.model.loss.best_constant(sample)[1], {}
+        whole, gains = len(sample.y) * sample.best_constant(self.loss)[1], {}
 
         def without(is_out: NDArray[np.bool_]) -> Floats:
             if is_out.all():
@@ -198,7 +200,9 @@ class NewtonFit:
             else:
                 is_kept, own = ~is_out, matrix[np.ix_(~is_out, ~is_out)]
             columns = SomeColumns(unknowns, is_kept)
-            folds = NewtonFolds(NewtonProblem(self.model, columns, sample, self.training.work))
+            folds = NewtonFolds(
+                NewtonProblem(self.model, self.loss, columns, sample, self.training.work)
+            )
             if not is_out.any():
                 folds.thetas[:] = theta[: folds.thetas.shape[1]]
             return folds.validate(own)[0]

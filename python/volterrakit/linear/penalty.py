@@ -1,109 +1,69 @@
-"""What a penalty on a linear model's coefficients has to provide."""
+"""A penalty is a quadratic form over a model's coefficients, or a rule that selects its terms."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
+
+from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
-from volterrakit.base.limits import MAX_DENSE_TERMS, MAX_TERMS
 from volterrakit.base.work import Work
 from volterrakit.bases.basis import Basis
-from volterrakit.fitting.loss import Loss, RowSample
-from volterrakit.fitting.statistics import Statistics
-from volterrakit.fitting.sums import gather_statistics
-from volterrakit.fitting.training import Training
-from volterrakit.system.output import Evidence
-from volterrakit.system.polynomial_output import PenaltyCurve, PolynomialOutput
-from volterrakit.system.system import System
+from volterrakit.fitting.equations import NormalEquations
+from volterrakit.system.filters import InputFilters
 from volterrakit.system.terms import TermLayout
-from volterrakit.system.unknowns import Unknowns
-
-# Without a closed form, every step sums a matrix over the terms, so there can be only this many.
-MAX_NEWTON_TERMS = 3000
 
 
 @dataclass(frozen=True, eq=False)
-class LinearModel:
-    """Terms whose weighted sum is the readout, and the loss of that readout."""
+class Factored:
+    """`factor` is the Cholesky factor of the Gram matrix of the `kept` terms, times `scales`."""
 
-    layout: TermLayout
-    has_constant: bool
-    loss: Loss
-    # The highest order that a penalty which chooses orders may keep.
-    highest: int
+    factor: Floats
+    kept: NDArray[np.intp]
+    scales: Floats
+    # The condition number, or a bound on it if that is low.
+    condition: float
+    # What was done about a singular problem, for the summary and for a warning.
+    remedy: str = ""
+    warning: str = ""
 
-
-@dataclass(frozen=True, eq=False)
-class Choice:
-    """A penalty with everything chosen: `θᵀ matrix θ` is added to the summed loss."""
-
-    layout: TermLayout
-    unknowns: Unknowns
-    matrix: Floats
-    # As in `PolynomialOutput`.
-    words: str
-    strength: float | None = None
-    curve: PenaltyCurve | None = None
-    evidence: Evidence | None = None
-    # As in `Solution`.
-    is_tuned: bool = False
+    def solve(self, cross: Floats) -> Floats:
+        coefs = np.zeros(len(cross))
+        coefs[self.kept] = self.scales * linalg.solve(self.factor, self.scales * cross[self.kept])
+        return coefs
 
 
-class Penalty(ABC):
-    """`solve` serves the squared loss, which has a closed form, and `choose` any other."""
-
+class Penalty:
     # How messages name a fit with this penalty.
     phrase: ClassVar[str]
-    # Whether it is one of the papers' estimators, which automatic settings leave as they are.
-    is_plain: ClassVar[bool] = True
 
-    @property
-    def n_folds(self) -> int:
-        """The folds that `solve` needs."""
-        return 1
+    def check(self, layout: TermLayout, bases: tuple[Basis, ...], work: Work) -> None:
+        """Refuses a model that it cannot apply to."""
 
-    def check(self, model: LinearModel, bases: tuple[Basis, ...], work: Work) -> None:
-        """Refuses what can be refused before any sample is read."""
-        other = "penalty='auto', " * (model.layout.n_terms <= MAX_TERMS)
-        phrase = f"for the {model.loss.name} loss " * (not model.loss.is_quadratic) + self.phrase
-        model.layout.check_size(bases, self.most_terms(model.loss), phrase, other)
 
-    def most_terms(self, loss: Loss) -> int:
-        return MAX_DENSE_TERMS if loss.is_quadratic else MAX_NEWTON_TERMS
+class QuadraticPenalty(Penalty, ABC):
+    """Adds `strength · θᵀ P θ` to the mean loss. `QuadraticSolver` fits under it."""
 
-    def check_rows(self, model: LinearModel, n_rows: int) -> None:  # noqa: B027
-        """Refuses too few rows."""
+    # A number; or "gcv" or "cv", which say how to choose it.
+    strength: float | str
+    # What the summary calls it.
+    name: str
 
     @abstractmethod
-    def solve(
-        self,
-        model: LinearModel,
-        folds: list[Statistics],
-        blank: System,
-        work: Work,
-        training: Training | None,
-    ) -> list[PolynomialOutput]:
-        """The outputs that `blank` lacks, from sums alone. `training` has all rows, or some."""
+    def matrix(self, layout: TermLayout, filters: InputFilters, work: Work) -> Floats:
+        """P, over the inner coefficients without the constant."""
 
-    def fit(
-        self, model: LinearModel, training: Training
-    ) -> tuple[list[PolynomialOutput], list[Statistics] | None]:
-        """As `solve`, from the samples. It also gives the folds' sums, if it made them."""
-        self.check_rows(model, training.n_rows)
-        row_sets = training.folds.held if self.n_folds > 1 else [training.runs]
-        folds = gather_statistics(training, model.layout, row_sets)
-        return self.solve(model, folds, training.system(), training.work, training), folds
 
-    def check_resumable(self, model: LinearModel) -> None:  # noqa: B027
-        """Refuses a model that `solve` cannot fit."""
+class TermSelection(Penalty, ABC):
+    """Keeps some terms, and leaves those free. `SubsetSolver` fits under it."""
 
     @abstractmethod
-    def choose(self, model: LinearModel, training: Training, sample: RowSample) -> Choice:
-        """Tunes the penalty on the sample."""
+    def least_rows(self, layout: TermLayout) -> int:
+        """The rows that it needs, beside one for a constant."""
 
     @abstractmethod
-    def choose_for_windows(
-        self, model: LinearModel, training: Training, windows: Sequence[Training], output: int
-    ) -> Choice:
-        """One choice under the squared loss, that suits a fit to each of these parts by itself."""
+    def select(
+        self, equations: NormalEquations, layout: TermLayout, on_taps: bool, work: Work
+    ) -> Factored: ...

@@ -1,19 +1,29 @@
 """From the solution of a linear model, however it was found, to what the system keeps of it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
+from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
+from volterrakit.base.caching import Deferred
+from volterrakit.base.work import Work
 from volterrakit.fitting.equations import NormalEquations
+from volterrakit.fitting.loss import SQUARED, Loss
+from volterrakit.fitting.sample import Sample
 from volterrakit.fitting.statistics import Statistics
-from volterrakit.linear.error_bars import Colouring, NoiseSample, allow_for_doubt, allow_for_noise
-from volterrakit.linear.penalty import LinearModel
+from volterrakit.linear.error_bars import (
+    SandwichTerms,
+    allow_for_doubt,
+    allow_for_noise,
+    sandwich_terms,
+)
+from volterrakit.linear.model import LinearModel
 from volterrakit.system.output import Evidence
 from volterrakit.system.polynomial import LowRank, Polynomial
-from volterrakit.system.polynomial_output import Deferred, PenaltyCurve, PolynomialOutput
+from volterrakit.system.polynomial_output import PenaltyCurve, PolynomialOutput
 from volterrakit.system.posterior import Posterior
 from volterrakit.system.terms import TermLayout
 from volterrakit.system.unknowns import Unknowns
@@ -43,9 +53,11 @@ class Solution:
     penalty: Floats | None = None
     # Whether the unknowns are standard normal under a prior that was tuned on the same rows.
     is_tuned: bool = False
-    # As in `Output`, and a factor on the variance that the loss assumes.
+    # As in `Output`.
     evidence: Evidence = field(default_factory=dict)
-    dispersion: float = 1.0
+    # If the loss is not the squared one: that, and its `dispersion`.
+    criterion: Loss = SQUARED
+    dispersion: float | None = None
     low_rank: LowRank | None = None
 
 
@@ -53,28 +65,32 @@ def build_output(
     model: LinearModel,
     equations: NormalEquations,
     solution: Solution,
-    sample: NoiseSample | Colouring | None,
+    noise: Callable[[], Sample] | SandwichTerms | None,
     output: int,
     words: str,
     strength: float | None = None,
     curve: PenaltyCurve | None = None,
 ) -> PolynomialOutput:
+    """`noise` gives the rows that show the noise's colour, or is what they have shown."""
+    variance = solution.dispersion
+    if variance is None:
+        variance = residual_variance(solution.loss, equations.n_rows - solution.dof)
     posterior = Posterior(
         solution.unknowns,
         solution.matrix,
         solution.is_factor,
         solution.means,
         model.has_constant / equations.weight,
-        solution.dispersion * model.loss.noise(solution.loss, equations.n_rows - solution.dof),
+        variance,
     )
     readout = Polynomial(solution.layout, solution.coefs, model.has_constant, solution.low_rank)
-    is_exact = solution.loss <= EXACT * solution.variation
-    if isinstance(sample, NoiseSample):
-        sample = None if is_exact else sample.detached
-    finish = partial(_finished, posterior, readout, solution, sample, output, equations.n_rows)
+    if callable(noise) and solution.loss <= EXACT * solution.variation:
+        noise = None
+    finish = partial(_finished, posterior, readout, solution, noise, output, equations.n_rows)
+    nmse = float(solution.loss / solution.variation) if solution.variation > 0 else 0.0
     return PolynomialOutput(
         readout,
-        model.loss.nmse(solution.loss, solution.variation),
+        None if solution.criterion.has_link else nmse,
         solution.shares,
         model.layout,
         words,
@@ -86,22 +102,44 @@ def build_output(
     )
 
 
+def residual_variance(squared_error: float, n_spare_rows: float) -> float:
+    return squared_error / n_spare_rows if n_spare_rows > 1e-6 else np.inf
+
+
 def _finished(
     posterior: Posterior,
     readout: Polynomial,
     solution: Solution,
-    sample: NoiseSample | Colouring | None,
+    noise: Callable[[], Sample] | SandwichTerms | None,
     output: int,
     n_rows: int,
 ) -> Posterior:
     """`posterior` takes the noise to be white, and the prior to be known."""
     doubt = PRIOR_DOUBT if solution.is_tuned else 1.0
-    if isinstance(sample, NoiseSample):
-        noise = sample.noise(readout.evaluate(sample.v, sample.work.threads), output)
-        sample = None if noise.is_white else Colouring.of(noise, solution.unknowns, sample)
-    if sample:
-        return allow_for_noise(posterior, sample, solution.penalty, doubt, n_rows)
+    if callable(noise):
+        sample = noise()
+        colour = sample.noise(
+            readout.evaluate(sample.v, sample.threads), output, solution.criterion
+        )
+        noise = sandwich_terms(colour, sample, solution.unknowns)
+    if noise:
+        return allow_for_noise(posterior, noise, solution.penalty, doubt, n_rows)
     return allow_for_doubt(posterior, doubt) if solution.is_tuned else posterior
+
+
+def inverse_root(
+    equations: NormalEquations, penalty: Floats, ridge: Floats, work: Work
+) -> tuple[Floats, float]:
+    """R with `RᵀR = (XᵀX + penalty)⁻¹`, and the effective degrees of freedom."""
+    factor, _ = linalg.guarded_cholesky(equations.gram + penalty, ridge, work)
+    root = linalg.invert_lower(factor, work)
+    return root, degrees_of_freedom(equations, root, work)
+
+
+def degrees_of_freedom(equations: NormalEquations, root: Floats, work: Work) -> float:
+    """The trace of the hat matrix."""
+    projected = linalg.multiply(root, equations.gram, work)
+    return equations.has_constant + float(np.vdot(projected, root).real)
 
 
 def solve_by_root(

@@ -16,12 +16,11 @@ from volterrakit.base.arguments import Floats, integer
 from volterrakit.base.fields import Fields, array_field, flag_field
 from volterrakit.base.work import Work, blas_threads
 from volterrakit.fitting.basis_search import Needs
-from volterrakit.fitting.levels import Levels, LevelSums
-from volterrakit.fitting.loss import SquaredLoss
+from volterrakit.fitting.levels import Levels
 from volterrakit.fitting.options import Options
 from volterrakit.fitting.outliers import Event, event_rows, input_rows
 from volterrakit.fitting.preparation import find_glitches, warn_of_glitches
-from volterrakit.fitting.statistics import Statistics, gather_moments
+from volterrakit.fitting.statistics import gather_moments
 from volterrakit.fitting.sums import UnknownSums
 from volterrakit.fitting.training import Training, check_varies
 from volterrakit.linear.kept_sample import resampled, training_of
@@ -31,11 +30,10 @@ from volterrakit.linear.trainer import LinearTrainer, Trained
 from volterrakit.signals.arrays import Signal, as_columns, as_signal
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.scan import ChannelMoments, SampleScan, scan_samples
-from volterrakit.signals.units import Units, standard_units
-from volterrakit.system.filters import InputFilters, check_bases
+from volterrakit.signals.units import Units
 from volterrakit.system.system import System
 from volterrakit.system.unknowns import ScaledTerms
-from volterrakit.system.values import read_value, write_value
+from volterrakit.system.values import write_value
 
 # The buffer holds this many values, but no fewer rows than this.
 BUFFER_VALUES, BUFFER_ROWS = 2**19, 20_000
@@ -66,19 +64,24 @@ class RunningFit:
     @classmethod
     def start(cls, trainer: LinearTrainer, options: Options, x: Signal, y: Signal) -> Self:
         """Takes only the channels, names and shape of the signals."""
+        if not options.loss.is_quadratic:
+            raise ValueError(
+                f"partial_fit keeps only sums, which cannot give loss={options.loss.name!r}. Use "
+                "fit, which also reads from disk."
+            )
         if any(basis.is_automatic for basis in options.bases):
             raise ValueError(
                 "partial_fit needs explicit poles, as in basis=Laguerre(8, pole=0.7). To choose "
                 "them, fit a first stretch and pass that model's basis_."
             )
-        trainer.penalty.check_resumable(trainer.model)
+        trainer.solver.check_resumable(trainer.model)
         options = replace(options, warmup=options.warmup_for(options.bases), skip_missing=True)
         return cls(trainer, options, *_empty_for(x, y))
 
     @classmethod
     def after(cls, trained: Trained) -> Self:
         """Goes on from the sums of a whole fit, which count as one record. It keeps no samples."""
-        training, system, folds = trained.training, trained.system, trained.folds
+        training, folds = trained.training, trained.folds
         assert folds is not None
         assert training.samples.y is not None
         options = replace(
@@ -87,7 +90,7 @@ class RunningFit:
             warmup=training.warmup,
             skip_missing=True,
         )
-        limits = [output.bound.limit if output.bound else 0 for output in system.outputs]
+
         summed = Summed(
             folds,
             [as_one_record(fold, 0) for fold in folds],
@@ -96,7 +99,7 @@ class RunningFit:
             training.filters,
             training.output_units,
             training.outliers[:, None] * (0, 1),
-            limits * system.output_units.scale,
+            trained.limits,
         )
         empty = _empty_for(training.samples.x.signal, training.samples.y.signal)
         return cls(trained.trainer, options, *empty, starts=(-1, 0), summed=summed)
@@ -131,11 +134,8 @@ class RunningFit:
         }
 
     @classmethod
-    def from_fields(cls, fields: Fields, settings: Any) -> Self:
-        """`settings` are those of the estimator that began the fit."""
-        bases = check_bases(None, read_value(fields["bases"]), len(fields["bases"]))
-        trainer = LinearTrainer.of(settings, bases, SquaredLoss(), Work())
-        options = Options.of(settings, len(bases), trainer.penalty.is_plain, fields.get("delays"))
+    def from_fields(cls, fields: Fields, trainer: LinearTrainer, options: Options) -> Self:
+        bases = options.bases
         buffer = array_field(fields, "buffer", None, None, finite=False)
         starts = tuple(
             integer("a start", start, -(2**62), len(buffer)) for start in fields["starts"]
@@ -148,9 +148,7 @@ class RunningFit:
             raise ValueError("its sums and its buffer have different channels")
         return cls(
             trainer,
-            replace(
-                options, bases=bases, warmup=integer("warmup", fields["warmup"]), skip_missing=True
-            ),
+            replace(options, warmup=integer("warmup", fields["warmup"]), skip_missing=True),
             tuple(map(str, fields["input_names"] or ())) or None,
             tuple(map(str, fields["output_names"] or ())) or None,
             flag_field(fields, "flat_output"),
@@ -201,28 +199,21 @@ class RunningFit:
 
     def solve(self, work: Work) -> System:
         """The fit of all the samples so far."""
+        values = self.buffer[: self.length]
+        is_complex = self.options.is_complex
         with blas_threads(1):
             if self.summed is None:
-                check_varies(
-                    ChannelMoments.of(self._fresh_inputs(self.buffer[: self.length])),
-                    self.input_names,
-                )
-                system = self.trainer.train(
-                    self._records(self.buffer[: self.length]), self.options, work
-                ).system
+                inputs = ChannelMoments.of(self._fresh_inputs(values))
+                check_varies(inputs, self.input_names, is_complex)
+                system = self.trainer.train(self._records(values), self.options, work).system
             else:
                 last = self.flushed(work, exact_units=True)
                 assert last.summed is not None
-                check_varies(last.summed.x, self.input_names)
-                system = (
-                    SummedFit(
-                        self.trainer, self.options, last.summed, last.sample, len(last.starts), work
-                    )
-                    .system()
-                    .advanced(self.options.lookahead)
-                )
+                check_varies(last.summed.x, self.input_names, is_complex)
+                kept = last.summed, last.sample, len(last.starts)
+                system = SummedFit(self.trainer, self.options, *kept, work).system()
         names = {"input_names": self.input_names, "output_names": self.output_names}
-        return replace(system, flat_output=self.flat_output, **names)  # type: ignore[arg-type]
+        return replace(system, flat_output=self.flat_output or is_complex, **names)
 
     def _records(self, values: Floats) -> Samples:
         """The rows of the buffer as records, whose timeline is the buffer."""
@@ -285,7 +276,7 @@ class RunningFit:
                 scan_samples(samples, True, work),
                 Needs(model.highest, len(model.layout.sizes)),
             )
-            events = find_glitches(samples, scan, options, needs, model.loss, work)[0]
+            events = find_glitches(samples, scan, options, needs, work)[0]
         # The context was judged with the last buffer.
         events = [event for event in events if event.start >= self.n_summed]
         if events and options.outliers == "warn":
@@ -298,40 +289,20 @@ class RunningFit:
         return values, input_rows(events, self.n_inputs, options.lookahead)
 
     def _in_new_units(self, values: Floats, found: SampleScan | None, exact: bool) -> Summed:
-        trainer, old, options = self.trainer, self.summed, self.options
+        model, old = self.trainer.model, self.summed
         x = ChannelMoments.of(self._fresh_inputs(values))
         y = found.y if found else ChannelMoments.of(np.empty((0, self.n_outputs)))
-        x, y = (x, y) if old is None else (old.x + x, old.y + y)
-        units = (
-            standard_units("x", x, trainer.centres_x),
-            standard_units("y", y, trainer.model.has_constant),
-        )
-        if old and not exact and all(map(_is_near, units, (old.filters.units, old.output_units))):
-            units = old.filters.units, old.output_units
-        filters = InputFilters(
-            options.bases, options.delays, units[0], x.mean * (not options.from_rest)
-        )
-        if old:
-            return replace(old.in_units(filters, units[1], trainer.model.layout), x=x, y=y)
-        size, n_folds, zeros = (
-            1 + trainer.model.layout.n_terms,
-            trainer.penalty.n_folds,
-            np.zeros(self.n_outputs),
-        )
-        empty = Statistics(np.zeros((size, size)), np.zeros((self.n_outputs, size)), zeros, 0)
-        none = LevelSums(
-            np.zeros(0, np.intp), np.zeros((0, 1, 1)), np.zeros((0, 1, size + self.n_outputs))
-        )
-        return Summed(
-            [empty] * n_folds,
-            [none] * n_folds,
-            x,
-            y,
-            filters,
-            units[1],
-            np.zeros((0, 2), np.int64),
-            zeros,
-        )
+        if old is None:
+            stages = model.in_inner_units(self.options, x, y)
+            return Summed.empty(
+                1 + model.layout.n_terms, self.trainer.solver.n_folds, x, y, *stages
+            )
+        x, y = old.x + x, old.y + y
+        filters, units = model.in_inner_units(self.options, x, y)
+        is_near = _is_near(filters.units, old.filters.units) and _is_near(units, old.output_units)
+        if is_near and not exact:
+            filters, units = replace(filters, units=old.filters.units), old.output_units
+        return replace(old.in_units(filters, units, model), x=x, y=y)
 
     def _with_sums(self, summed: Summed, training: Training, first_record: int) -> Summed:
         """Each fold gets its share of the buffer's energy."""
@@ -350,7 +321,8 @@ class RunningFit:
             records[index] = (
                 records[index] + replace(own, owners=own.owners + first_record)
             ).merged()
-        return replace(summed, folds=folds, records=records)
+        limits = np.maximum(summed.limits, self.trainer.model.limits(training))
+        return replace(summed, folds=folds, records=records, limits=limits)
 
 
 def _is_near(new: Units, old: Units) -> bool:

@@ -5,17 +5,15 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from volterrakit.base.arguments import Floats, integer
 from volterrakit.base.fields import Fields, array_field, index_field
 from volterrakit.fitting.levels import LevelSums
 from volterrakit.fitting.statistics import Statistics
+from volterrakit.linear.model import LinearModel
 from volterrakit.signals.scan import ChannelMoments
 from volterrakit.signals.units import Units
 from volterrakit.system.filters import InputFilters
-from volterrakit.system.polynomial import Polynomial
-from volterrakit.system.terms import TermLayout
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,24 +29,32 @@ class Summed:
     output_units: Units
     # The record and the index of each sample that was left out.
     outliers: NDArray[np.int64]
-    # In the user's units: a limit on each output's departure that suited rows not in any sample.
+    # As `LinearModel.limits`. For a polynomial they are those of a whole fit's bounds.
     limits: Floats
 
-    def in_units(self, filters: InputFilters, output_units: Units, layout: TermLayout) -> Self:
-        """Each new term is a polynomial in the old basis outputs."""
+    @classmethod
+    def empty(
+        cls,
+        size: int,
+        n_folds: int,
+        x: ChannelMoments,
+        y: ChannelMoments,
+        filters: InputFilters,
+        units: Units,
+    ) -> Self:
+        n_outputs = len(units.scale)
+        zeros = np.zeros(n_outputs)
+        fold = Statistics(np.zeros((size, size)), np.zeros((n_outputs, size)), zeros, 0)
+        sums = np.zeros((0, 1, size + n_outputs))
+        records = LevelSums(np.zeros(0, np.intp), np.zeros((0, 1, 1)), sums)
+        outliers = np.zeros((0, 2), np.int64)
+        return cls([fold] * n_folds, [records] * n_folds, x, y, filters, units, outliers, zeros)
+
+    def in_units(self, filters: InputFilters, output_units: Units, model: LinearModel) -> Self:
         if filters.units is self.filters.units:
             return replace(self, filters=filters)
-        gains, offset = (
-            self.filters.scales / filters.scales,
-            filters.steady(self.filters.units.centre),
-        )
-        size = 1 + layout.n_terms
-        batches = (np.eye(min(256, size - start), size, start) for start in range(0, size, 256))
-        change = csr_array(
-            np.concatenate(
-                [Polynomial(layout, b).rewritten(layout, gains, offset) for b in batches]
-            )
-        )
+        change = model.change_of_units(self.filters, filters)
+        size = 1 + model.layout.n_terms
         ratios = self.output_units.scale / output_units.scale
         shifts = (self.output_units.centre - output_units.centre) / output_units.scale
 

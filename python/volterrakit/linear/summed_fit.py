@@ -1,7 +1,7 @@
 """The model that `partial_fit` has reached, from its sums and its kept sample."""
 
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,19 +10,20 @@ from volterrakit.base.work import Work
 from volterrakit.fitting.equations import NormalEquations
 from volterrakit.fitting.finishing import with_baselines, with_bounds
 from volterrakit.fitting.folds import N_FOLDS
-from volterrakit.fitting.level_search import exceeds_noise, subtract_levels, warn_of_levels
+from volterrakit.fitting.level_search import exceeds_noise, warn_of_levels
 from volterrakit.fitting.levels import Levels
 from volterrakit.fitting.noise import Noise
+from volterrakit.fitting.offsets import subtract_levels
 from volterrakit.fitting.options import Options
-from volterrakit.fitting.statistics import total_of
+from volterrakit.fitting.statistics import Statistics, total_of
 from volterrakit.fitting.sums import without_levels
 from volterrakit.fitting.training import Training
-from volterrakit.linear.error_bars import NoiseSample
 from volterrakit.linear.kept_sample import sample_training
+from volterrakit.linear.model import Problem
 from volterrakit.linear.summed import Summed
 from volterrakit.linear.trainer import LinearTrainer
+from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.polynomial import Polynomial
-from volterrakit.system.system import System
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class SummedFit:
     n_records: int
     work: Work
 
-    def system(self) -> System:
+    def system(self) -> Any:
         summed, options, work = self.summed, self.options, self.work
         x, n_rows = summed.x, round(sum(fold.weight for fold in summed.folds))
         if not all(fold.weight for fold in summed.folds):
@@ -47,16 +48,25 @@ class SummedFit:
             if self.n_records > 1
             else indexes
         )
-        facts = options.warmup or 0, n_rows, x.mean, x.std, False
-        blank = System(summed.filters, (), summed.output_units, *facts, outliers=outliers)
+        facts = {
+            "filters": summed.filters.advanced(options.lookahead),
+            "output_units": summed.output_units,
+            "input_mean": x.mean,
+            "input_std": x.std,
+            "warmup": max(0, (options.warmup or 0) - options.lookahead),
+            "n_rows": n_rows,
+            "outliers": outliers,
+        }
+
+        def solved(folds: list[Statistics], rows_seen: Training | None) -> Any:
+            model, stages = self.trainer.model, (summed.filters, summed.output_units)
+            outputs = self.trainer.solve(Problem(model, *stages, n_rows, folds, rows_seen, work))
+            return model.system(facts, outputs, summed.limits)
 
         levelled = sample and replace(sample, levels=self._sample_levels())
         if not self._has_baselines(summed, levelled, work):
-            system = self.trainer.solve(summed.folds, blank, sample, work)
-            return self._bounded(system, sample, summed)
-        system = self.trainer.solve(
-            without_levels(summed.folds, summed.records), blank, levelled, work
-        )
+            return self._bounded(solved(summed.folds, sample), sample, summed)
+        system = solved(without_levels(summed.folds, summed.records), levelled)
         every, layout = sum(summed.records[1:], summed.records[0]), self.trainer.model.layout
         terms, outputs = np.hsplit(every.solve(self.n_records)[:, 0], [1 + layout.n_terms])
         predicted = [
@@ -90,7 +100,7 @@ class SummedFit:
         (_, before), (coefs, after) = (
             NormalEquations.of(each, True).least_squares(work) for each in (shared, own)
         )
-        seen = NoiseSample.of(sample) if sample else None
+        seen = sample.noise_sample()() if sample else None
 
         def differs(output: int) -> bool:
             noise = Noise(np.ones(1), *[after[output] / max(own.n_rows - own.size, 1)] * 2)
@@ -103,10 +113,12 @@ class SummedFit:
             warn_of_levels()
         return found and baseline == "auto"
 
-    def _bounded(self, system: System, sample: Training | None, summed: Summed) -> System:
+    def _bounded(
+        self, system: FeedForwardSystem, sample: Training | None, summed: Summed
+    ) -> FeedForwardSystem:
         if not (self.options.is_bounded and sample and np.isfinite(summed.limits).all()):
             return system
-        system = with_bounds(system, sample, self.trainer.model.loss)
+        system = with_bounds(system, sample)
         outputs = (
             replace(
                 output,

@@ -1,28 +1,31 @@
-"""The one trainer of linear models: a model, a penalty and samples give a system."""
+"""The one trainer of linear models: a model, a solver and samples give a system."""
 
-from copy import deepcopy
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
-from volterrakit.base.arguments import choice, is_auto
+from volterrakit.base.arguments import Floats, is_auto
 from volterrakit.base.work import Work
-from volterrakit.bases.basis import Basis
 from volterrakit.bases.recursive import Unchosen
 from volterrakit.fitting.basis_search import Needs
-from volterrakit.fitting.finishing import finish_system
-from volterrakit.fitting.loss import Loss
+from volterrakit.fitting.offsets import HISTORY_RIDGE, subtract_levels
 from volterrakit.fitting.options import Options
-from volterrakit.fitting.preparation import prepare_training
-from volterrakit.fitting.spike_losses import HISTORY_RIDGE
+from volterrakit.fitting.scales import fit_with_scales
+from volterrakit.fitting.spikes import samples_by_output
 from volterrakit.fitting.statistics import Statistics
 from volterrakit.fitting.training import Training
-from volterrakit.linear.auto.penalty import LearnedPrior
-from volterrakit.linear.least_squares import LEAST_RIDGE, NoPenalty
+from volterrakit.linear.auto.penalty import GaussianPrior, PriorSolver
+from volterrakit.linear.kernel_penalty import KernelForm, KernelPenalty
+from volterrakit.linear.least_squares import LEAST_RIDGE, IndependentTerms, SubsetSolver
+from volterrakit.linear.model import LinearModel, Problem
 from volterrakit.linear.newton_fit import NewtonFit
-from volterrakit.linear.penalty import LinearModel, Penalty
+from volterrakit.linear.penalty import TermSelection
+from volterrakit.linear.quadratic import QuadraticSolver
+from volterrakit.linear.solver import PolynomialSolver
 from volterrakit.signals.samples import Samples
+from volterrakit.system.output import Output
 from volterrakit.system.polynomial_output import PolynomialOutput
-from volterrakit.system.system import System
 from volterrakit.system.terms import TermLayout
 
 # A penalty is tuned on this many rows when the loss has no closed form.
@@ -32,84 +35,77 @@ SAMPLE_ROWS = 12_000
 @dataclass(frozen=True, eq=False)
 class LinearTrainer:
     model: LinearModel
-    penalty: Penalty
+    # A `PolynomialSolver`, unless the loss is the squared one and the basis is given.
+    solver: Any
 
-    @classmethod
-    def of(cls, settings: Any, bases: tuple[Basis, ...], loss: Loss, work: Work) -> Self:
-        """Checks `order`, `penalty` and `fit_intercept` of `settings`."""
-        has_constant = bool(choice("fit_intercept", settings.fit_intercept, [True, False]))
-        layout = TermLayout.of(bases, settings.order)
-        model = LinearModel(layout, has_constant, loss, layout.degrees[-1])
-        penalty = as_penalty(settings.penalty)
-        penalty.check(model, bases, work)
-        return cls(model, penalty)
-
-    @property
-    def centres_x(self) -> bool:
-        """Whether centring the input leaves a least-squares model as it is."""
-        return self.model.has_constant and self.model.layout.can_be_centred
-
-    def prepare(
-        self, samples: Samples, options: Options, work: Work
-    ) -> tuple[LinearModel, Training]:
-        """The model on the basis that was chosen, and what it is trained on."""
-        model, penalty, n_orders = self.model, self.penalty, len(self.model.layout.sizes)
-        most = penalty.most_terms(model.loss)
-        needs = Needs(model.highest, n_orders, True, not penalty.is_plain, most_terms=most)
-        centred = self.centres_x, model.has_constant
-        training = prepare_training(samples, options, needs, model.loss, work, centred)
+    def prepare(self, samples: Samples, options: Options, work: Work) -> tuple[Self, Training]:
+        """The trainer for the basis that was chosen, and what it is trained on."""
+        model, solver = self.model, self.solver
+        n_orders = len(model.layout.sizes)
+        most = solver.most_terms(options.loss)
+        needs = Needs(model.highest, n_orders, True, not solver.is_plain, most_terms=most)
+        training = model.prepare(samples, options, needs, work)
         if isinstance(options.bases[0], Unchosen):
             model = replace(model, layout=TermLayout.of(training.filters.bases, n_orders))
-            penalty.check(model, training.filters.bases, work)
-        return model, training
+            solver.check(model, replace(options, bases=training.filters.bases), work)
+        return replace(self, model=model), training
 
     def train(self, samples: Samples, options: Options, work: Work) -> "Trained":
         """If the highest orders do not pay, it starts again as if they had not been asked for."""
-        (model, training), penalty = self.prepare(samples, options, work), self.penalty
-        if model.loss.is_quadratic:
-            outputs, folds = penalty.fit(model, training)
+        chosen, training = self.prepare(samples, options, work)
+        model, folds = chosen.model, None
+        if training.loss.is_quadratic:
+            problem = self.solver.problem(model, training)
+            outputs, folds = self.solver.solve(problem), problem.folds
         else:
-            (outputs, training), folds = self._descend(model, training), None
-        if (highest := max(output.orders[-1] for output in outputs)) < model.highest:
-            lower = replace(self, model=replace(self.model, highest=highest))
+            outputs, training = fit_with_scales(training, partial(self._descend, model))
+        lower = self._without_idle_orders(outputs)
+        if lower:
             trained = lower.train(samples, options, work)
-            return replace(trained, system=_with_evidence(trained.system, outputs))
-        system = finish_system(model.loss.system(training, outputs), training, model.loss)
-        whole = LinearModel(model.layout, model.has_constant, model.loss, model.layout.degrees[-1])
-        return Trained(system, training, LinearTrainer(whole, penalty), folds)
+            retried = _with_evidence(trained.system.outputs, outputs)
+            return replace(trained, system=replace(trained.system, outputs=tuple(retried)))
+        whole = replace(chosen, model=replace(model, highest=model.layout.degrees[-1]))
+        return Trained(*model.finished_system(training, outputs), training, whole, folds)
+
+    def solve(self, problem: Problem) -> list[Any]:
+        """As `train`, from sums and a sample of the rows."""
+        outputs = self.solver.solve(replace(problem, model=self.model))
+        lower = self._without_idle_orders(outputs)
+        return _with_evidence(lower.solve(problem), outputs) if lower else outputs
+
+    def _without_idle_orders(self, outputs: Sequence[Any]) -> Self | None:
+        highest = max(output.orders[-1] for output in outputs)
+        if highest == self.model.highest:
+            return None
+        return replace(self, model=replace(self.model, highest=highest))
 
     def _descend(
-        self, model: LinearModel, training: Training
+        self, model: LinearModel, prepared: Training
     ) -> tuple[list[PolynomialOutput], Training]:
         """The training comes back with its spike history as it was fitted."""
-        outputs, ridge = [], LEAST_RIDGE if isinstance(self.penalty, NoPenalty) else HISTORY_RIDGE
-        for index, sample in enumerate(model.loss.samples(training, SAMPLE_ROWS)):
-            choice = self.penalty.choose(model, training, sample)
-            output, history = NewtonFit(model, training, sample, choice, ridge).fit(index)
+        training = subtract_levels(prepared)
+        is_free = isinstance(self.solver.penalty, TermSelection)
+        ridge = LEAST_RIDGE if is_free else HISTORY_RIDGE
+        outputs = []
+        for index, sample in enumerate(samples_by_output(training, SAMPLE_ROWS)):
+            loss = training.loss_of(index)
+            choice = self.solver.choose(model, training, sample, loss)
+            output, history = NewtonFit(model, training, loss, sample, choice, ridge).fit(index)
             outputs.append(output)
-        return outputs, replace(training, history=history)
-
-    def solve(
-        self, folds: list[Statistics], blank: System, sample: Training | None, work: Work
-    ) -> System:
-        """`blank` with its outputs, from the sums and a sample of the rows."""
-        outputs = self.penalty.solve(self.model, folds, blank, work, sample)
-        if (highest := max(output.orders[-1] for output in outputs)) < self.model.highest:
-            lower = replace(self, model=replace(self.model, highest=highest))
-            return _with_evidence(lower.solve(folds, blank, sample, work), outputs)
-        return replace(blank, outputs=tuple(outputs))
+        return outputs, replace(prepared, history=history)
 
 
-def _with_evidence(system: System, earlier: list[PolynomialOutput]) -> System:
+def _with_evidence(outputs: Sequence[Output], earlier: Sequence[Output]) -> list[Output]:
     """With the evidence against the orders that an earlier fit dropped."""
-    pairs = zip(system.outputs, earlier, strict=True)
-    outputs = (replace(own, evidence={**old.evidence, **own.evidence}) for own, old in pairs)
-    return replace(system, outputs=tuple(outputs))
+    pairs = zip(outputs, earlier, strict=True)
+    return [replace(new, evidence={**old.evidence, **new.evidence}) for new, old in pairs]
 
 
 @dataclass(frozen=True, eq=False)
 class Trained:
-    system: System
+    system: Any
+    # As `LinearModel.limits`.
+    limits: Floats
     training: Training
     # For the basis that was chosen.
     trainer: LinearTrainer
@@ -117,9 +113,12 @@ class Trained:
     folds: list[Statistics] | None
 
 
-def as_penalty(setting: Any) -> Penalty:
-    if isinstance(setting, Penalty):
-        return deepcopy(setting)
-    if not (setting is None or is_auto(setting)):
-        raise ValueError(f"penalty must be 'auto', None or a KernelPenalty, but is {setting!r}.")
-    return NoPenalty() if setting is None else LearnedPrior()
+def solver_for(penalty: Any) -> PolynomialSolver:
+    """From an estimator's setting."""
+    if penalty is None:
+        return SubsetSolver(IndependentTerms())
+    if is_auto(penalty):
+        return PriorSolver(GaussianPrior())
+    if isinstance(penalty, KernelPenalty):
+        return QuadraticSolver(KernelForm(penalty))
+    raise ValueError(f"penalty must be 'auto', None or a KernelPenalty, but is {penalty!r}.")

@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Any, Protocol
 
 import numpy as np
 
-from volterrakit.base import linalg
 from volterrakit.fitting.equations import NormalEquations
 from volterrakit.fitting.folds import N_FOLDS
 from volterrakit.fitting.statistics import Statistics
 from volterrakit.fitting.sums import UnknownSums
 from volterrakit.fitting.training import Training
-from volterrakit.linear.error_bars import Colouring, NoiseSample
-from volterrakit.linear.penalty import Choice, LinearModel, Penalty
-from volterrakit.linear.results import EXACT, build_output, solve_by_root
+from volterrakit.linear.error_bars import SandwichTerms, sandwich_terms
+from volterrakit.linear.model import Choice, LinearModel
+from volterrakit.linear.results import EXACT, build_output, inverse_root, solve_by_root
 from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
 from volterrakit.system.polynomial_output import PolynomialOutput
@@ -25,84 +26,102 @@ N_TRIALS = 5
 MAX_VALUES = 2 * 10**8
 
 
-@dataclass(frozen=True, eq=False)
-class WindowFits:
+class WindowSolver(Protocol):
+    """Fits one output to any rows, under a penalty that is settled."""
+
+    # The side of a fit's matrix, and the rows that it needs.
+    size: int
+    least_rows: int
+
+    def summed(self, runs: Runs) -> Statistics: ...
+
+    def solved(self, total: Statistics) -> Any: ...
+
+
+def trial_windows(training: Training) -> list[Training]:
+    trials = training.windows(N_TRIALS)
+    fewest = min(trial.n_rows for trial in trials)
+    if fewest < 2 * N_FOLDS:
+        raise ValueError(f"A window needs {2 * N_FOLDS} rows after the warm-up, but has {fewest}.")
+    return trials
+
+
+def fit_windows(
+    solver: WindowSolver, training: Training, spans: Runs
+) -> list[tuple[Any, int] | None]:
+    """Each window's fit and its rows, or None where gaps leave too few.
+
+    `spans` are the windows' rows of the timeline. Both their starts and their ends ascend.
+    """
+    most = MAX_VALUES // solver.size**2 // training.samples.n_outputs
+    if most < len(spans):
+        raise ValueError(
+            f"{len(spans):,} windows are over the limit of {most:,} for a model of this size. "
+            "Use a longer step, or a smaller model."
+        )
+
+    def summed(start: int, end: int) -> Statistics | None:
+        runs = rows.clip(training.runs, start, end)
+        return solver.summed(runs) if len(runs) else None
+
+    results: list[tuple[Any, int] | None] = []
+    with training.work.stage("tracking", len(spans)) as advance:
+        for total in _sliding_sums(spans, summed):
+            if total and total.n_rows >= solver.least_rows:
+                results.append((solver.solved(total), total.n_rows))
+            else:
+                results.append(None)
+            advance(1)
+    return results
+
+
+@dataclass(eq=False)
+class ChosenWindows:
+    """The `WindowSolver` of a polynomial."""
+
     model: LinearModel
-    penalty: Penalty
     training: Training
-    # The rows of the timeline that each window spans. Both their starts and their ends ascend.
-    spans: Runs
+    trials: Sequence[Training]
+    choice: Choice
+    output: int
 
-    def outputs(self, output: int) -> list[tuple[PolynomialOutput, int] | None]:
-        """Each window's fit and its rows, or None where gaps leave too few."""
-        training, work = self.training, self.training.work
-        trials = training.windows(N_TRIALS)
-        if (fewest := min(trial.n_rows for trial in trials)) < 2 * N_FOLDS:
-            raise ValueError(
-                f"A window needs {2 * N_FOLDS} rows after the warm-up, but has {fewest}."
-            )
-        choice = self.penalty.choose_for_windows(self.model, training, trials, output)
-        size = 1 + len(choice.matrix)
-        if (most := MAX_VALUES // size**2 // training.samples.n_outputs) < len(self.spans):
-            raise ValueError(
-                f"{len(self.spans):,} windows are over the limit of {most:,} for a model of this "
-                "size. Use a longer step, or a smaller model."
-            )
-        sums = UnknownSums(choice.unknowns)
+    def __post_init__(self) -> None:
+        self.size = 1 + len(self.choice.matrix)
+        self.least_rows = 2 if self.choice.matrix.any() else self.size + 1
+        self._sums = UnknownSums(self.choice.unknowns)
 
-        def summed(start: int, end: int) -> Statistics | None:
-            if not len(runs := rows.clip(training.runs, start, end)):
-                return None
-            return sums.over_rows(sums.statistics, training, output, [runs], size**2 / 2)[0]
+    def summed(self, runs: Runs) -> Statistics:
+        sums, cost = self._sums, self.size**2 / 2
+        return sums.over_rows(sums.statistics, self.training, self.output, [runs], cost)[0]
 
-        colouring, results = self._colouring(choice, trials, summed, output), []
-        least = 2 if choice.matrix.any() else size + 1
-        with work.stage("tracking", len(self.spans)) as advance:
-            for total in _sliding_sums(self.spans, summed):
-                is_enough = total is not None and total.n_rows >= least
-                results.append(
-                    (self._solved(choice, total, colouring), total.n_rows)
-                    if total and is_enough
-                    else None
-                )
-                advance(1)
-        return results
+    def solved(self, total: Statistics) -> PolynomialOutput:
+        return self._solved(total, self._sandwich_terms)
 
-    def _solved(
-        self, choice: Choice, total: Statistics, colouring: Colouring | None
-    ) -> PolynomialOutput:
-        model, work = self.model, self.training.work
+    def _solved(self, total: Statistics, noise: SandwichTerms | None) -> PolynomialOutput:
+        model, choice = self.model, self.choice
         equations = NormalEquations.of(total, model.has_constant)
         # A window in which the input rests determines nothing, and its error bars then say so.
         ridge = 1e-15 * equations.energies + 1e-14 * total.weight
-        factor, _ = linalg.guarded_cholesky(equations.gram + choice.matrix, ridge, work)
-        root = linalg.invert_lower(factor, work)
-        dof = model.has_constant + float(np.vdot(linalg.multiply(root, equations.gram, work), root))
+        root, dof = inverse_root(equations, choice.matrix, ridge, self.training.work)
         solution = solve_by_root(
             choice.layout, choice.unknowns, total, equations, 0, root, dof, choice.matrix
         )
         solution = replace(solution, is_tuned=choice.is_tuned)
-        return build_output(model, equations, solution, colouring, 0, choice.words, choice.strength)
+        return build_output(model, equations, solution, noise, 0, choice.words, choice.strength)
 
-    def _colouring(
-        self,
-        choice: Choice,
-        trials: Sequence[Training],
-        summed: Callable[[int, int], Statistics | None],
-        output: int,
-    ) -> Colouring | None:
-        """From the trial whose noise is of middling colour, unless that is white."""
+    @cached_property
+    def _sandwich_terms(self) -> SandwichTerms | None:
+        """From the trial whose noise is of middling colour."""
         found = []
-        for trial in trials:
-            total = summed(*trial.span) if trial.span else None
-            assert total is not None
-            fit, sample = self._solved(choice, total, None), NoiseSample.of(trial)
+        for trial in self.trials:
+            fit = self._solved(self.summed(trial.runs), None)
             if (fit.nmse or 0) > EXACT:
-                found.append((sample.noise(fit.readout.evaluate(sample.v), output), sample))
+                sample = trial.noise_sample()()
+                found.append((sample.noise(fit.readout.evaluate(sample.v), self.output), sample))
         if not found:
             return None
-        noise, sample = sorted(found, key=lambda each: each[0].peak_ratio)[len(found) // 2]
-        return None if noise.is_white else Colouring.of(noise, choice.unknowns, sample)
+        noise, sample = sorted(found, key=lambda pair: pair[0].peak_ratio)[len(found) // 2]
+        return sandwich_terms(noise, sample, self.choice.unknowns)
 
 
 def _sliding_sums(

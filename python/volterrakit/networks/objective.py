@@ -13,6 +13,7 @@ from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
 from volterrakit.fitting.folds import Folds, cut_folds
 from volterrakit.fitting.loss import Loss
+from volterrakit.fitting.sample import Sample
 from volterrakit.fitting.sums import Offsets, Target
 from volterrakit.fitting.training import Training
 from volterrakit.networks.directions import Directions
@@ -94,21 +95,22 @@ class Rows(Protocol):
 class SampleRows:
     """Some rows of a sample in memory."""
 
-    def __init__(
-        self, v: Floats, y: Floats, weights: Floats | None, runs: Runs, work: Work
-    ) -> None:
-        self.n_rows, self.runs, self._columns, self._work = count(runs), runs, (v, y, weights), work
-        self._block = block_of_columns(v, y, runs, weights)
+    def __init__(self, sample: Sample, runs: Runs, work: Work) -> None:
+        self.sample = sample
+        self.runs = runs
+        self.n_rows = count(runs)
+        self._work = work
+        self._block = block_of_columns(sample.v, sample.targets, runs, sample.weights)
 
     def sum(self, job: BlockJob, cost: float) -> Floats:
         return self._work.run(cost * self.n_rows, job, self._block, self._work.threads)
 
     @property
     def folds(self) -> Folds[Runs]:
-        return cut_folds(self.runs, Activity.of_rows(self._columns[0]))
+        return cut_folds(self.runs, Activity.of_rows(self.sample.v))
 
     def only(self, runs: Runs) -> Self:
-        return type(self)(*self._columns, runs, self._work)
+        return type(self)(self.sample, runs, self._work)
 
 
 @dataclass(frozen=True)
@@ -150,10 +152,10 @@ class OutputJob:
 class GradientJob:
     # The arguments of `_core.Network`, which unlike it can be pickled.
     network: tuple[Any, ...]
-    loss: str
+    loss: Loss
 
     def __call__(self, block: _core.Block, threads: int) -> Floats:
-        return _core.Network(*self.network).gradient(block, self.loss, threads)
+        return _core.Network(*self.network).gradient(block, self.loss.compiled, threads)
 
 
 @dataclass(frozen=True)
@@ -162,7 +164,7 @@ class _EquationsJob(GradientJob):
 
     def __call__(self, block: _core.Block, threads: int) -> Floats:
         network = _core.Network(*self.network)
-        loss, matrix = network.normal_equations(block, self.loss, self.directions, threads)
+        loss, matrix = network.normal_equations(block, self.loss.compiled, self.directions, threads)
         matrix[-1, -1] = loss
         return matrix
 
@@ -177,14 +179,14 @@ class Objective:
     rows: Rows
     work: Work
     # The mean loss of the best constant.
-    baseline: float
+    null_loss: float
     # From 0 to 1; it narrows the prior. See `NetworkSearch.temper`.
     caution: float = 0.0
 
     @property
-    def is_quadratic(self) -> bool:
-        """Whether the loss is quadratic in the constant and the coefficients."""
-        return self.loss.is_quadratic and self.output_sigmoid is None
+    def is_projected(self) -> bool:
+        """Whether one solve gives the best constant and coefficients, or comes nearer to them."""
+        return not self.loss.has_link and self.output_sigmoid is None
 
     def affine(self, point: Point) -> Floats:
         """Each unit's bias and weights on v."""
@@ -194,7 +196,7 @@ class Objective:
         """The summed loss, and half its gradient."""
         rows = self.directions.rows[: point.weights.shape[1]]
         cost = 3 * len(point) * (rows.shape[1] + point.coefs.shape[1] + 20)
-        sums = self.rows.sum(GradientJob(self._network(point), self.loss.name), cost)
+        sums = self.rows.sum(GradientJob(self._network(point), self.loss), cost)
         by_powers = sums[2 : 1 + point.n_linear].reshape(point.coefs.shape)
         hermite = series.hermite(point.coefs.shape[1])[1:]
         by_coefs = by_powers @ hermite[:, 1:].T + sums[1] * hermite[:, 0]
@@ -206,14 +208,20 @@ class Objective:
         rows = self.directions.rows[: 0 if linear else point.weights.shape[1]]
         size = point.n_linear + len(point) * len(rows)
         cost = size * size / 2 + (len(point) + len(rows) + 12) * (rows.shape[1] + 20)
-        matrix = self.rows.sum(_EquationsJob(self._network(point), self.loss.name, rows), cost)
+        matrix = self.rows.sum(_EquationsJob(self._network(point), self.loss, rows), cost)
         return matrix[-1, -1], matrix[-1, :-1], matrix[:-1, :-1]
 
     def ridge(self, point: Point, loss: float) -> Floats:
         """The factor on each parameter's square: the noise's variance over the prior's."""
-        noise = min(loss / self.rows.n_rows, self.baseline) + NOISE_FLOOR
+        noise = min(loss / self.rows.n_rows, self.null_loss) + NOISE_FLOOR
         ridge, coefs, caution = np.zeros(len(point.flat)), slice(1, point.n_linear), self.caution
-        on_powers, on_sigmoids = self.loss.unit_ridges(noise, caution)
+        if self.loss.has_link:
+            on_powers = 1e-4 + 10 * caution**2
+            on_sigmoids = 0.01 + 0.3 * caution
+        else:
+            # The noise is what the fit leaves, so an exact fit is not biased.
+            on_powers = 10 * noise
+            on_sigmoids = noise
         if self.sigmoid is None:
             ridge[coefs] = np.tile(on_powers * 3.0 ** np.arange(point.coefs.shape[1]), len(point))
         else:

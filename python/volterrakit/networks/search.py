@@ -105,9 +105,9 @@ class NetworkSearch:
         On a noisy record, sigmoids and log-odds single out a few samples under the wide prior. But
         a search under the narrow one could not leave zero on a system with no linear part.
         """
-        if self.objective.sigmoid is None and self.objective.is_quadratic:
+        if self.objective.sigmoid is None and not self.objective.loss.has_link:
             return self, run
-        caution = min(run.loss / self.objective.baseline, 1)
+        caution = min(run.loss / self.objective.null_loss, 1)
         search = replace(self, objective=replace(self.objective, caution=caution))
         return search, search.descend(run, 1 / 2) if caution > 1e-3 else run
 
@@ -184,7 +184,7 @@ class NetworkSearch:
         """The criterion, which rises without bound as the parameters near the number of rows."""
         objective, n_rows = self.objective, self.objective.rows.n_rows
         n_free = len(run.point.flat) - (len(run.point) if objective.sigmoid is None else 0)
-        misfit = objective.loss.misfit(run.loss)
+        misfit = objective.loss.neg_log_likelihood(run.loss)
         return misfit + n_free * np.log(n_rows + 1) / max(n_rows - n_free, 1e-3)
 
 

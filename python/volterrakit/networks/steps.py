@@ -20,7 +20,7 @@ def _step(point: Point, loss: float, ridge: Floats) -> Step:
 def _settle(objective: Objective, point: Point, ridge: Floats) -> Step:
     """The point under its constraint, and with the best coefficients if one solve finds them."""
     point = objective.constrained(point)
-    if not objective.is_quadratic:
+    if not objective.is_projected:
         return _step(point, objective.gradient(point)[0], ridge)
     loss, gradient, matrix = objective.equations(point, linear=True)
     own = ridge[: point.n_linear]
@@ -28,8 +28,8 @@ def _settle(objective: Objective, point: Point, ridge: Floats) -> Step:
     system = linalg.add_ridge(matrix.copy(), own)
     change = solve_or_nan(system, -gradient - own * point.flat[: point.n_linear], objective.work)
     point, reached = point.moved(change), loss + float(change @ (2 * gradient + matrix @ change))
-    if not reached > 1e-6 * loss:
-        # Too much has cancelled for the formula to hold.
+    if not (objective.loss.is_quadratic and reached > 1e-6 * loss):
+        # The formula holds only for squares, and only if not too much has cancelled.
         reached = objective.gradient(point)[0]
     return _step(point, reached, ridge)
 
@@ -70,7 +70,7 @@ def _damping_scales(objective: Objective, point: Point, diagonal: Floats) -> Flo
     scales = diagonal + 1e-9
     if len(diagonal) > point.n_linear:
         scales[point.n_linear :] = scales[point.n_linear :].mean()
-    if objective.is_quadratic:
+    if objective.is_projected:
         scales[: point.n_linear] = 0
     return scales
 

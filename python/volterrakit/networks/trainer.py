@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -14,10 +15,12 @@ from volterrakit.bases.basis import Basis
 from volterrakit.bases.recursive import Unchosen
 from volterrakit.fitting.basis_search import Needs
 from volterrakit.fitting.finishing import finish_system
-from volterrakit.fitting.loss import Loss
+from volterrakit.fitting.offsets import refit_history, subtract_levels
 from volterrakit.fitting.options import Options
 from volterrakit.fitting.poles import MAX_REACH
 from volterrakit.fitting.preparation import prepare_training
+from volterrakit.fitting.scales import fit_with_scales
+from volterrakit.fitting.spikes import samples_by_output
 from volterrakit.fitting.training import Training
 from volterrakit.networks.designs import Design
 from volterrakit.networks.directions import Directions
@@ -25,11 +28,11 @@ from volterrakit.networks.objective import AllRows, Objective, Point, SampleRows
 from volterrakit.networks.search import MAX_PARAMETERS, NetworkSearch, Run, Solver
 from volterrakit.signals import runs as rows
 from volterrakit.signals.samples import Samples
+from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.layers import Layer, Separable
 from volterrakit.system.network_outputs import NetworkOutput
 from volterrakit.system.output import as_shares
-from volterrakit.system.system import System
 
 # The search sees this many rows. Its winner then takes a share of `max_iter` steps on all of them.
 SEARCH_ROWS = 10_000
@@ -46,7 +49,6 @@ Strategy = Callable[[NetworkSearch, InputFilters, int], Run]
 @dataclass(frozen=True, eq=False)
 class NetworkTrainer:
     design: Design
-    loss: Loss
     solver: Solver
     max_iter: int
     n_starts: int
@@ -66,7 +68,7 @@ class NetworkTrainer:
         # A level would have to be added inside an output sigmoid, which no pilot has.
         options = replace(options, baseline="shared") if design.sigmoids[1] else options
         training = prepare_training(
-            samples, options, Needs(order, order, False, most_functions=most), self.loss, work
+            samples, options, Needs(order, order, False, most_functions=most), work
         )
         if isinstance(options.bases[0], Unchosen):
             bases = widened(training.filters.bases, training.warmup_cap // 2, most)
@@ -75,19 +77,34 @@ class NetworkTrainer:
 
     def fit(
         self, prepared: Training, strategy: Strategy | None = None, rival: float = np.inf
-    ) -> System:
-        training = self.loss.apply_levels(prepared)
-        design, filters, work = self.design, training.filters, training.work
-        v, _ = training.sample(SEARCH_ROWS, with_outputs=False)
-        directions = Directions.of(v, filters.bases, with_bias=design.sigmoids[0] is not None)
+    ) -> FeedForwardSystem:
+        outputs, training = fit_with_scales(prepared, partial(self._outputs, strategy, rival))
+        for output in outputs:
+            if not output.converged:
+                warn(
+                    f"The loss was still falling when training reached max_iter={self.max_iter}. "
+                    "Raise max_iter for a closer fit.",
+                    ConvergenceWarning,
+                )
+        return finish_system(training, outputs)
+
+    def _outputs(
+        self, strategy: Strategy | None, rival: float, prepared: Training
+    ) -> tuple[list[NetworkOutput], Training]:
+        """The training comes back with its spike history as it was fitted."""
+        training = subtract_levels(prepared)
+        design, work = self.design, training.work
+        v = training.sample(SEARCH_ROWS, with_outputs=False).v
+        directions = Directions.of(v, training.filters.bases, design.sigmoids[0] is not None)
         outputs = []
-        for index, sample in enumerate(self.loss.samples(training, SEARCH_ROWS)):
-            columns = np.asfortranarray(sample.v), sample.targets, sample.weights
-            seen = SampleRows(*columns, rows.as_runs([0, len(sample.y)]), work)
-            baseline = self.loss.best_constant(sample)[1] or 1.0
-            objective = Objective(*design.sigmoids, self.loss, directions, seen, work, baseline)
+        for index, sample in enumerate(samples_by_output(training, SEARCH_ROWS)):
+            loss = training.loss_of(index)
+            by_columns = replace(sample, v=np.asfortranarray(sample.v))
+            seen = SampleRows(by_columns, rows.as_runs([0, len(sample)]), work)
+            null_loss = sample.best_constant(loss)[1] or 1.0
+            objective = Objective(*design.sigmoids, loss, directions, seen, work, null_loss)
+            rng = np.random.default_rng(self.seed)
             with work.stage("training") as advance:
-                rng = np.random.default_rng(self.seed)
                 search = NetworkSearch(
                     objective,
                     self.solver,
@@ -98,21 +115,21 @@ class NetworkTrainer:
                     self.holds_weights,
                 )
                 if strategy is None:
-                    run = search.find(design.n_units, design.degree, rival * baseline)
+                    run = search.find(design.n_units, design.degree, rival * null_loss)
                 else:
-                    run = strategy(search, filters, index)
+                    run = strategy(search, training.filters, index)
                 search, run = search.temper(run)
                 if len(v) < training.n_rows or training.history:
-                    point = run.point.moved(np.array([-sample.offset]))
+                    point = run.point.moved(np.array([-sample.bias]))
                     run = run.at(point.resized(n_directions=len(directions.rows)))
                     run, training = self._finished(search, run, training, index, v)
-            _check_result(run, self.max_iter)
+            if not (np.isfinite(run.loss) and np.isfinite(run.point.flat).all()):
+                raise ValueError(
+                    "Training overflowed from every start. Look for extreme outliers in x, or use "
+                    "a lower degree."
+                )
             outputs.append(self._output(run, objective, v, training, index))
-        return finish_system(
-            self.loss.system(training, outputs),
-            replace(prepared, history=training.history),
-            self.loss,
-        )
+        return outputs, replace(prepared, history=training.history)
 
     def _finished(
         self, search: NetworkSearch, run: Run, training: Training, index: int, v: Floats
@@ -125,7 +142,7 @@ class NetworkTrainer:
             if not training.history or gain < HISTORY_GAIN or turn == HISTORY_TURNS - 1:
                 break
             output = self.design.output(run.point, whole.affine(run.point), v, training.filters)
-            training, gain = self.loss.refit_history(training, output.readout)
+            training, gain = refit_history(training, output.readout)
         return run, training
 
     def _output(
@@ -145,10 +162,17 @@ class NetworkTrainer:
             powers, distances = readout.expansions(0 * v[0]), readout.sums(v) - readout.biases
             orders = range(1, powers.shape[1])
             shares = as_shares({q: float(np.var(distances**q @ powers[:, q])) for q in orders})
-        curve = np.array(run.curve) * self.loss.reported_factor(training.output_units.scale[index])
+        if training.loss.has_link:
+            # A log loss is half the deviance.
+            curve = np.array(run.curve) / 2
+            nmse = None
+        else:
+            curve = np.array(run.curve) * training.output_units.scale[index] ** 2
+            variance = training.scan.y.std[index] ** 2
+            nmse = float(curve[-1] / variance) if variance > 0 else 0.0
         return replace(
             output,
-            nmse=self.loss.nmse(curve[-1], training.scan.y.std[index] ** 2),
+            nmse=nmse,
             shares=shares,
             importances=np.array(list(as_shares(dict(enumerate(variances[order]))).values())),
             loss_curve=curve,
@@ -174,7 +198,9 @@ def widened(bases: Sequence[Basis], most_reach: int, most: float = np.inf) -> tu
     return tuple(map(grown, bases))
 
 
-def starting_point(old: System, search: NetworkSearch, filters: InputFilters, output: int) -> Point:
+def starting_point(
+    old: FeedForwardSystem, search: NetworkSearch, filters: InputFilters, output: int
+) -> Point:
     """The units of a trained network, for other rows. Their coefficients are still to be found."""
     layer = old.outputs[output].readout
     assert isinstance(layer, Layer)
@@ -190,7 +216,9 @@ def starting_point(old: System, search: NetworkSearch, filters: InputFilters, ou
     )
 
 
-def resumed(old: System, search: NetworkSearch, filters: InputFilters, output: int) -> Run:
+def resumed(
+    old: FeedForwardSystem, search: NetworkSearch, filters: InputFilters, output: int
+) -> Run:
     """With as few directions as the old search kept."""
     point = starting_point(old, search, filters, output)
     sizes, stages = abs(point.weights), search.objective.directions.stages
@@ -216,18 +244,4 @@ def _check_size(bases: Sequence[Basis], design: Design) -> None:
             f"{n_units:,} unit(s) on {width:,} functions have {1 + n_units * each:,} parameters, "
             f"over the limit of {MAX_PARAMETERS:,}. Use {fewer_units}fewer functions: "
             "basis=Laguerre(12) spans a long memory."
-        )
-
-
-def _check_result(run: Run, max_iter: int) -> None:
-    if not (np.isfinite(run.loss) and np.isfinite(run.point.flat).all()):
-        raise ValueError(
-            "Training overflowed from every start. Look for extreme outliers in x, or use a "
-            "lower degree."
-        )
-    if not run.converged:
-        warn(
-            f"The loss was still falling when training reached max_iter={max_iter}. Raise "
-            "max_iter for a closer fit.",
-            ConvergenceWarning,
         )

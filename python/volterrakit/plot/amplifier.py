@@ -13,7 +13,7 @@ from volterrakit.plot import style
 from volterrakit.plot.style import Unit
 from volterrakit.signals.baseband import Complexes, to_complex
 from volterrakit.signals.scan import scan_samples
-from volterrakit.system.baseband import baseband_samples
+from volterrakit.signals.weights import baseband_samples
 from volterrakit.system.leakage import power_spectrum
 
 N_POINTS = 4000

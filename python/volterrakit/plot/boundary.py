@@ -12,7 +12,7 @@ from volterrakit.plot import style
 from volterrakit.plot.record import Record
 from volterrakit.plot.view import input_name
 from volterrakit.system.links import Threshold
-from volterrakit.system.system import system_of
+from volterrakit.system.real import system_of
 
 N_GRID = 150
 # Of each class.

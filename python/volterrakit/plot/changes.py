@@ -9,7 +9,7 @@ from volterrakit.plot import style
 from volterrakit.plot.lags import lag_label, visible_lags
 from volterrakit.plot.style import Unit
 from volterrakit.plot.view import View, input_name
-from volterrakit.system.kernels import About
+from volterrakit.system.real import About
 
 
 def track(
@@ -56,7 +56,7 @@ def track(
         title = f"Order {q} gain from {input_name(view.system, index)} at {where}"
         style.label(axes, view.title(title), words, "gain")
         return axes
-    lags = view.system.filters.delays[index] + np.arange(values.shape[1])
+    lags = view.filters.delays[index] + np.arange(values.shape[1])
     unit = Unit.of_time(rate, abs(lags).max())
     scale = style.centred_scale(np.nan_to_num(values))
     style.draw_map(axes, times, lags * unit.factor, values, cmap=style.DIVERGING, norm=scale)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,7 +15,6 @@ from volterrakit.plot import style
 from volterrakit.plot.lags import VISIBLE, lag_label
 from volterrakit.plot.style import Unit
 from volterrakit.plot.view import View, input_name
-from volterrakit.system.feedback.paths import unit_curves, unit_paths
 from volterrakit.system.feedback.system import StateSpaceSystem
 from volterrakit.system.network_outputs import NetworkOutput
 from volterrakit.system.values import write_value
@@ -46,7 +45,7 @@ def modes(
     systems = [view.system for view in views]
     found = principal_modes(systems if is_several else systems[0], n_modes)
     index = views[0].check_input(input)
-    view = min(views, key=lambda view: view.system.filters.delays[index])
+    view = min(views, key=lambda view: view.filters.delays[index])
     own = found[index] if isinstance(found, list) else found
     shares = own.values[: n_modes or MAX_MODES] / (own.values[0] or 1)
     names = [f"mode {i}: {share:.0%}" for i, share in enumerate(shares, 1)]
@@ -76,14 +75,18 @@ def units(
     it, and its loop. A loop is the response of the unit's z to its own w, so 0 means no feedback.
     """
     view = View.of(network, output, cutoff=style.in_cycles(highest, rate))
-    fit, index, bank = view.fit, view.check_input(input), view.system.filters
-    if isinstance(view.system, StateSpaceSystem):
-        return _loop_units(view, view.system, index, rate, axes)
-    if not isinstance(fit, NetworkOutput):
+    index = view.check_input(input)
+    by_kind = {"separable": _layer_units, "perceptron": _layer_units, "state space": _loop_units}
+    if view.system.kind not in by_kind:
         raise TypeError(
             f"Only a network has units. For a {type(network).__name__}, draw its modes."
         )
-    u, added = fit.curves(bank, view.system.output_units.scale[output], N_CURVE_POINTS)
+    return by_kind[view.system.kind](view, index, rate, axes)
+
+
+def _layer_units(view: View, index: int, rate: float | None, axes: Sequence[Axes] | None) -> Any:
+    fit, bank = view.fit, view.filters
+    u, added = fit.curves(bank, view.system.output_units.scale[view.output], N_CURVE_POINTS)
     weights = np.split(fit.weights(bank), np.cumsum(bank.widths), axis=1)[index]
     shares = fit.importances[:MAX_UNITS]
     names = [f"unit {i}: {share:.0%}" for i, share in enumerate(shares, 1)]
@@ -123,7 +126,7 @@ def mode_curves(
         raise ValueError("Give at least one network, and a name for each or for none.")
     filters, curves = views[0].system.filters, []
     for view in views:
-        fit, own = view.fit, view.system.filters
+        fit, own = view.fit, view.filters
         if not (isinstance(fit, NetworkOutput) and _is_identity(fit.weights(own))):
             raise TypeError("These are not curves of modes. Use Modes.fit_curves, or draw units.")
         if not same_settings(*(write_value(each.bases) for each in (own, filters))):
@@ -165,18 +168,14 @@ def _is_identity(matrix: Floats) -> bool:
     return matrix.shape == matrix.T.shape and np.allclose(matrix, np.eye(len(matrix)))
 
 
-def _loop_units(
-    view: View,
-    system: StateSpaceSystem,
-    index: int,
-    rate: float | None,
-    axes: Sequence[Axes] | None,
-) -> Any:
-    if not (n_units := system.loop.dynamics.n_units):
+def _loop_units(view: View, index: int, rate: float | None, axes: Sequence[Axes] | None) -> Any:
+    system = cast(StateSpaceSystem, view.system)
+    n_units = system.dynamics.n_units
+    if not n_units:
         raise ValueError("This network is linear, so it has no units. Draw its kernel.")
-    n_lags, names = system.filters.n_lags, [f"unit {unit}" for unit in range(n_units)]
+    n_lags, names = system.n_lags, [f"unit {unit}" for unit in range(n_units)]
     pulses = [
-        [np.array(dimpulse(path, n=n_lags)[1]) for path in unit_paths(system, unit)]
+        [np.array(dimpulse(path, n=n_lags)[1]) for path in system.unit_paths(unit)]
         for unit in range(n_units)
     ]
     row, no_delay = (
@@ -194,7 +193,7 @@ def _loop_units(
         ax.set_title(title, fontsize="medium", loc="left")
     # z spans ±1 and w has unit size, so a loop that fills this scale is a strong one.
     row[3].set_ylim(min(row[3].get_ylim()[0], -LOOP_SCALE), max(row[3].get_ylim()[1], LOOP_SCALE))
-    for unit, (z, w) in enumerate(zip(*unit_curves(system.loop, N_CURVE_POINTS), strict=True)):
+    for unit, (z, w) in enumerate(zip(*system.unit_curves(N_CURVE_POINTS), strict=True)):
         row[1].plot(z, w, color=f"C{unit}")
     style.zero_line(row[1])
     style.label(row[1], "The curve, less its straight line", "z", "w")
@@ -204,7 +203,7 @@ def _loop_units(
 def _draw_filters(
     view: View, index: int, filters: Floats, names: list[str], rate: float | None, ax: Axes
 ) -> None:
-    bank, filters = view.system.filters, view.smoothed(filters)
+    bank, filters = view.filters, view.smoothed(filters)
     if not view.has_own_length(index):
         sizes = abs(filters).max(axis=0)
         filters = filters[:, : int(1.2 * np.flatnonzero(sizes >= VISIBLE * sizes.max())[-1]) + 4]

@@ -11,7 +11,7 @@ from volterrakit.base.arguments import Floats, choice, integer
 from volterrakit.plot import style
 from volterrakit.plot.style import Unit
 from volterrakit.plot.view import Array, View, block_side, input_name
-from volterrakit.system.kernels import About
+from volterrakit.system.real import About
 
 MAX_DRAWN_ORDER = 9
 # A map has at most this many lags on a side; a longer one shows every second, third, ...
@@ -75,7 +75,7 @@ def kernel(
     if n_lags is None:
         n_lags = max(visible_lags(view, index, q) for index in chosen)
     n_lags = integer("n_lags", n_lags, 1)
-    unit = Unit.of_time(rate, max(map(abs, view.system.filters.delays)) + n_lags)
+    unit = Unit.of_time(rate, max(map(abs, view.filters.delays)) + n_lags)
     if q == 1:
         return _curve(view, chosen[0], n_lags, unit, style.one_axes(ax))
 
@@ -84,7 +84,7 @@ def kernel(
     shown = np.arange(0, n_lags, _step(q, n_lags))
     across, along = (view.at_lags(index, n_lags)[:, shown] for index in (first, second))
     values = view.plane(q, across, along, held)
-    x, y = ((view.system.filters.delays[i] + shown) * unit.factor for i in (first, second))
+    x, y = ((view.filters.delays[i] + shown) * unit.factor for i in (first, second))
     colours: dict[str, Any] = {"cmap": style.DIVERGING, "norm": style.centred_scale(values)}
     if mask:
         std = view.own(view.system.kernel_std(2, n_lags, view.level))
@@ -122,7 +122,7 @@ def kernels(
     axes: Sequence[Axes] | None = None,
 ) -> Any:
     """One input's kernels side by side, on an array of axes. By default, the first three."""
-    orders = View.of(model, output).fit.orders[:3] if orders is None else orders
+    orders = View.of(model, output).orders if orders is None else orders
     row = style.row_of_axes(axes, len(orders))
     for q, ax in zip(orders, row, strict=True):
         kernel(
@@ -145,7 +145,7 @@ def lag_label(view: View, index: int, unit: Unit) -> str:
 
 
 def visible_lags(view: View, index: int, q: int) -> int:
-    basis = view.system.filters.bases[index]
+    basis = view.filters.bases[index]
     if view.has_own_length(index):
         by_order = basis.sizes[q - 1 :] if isinstance(basis.sizes, list) else []
         return max(by_order, default=0) or basis.reach
@@ -173,7 +173,7 @@ def _held(
     view: View, q: int, index: int, n_lags: int, at: int | None, unit: Unit
 ) -> tuple[Floats, str]:
     """The column for the axes past the second, and the words for it."""
-    delay = view.system.filters.delays[index]
+    delay = view.filters.delays[index]
     if q == 2:
         return view.at_lags(index, 1)[:, 0], ""
     if at is None:
@@ -188,7 +188,7 @@ def _held(
 
 
 def _curve(view: View, index: int, n_lags: int, unit: Unit, ax: Axes) -> Axes:
-    lags = (view.system.filters.delays[index] + np.arange(n_lags)) * unit.factor
+    lags = (view.filters.delays[index] + np.arange(n_lags)) * unit.factor
     values = view.whole(1, view.at_lags(index, n_lags))
     std = _standard_errors(view, n_lags)
     style.draw_curve(ax, lags, values, None if std is None else std.reshape(-1, n_lags)[index])

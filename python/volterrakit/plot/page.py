@@ -14,7 +14,7 @@ from volterrakit.analysis.identification.result import Identification
 from volterrakit.base.files import check_writable, replacing
 from volterrakit.plot import sections
 from volterrakit.signals import runs
-from volterrakit.system.output import Row
+from volterrakit.system.summary import Row
 
 # The browser sets the text, so names in any script show. The salt makes the page repeatable.
 SVG_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "volterrakit", "font.size": 11}

@@ -49,7 +49,7 @@ class Record:
         system = self.view.system
         lead = min(start, system.memory)
         span, own = (
-            slice(start - lead, stop + system.filters.lookahead),
+            slice(start - lead, stop + system.lookahead),
             slice(lead, lead + stop - start),
         )
         x, y = as_columns(self.x[span]), as_columns(self.y[span])[:, self.view.output]

@@ -41,7 +41,7 @@ def residuals(
         The samples to check; those before are their history. By default, all past the warm-up.
     """
     record = Record.of(model, x, y, output, start, stop)
-    index, filters = record.view.check_input(input), record.view.system.filters
+    index, filters = record.view.check_input(input), record.view.filters
     memory = max(0, filters.delays[index]) + 3 * filters.bases[index].reach // 2
     n_lags = max(2, min(max(memory, 20), (record.stop - record.start) // 4, STRETCH // 2))
     # The gaps between stretches keep any lag from reaching across them.

@@ -28,8 +28,7 @@ from volterrakit.plot import (
 )
 from volterrakit.signals import runs
 from volterrakit.signals.baseband import to_complex
-from volterrakit.system.feedback.system import StateSpaceSystem
-from volterrakit.system.system import System
+from volterrakit.system.real import RealSystem
 
 WIDTH = 3 * style.PANEL[0]
 # The page draws at most this many inputs and outputs, so that it stays quick and small.
@@ -46,7 +45,7 @@ class Subject:
     output: int = 0
 
     @property
-    def system(self) -> System:
+    def system(self) -> RealSystem:
         return self.found.model.system_
 
     @property
@@ -55,7 +54,7 @@ class Subject:
 
     @property
     def orders(self) -> list[int]:
-        return self.system.outputs[self.output].orders[:3]
+        return self.system.orders[self.output][:3]
 
     @property
     def name(self) -> str:
@@ -65,15 +64,13 @@ class Subject:
     def plot(self, draw: Callable[..., Any], **more: Any) -> Callable[..., Any]:
         return partial(draw, self.system, rate=self.rate, output=self.output, **more)
 
-    def scored(self) -> tuple[System, Floats, Floats, runs.Runs]:
+    def scored(self) -> tuple[RealSystem, Floats, Floats, runs.Runs]:
         """The model as it was scored, the study less its levels, and the rows that scored it."""
         study, system = self.found.study, self.found.winner.model.system_
         is_scored = study.is_held if study.is_held.any() else study.settled([system])
         y_hat, levels = study.predicted(system)
-        if isinstance(system, StateSpaceSystem):
-            # It was scored from a measured starting state, but is drawn from rest.
-            from_rest = system.predict(study.x, skip_missing=True)
-            levels = levels + y_hat - from_rest.reshape(y_hat.shape)
+        # A system with a state was scored from a measured start, but is drawn from rest.
+        levels += np.nan_to_num(y_hat - study.simulated(system, from_rest=True))
         return system, study.x, study.y - levels, runs.from_mask(is_scored)
 
     def bandwidth(self, index: int) -> float | None:
@@ -212,7 +209,7 @@ def _distortion(subject: Subject) -> Iterator[str]:
 
 
 def _filters(subject: Subject) -> Iterator[str]:
-    kind = subject.system.outputs[0].kind
+    kind = subject.system.kind
     has_loops, is_network = kind == "state space", kind in ("separable", "perceptron")
     if not is_network and 2 not in subject.orders:
         return

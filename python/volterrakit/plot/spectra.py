@@ -11,7 +11,7 @@ from volterrakit.plot import style
 from volterrakit.plot.lags import MAX_DRAWN_ORDER
 from volterrakit.plot.style import Unit
 from volterrakit.plot.view import View, input_name
-from volterrakit.system.kernels import About
+from volterrakit.system.real import About
 
 N_CURVE_POINTS = 600
 N_MAP_POINTS = 100
@@ -63,7 +63,7 @@ def frequency_response(
 
 def lowest_frequency(view: View, index: int, top: float) -> float:
     """Low enough for a response to have levelled off."""
-    return min(top / 100, 0.2 / view.system.filters.bases[index].reach)
+    return min(top / 100, 0.2 / view.filters.bases[index].reach)
 
 
 def _curve(view: View, q: int, index: int, top: float, is_gain: bool, unit: Unit, ax: Axes) -> None:
@@ -74,7 +74,7 @@ def _curve(view: View, q: int, index: int, top: float, is_gain: bool, unit: Unit
         values = np.maximum(values, values.max() - DECIBEL_RANGE)
     else:
         # A long delay turns the phase too fast to unwrap, so it is taken out and put back.
-        turn = 2 * np.pi * q * view.system.filters.delays[index] * freqs
+        turn = 2 * np.pi * q * view.filters.delays[index] * freqs
         values = np.degrees(np.unwrap(np.angle(response * np.exp(1j * turn))) - turn)
     ax.semilogx(freqs * unit.factor, values, color=style.MODEL)
     ax.grid(color=style.GUIDE, alpha=0.25)

@@ -14,7 +14,7 @@ from volterrakit.plot import style
 from volterrakit.plot.record import Record
 from volterrakit.plot.style import Unit
 from volterrakit.system.links import Threshold
-from volterrakit.system.system import System, system_of
+from volterrakit.system.real import system_of
 
 # A raster shows this many bins unless it is told otherwise, and no more marks than this.
 RASTER_BINS, MAX_MARKS = 1000, 10**7
@@ -60,7 +60,7 @@ def raster(
             f"A raster shows at most {MAX_MARKS // MAX_TRIALS:,} bins. Set start and stop."
         )
     lead = min(first, system.memory)
-    inputs = record.x[first - lead : last + system.filters.lookahead]
+    inputs = record.x[first - lead : last + system.lookahead]
     assert system.link is not None
     drawn = model.simulate(inputs, RATE_TRIALS, random_state)[:, lead : lead + last - first]
     trials, recorded = (
@@ -176,7 +176,7 @@ def spike_history(model: Any, *, rate: float | None = None, ax: Axes | None = No
     return axes
 
 
-def _spiking_system(model: Any) -> System:
+def _spiking_system(model: Any) -> Any:
     if (system := system_of(model)).link is None:
         raise _no_spikes(model)
     return system

@@ -1,6 +1,7 @@
 """Parts of one output's kernels, at a cost that does not depend on how large they are whole."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,10 +10,9 @@ from scipy.signal import fftconvolve, firwin
 
 from volterrakit.base.arguments import Floats, integer
 from volterrakit.plot.style import as_text
-from volterrakit.system.kernels import About, expansion_point
-from volterrakit.system.output import Output
-from volterrakit.system.stages import Stages
-from volterrakit.system.system import System, system_of
+from volterrakit.system.filters import InputFilters
+from volterrakit.system.output import HasKernels
+from volterrakit.system.real import About, RealSystem, system_of
 
 # Kernels are evaluated in blocks of at most this many entries.
 BLOCK_ENTRIES = 200_000
@@ -21,7 +21,7 @@ MAX_SMOOTHING = 10_000
 Array = NDArray[Any]
 
 
-def input_name(system: Stages, index: int) -> str:
+def input_name(system: RealSystem, index: int) -> str:
     if system.input_names:
         return as_text(system.input_names[index])
     return "x" if system.n_inputs == 1 else f"x{index}"
@@ -31,7 +31,7 @@ def input_name(system: Stages, index: int) -> str:
 class View:
     """*Columns* are the basis's responses to one input, at some lags or frequencies."""
 
-    system: System
+    system: RealSystem
     output: int
     level: Floats
     # In cycles per sample. Columns over lags are low-passed at it.
@@ -43,11 +43,27 @@ class View:
         output = integer("output", output, 0, system.n_outputs - 1)
         # A long dead time would otherwise fill the figure.
         system = system.without_dead_time()
-        return cls(system, output, expansion_point(system, about), cutoff)
+        return cls(system, output, system.expansion_point(about), cutoff)
+
+    @cached_property
+    def filters(self) -> InputFilters:
+        """Those that the kernels are over."""
+        return self.system.series().filters
+
+    @cached_property
+    def _readout(self) -> HasKernels:
+        return self.system.series().readouts[self.output]
 
     @property
-    def fit(self) -> Output:
-        return self.system.outputs[self.output]
+    def fit(self) -> Any:
+        """What a feed-forward system keeps for this output, or else None."""
+        outputs = getattr(self.system, "outputs", None)
+        return outputs and outputs[self.output]
+
+    @property
+    def orders(self) -> list[int]:
+        """The first three."""
+        return self.system.orders[self.output][:3]
 
     def own(self, values: Any) -> Any:
         """This output's part of a result that has outputs first."""
@@ -68,10 +84,10 @@ class View:
 
     def has_own_length(self, index: int) -> bool:
         """Whether the user set an input's lags. Those of a state-space network are its memory."""
-        return self.system.filters.bases[index].is_finite and self.fit.kind != "state space"
+        return self.filters.bases[index].is_finite and self.system.kind != "state space"
 
     def at_lags(self, index: int, n_lags: int) -> Floats:
-        responses = self.system.filters.bases[index].impulse_responses(n_lags + self._spread)
+        responses = self.filters.bases[index].impulse_responses(n_lags + self._spread)
         return self._placed(index, self.smoothed(responses)[:, :n_lags])
 
     def smoothed(self, functions: Floats) -> Floats:
@@ -89,22 +105,22 @@ class View:
         return int(min(4 / self.cutoff, MAX_SMOOTHING))
 
     def at_frequencies(self, index: int, freqs: Floats) -> Array:
-        filters = self.system.filters
+        filters = self.filters
         delay = np.exp(-2j * np.pi * filters.delays[index] * freqs)
         return self._placed(index, filters.bases[index].transfer(freqs) * delay)
 
     def _placed(self, index: int, responses: Array) -> Array:
-        filters = self.system.filters
+        filters = self.filters
         before, after = sum(filters.widths[:index]), sum(filters.widths[index + 1 :])
         return np.pad(responses / filters.units.scale[index], [(before, after), (0, 0)])
 
     def whole(self, q: int, columns: Array) -> Array:
         """The kernel of order q with these columns on every axis."""
-        return self._scale * self.fit.readout.kernel(q, columns, self._offset)
+        return self._scale * self._readout.kernel(q, columns, self._offset)
 
     def diagonal(self, q: int, columns: Array) -> Array:
         """`k(c, …, c)` for each column c."""
-        return self._scale * self.fit.readout.diagonal(q, columns, self._offset)
+        return self._scale * self._readout.diagonal(q, columns, self._offset)
 
     @property
     def _scale(self) -> float:
@@ -112,7 +128,7 @@ class View:
 
     @property
     def _offset(self) -> Floats:
-        return self.system.filters.steady(self.level)
+        return self.filters.steady(self.level)
 
     def plane(self, q: int, first: Array, second: Array, held: Array) -> Array:
         """`k(a, b, held, …, held)` for each column a of `first` and b of `second`."""

@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class Signal:
     indexes: list[Any]
     # Whether the records came as the first axis of one array.
     is_stacked: bool = False
+    # Whether the two channels are the parts I and Q of one complex channel.
+    is_complex: bool = False
 
     @property
     def is_flat(self) -> bool:
@@ -57,6 +59,11 @@ class Signal:
             return np.stack(results)
         return results if self.is_list else results[0]
 
+    def with_records(self, records: list[Any], is_list: bool) -> Self:
+        """Other samples of the same channels."""
+        indexes = [None] * len(records)
+        return replace(self, records=records, is_list=is_list, indexes=indexes, is_stacked=False)
+
     def label(self, record: int) -> str:
         return f"{self.name}[{record}]" if self.is_list else self.name
 
@@ -86,6 +93,8 @@ def window(record: Any, start: int, end: int) -> Any:
 
 def as_signal(name: str, value: Any) -> Signal:
     """Checks the type and shape of an array, or of a list of records. Reads no values."""
+    if isinstance(value, Signal):
+        return value
     if value is None:
         raise ValueError(f"This model requires {name} to be passed, but the target {name} is None.")
     if len(shape := getattr(value, "shape", ())) == 3:
@@ -124,8 +133,6 @@ def _as_trials(name: str, value: Any, shape: tuple[int, ...]) -> Signal:
 
 def as_signal_beside(name: str, value: Any, other: Signal) -> Signal:
     """As `as_signal`. Beside stacked trials, two axes can only be trials and samples."""
-    if isinstance(value, Signal):
-        return value
     if other.is_stacked and len(getattr(value, "shape", ())) == 2:
         return replace(as_signal(name, list(np.asarray(value))), is_stacked=True)
     return as_signal(name, value)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volterrakit.base.arguments import Floats
-from volterrakit.signals.arrays import Signal, as_signal, is_dask
+from volterrakit.signals.arrays import Signal, as_signal, as_signal_beside, is_dask
 from volterrakit.signals.index import index_of
 
 Complexes = NDArray[np.complex128]
@@ -41,22 +41,6 @@ class Pairs:
         self.record[key] = to_complex(pairs)
 
 
-class Joined:
-    """The inverse of `Pairs`."""
-
-    dtype = np.dtype(np.complex128)
-
-    def __init__(self, record: Any) -> None:
-        self.record, self.shape = record, record.shape[:1]
-
-    def __getitem__(self, key: slice) -> Complexes:
-        return to_complex(self.record[key])
-
-
-def joined(record: Any) -> Any:
-    return to_complex(record) if is_dask(record) else Joined(record)
-
-
 def listed(value: Any) -> list[Any] | None:
     """The records of a list of arrays, or None for one record."""
     is_list = isinstance(value, list | tuple) and value and getattr(value[0], "shape", ())
@@ -72,7 +56,7 @@ def is_complex(value: Any) -> bool:
 
 def as_baseband(name: str, value: Any) -> Signal:
     """As `as_signal`, for one complex channel. Real values have a Q of 0."""
-    if value is None:
+    if value is None or isinstance(value, Signal):
         return as_signal(name, value)
     records = listed(value)
     items = records or [value]
@@ -81,7 +65,12 @@ def as_baseband(name: str, value: Any) -> Signal:
     # A table's one column gives its name to both parts.
     columns = list(getattr(items[0], "columns", ()))
     names = (columns[0],) * 2 if columns and isinstance(columns[0], str) else None
-    return replace(signal, channel_names=names, indexes=list(map(index_of, items)))
+    return replace(signal, channel_names=names, indexes=list(map(index_of, items)), is_complex=True)
+
+
+def as_signal_like(name: str, value: Any, x: Signal) -> Signal:
+    """An output or a history, which is complex if the input is."""
+    return as_baseband(name, value) if x.is_complex else as_signal_beside(name, value, x)
 
 
 def _as_pairs(label: str, value: Any) -> Any:
@@ -99,4 +88,5 @@ def _as_pairs(label: str, value: Any) -> Any:
 
         flat = record if record.ndim == 1 else record[:, 0]
         return da.stack([flat.real, flat.imag], axis=1, allow_unknown_chunksizes=True)
-    return Pairs(record)
+    is_plain = type(record) is np.ndarray and record.dtype == complex and record.flags.c_contiguous
+    return to_pairs(record) if is_plain else Pairs(record)

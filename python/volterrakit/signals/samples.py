@@ -14,10 +14,11 @@ from volterrakit import _core
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import BRIEF_WORK, Work
 from volterrakit.signals import runs as rows
-from volterrakit.signals.arrays import Signal, as_signal_beside, check_names, check_paired
+from volterrakit.signals.arrays import Signal, check_names, check_paired
+from volterrakit.signals.baseband import as_signal_like
 from volterrakit.signals.index import find_breaks
 from volterrakit.signals.runs import Runs
-from volterrakit.signals.timeline import Layout, Timeline, join
+from volterrakit.signals.timeline import Layout, Timeline, join_slices
 
 T = TypeVar("T")
 
@@ -40,6 +41,14 @@ class Excerpt:
     recorded: Floats | None = None
     # The rows whose weight is 0. `y` is NaN there.
     is_left_out: NDArray[np.bool_] | None = None
+    # If it joins several parts of the timeline: the row that each of its own came from.
+    origins: Any = None
+
+    @cached_property
+    def times(self) -> NDArray[np.int64]:
+        """Where the rows to use lie on the timeline."""
+        used = rows.indices(self.runs)
+        return self.start + used if self.origins is None else self.origins[used]
 
     @property
     def used_weights(self) -> Floats | None:
@@ -47,20 +56,6 @@ class Excerpt:
 
     def only_outputs(self, chosen: slice) -> Self:
         return replace(self, y=self.y[:, chosen])
-
-
-@dataclass(frozen=True, eq=False)
-class Stretches:
-    """Parts of the timeline, copied into one excerpt."""
-
-    excerpt: Excerpt
-    # The row of the timeline that each of the excerpt's rows came from.
-    origins: NDArray[np.int64]
-
-    @cached_property
-    def used(self) -> NDArray[np.int64]:
-        """The origins of the rows to use."""
-        return self.origins[rows.indices(self.excerpt.runs)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,7 +217,7 @@ class Samples:
         with work.stage(label, sum(map(rows.count, row_sets))) as advance:
             return [reduce(add, results(runs)) for runs in row_sets]
 
-    def stretches(self, runs: Runs, depth: int, work: Work, bridge: int = 0) -> Stretches:
+    def stretches(self, runs: Runs, depth: int, work: Work, bridge: int = 0) -> Excerpt:
         """The rows of `runs`, and `depth` samples before each, as one block in memory.
 
         Runs that lie up to `bridge` rows apart stay in one stretch.
@@ -238,8 +233,8 @@ class Samples:
             origins, shifts = np.insert(origins, ends[:-1], 0), ends + steps - kept[:, 1]
             moved = runs + shifts[kept[:, 1].searchsorted(runs[:, 0], "right"), None]
         x, y = np.ascontiguousarray(x), np.ascontiguousarray(y)
-        own = weights[0] if self.is_weighted else None
-        return Stretches(Excerpt(x, y, moved, 0, work.threads, own), origins)
+        row_weights = weights[0] if self.is_weighted else None
+        return Excerpt(x, y, moved, 0, work.threads, row_weights, origins=origins)
 
 
 def _weigh(mean: float, is_even: bool, excerpt: Excerpt) -> Excerpt:
@@ -267,10 +262,12 @@ def run_job(
 ) -> T:
     n_rows, n_inputs, n_outputs = shape
     outputs, own = (
-        join(y, n_rows, n_outputs),
-        None if weights is None else join(weights, n_rows, 1)[:, 0],
+        join_slices(y, n_rows, n_outputs),
+        None if weights is None else join_slices(weights, n_rows, 1)[:, 0],
     )
-    return job(Excerpt(join(x, n_rows, n_inputs), outputs, runs, start, threads, own, outputs))
+    return job(
+        Excerpt(join_slices(x, n_rows, n_inputs), outputs, runs, start, threads, own, outputs)
+    )
 
 
 def as_task(call: tuple[Any, ...]) -> Any:
@@ -307,7 +304,7 @@ def _copy_runs(excerpt: Excerpt) -> list[list[Floats]]:
 
 
 def _as_history(history: Any, x: Signal) -> Signal:
-    past = as_signal_beside("history", history, x)
+    past = as_signal_like("history", history, x)
     if len(past.records) != len(x.records):
         raise ValueError(
             f"history has {len(past.records)} record(s), but x has {len(x.records)}. "

@@ -189,7 +189,7 @@ class Timeline:
         return slices
 
 
-def join(slices: list[tuple[int, Any]], n_rows: int, n_channels: int) -> Floats:
+def join_slices(slices: list[tuple[int, Any]], n_rows: int, n_channels: int) -> Floats:
     """The result of `Timeline.cut` as one float64 array, with NaN where there are no samples."""
     if len(slices) == 1 and len(slices[0][1]) == n_rows:
         return as_columns(slices[0][1])

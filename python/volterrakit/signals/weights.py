@@ -7,12 +7,13 @@ import numpy as np
 from volterrakit.base.work import Work
 from volterrakit.signals import runs as rows
 from volterrakit.signals.arrays import Signal, as_signal_beside, check_paired
+from volterrakit.signals.baseband import as_baseband, as_signal_like
 from volterrakit.signals.samples import Excerpt, Samples, Weights
 from volterrakit.signals.scan import ChannelMoments
 
 
 def paired_samples(x: Signal, y: Any, history: Any = None, sample_weight: Any = None) -> Samples:
-    outputs = as_signal_beside("y", y, x)
+    outputs = as_signal_like("y", y, x)
     check_paired(x, outputs)
     weights = None if sample_weight is None else _as_weights(sample_weight, outputs)
     return Samples(x, outputs, history, weights=weights)
@@ -41,3 +42,7 @@ def _as_weights(value: Any, y: Signal) -> Weights:
 def _of_those_that_count(excerpt: Excerpt) -> ChannelMoments:
     values = excerpt.x[rows.indices(excerpt.runs)]
     return ChannelMoments.of(values[values[:, 0] != 0])
+
+
+def baseband_samples(x: Any, y: Any, sample_weight: Any = None) -> Samples:
+    return paired_samples(as_baseband("x", x), y, None, sample_weight)

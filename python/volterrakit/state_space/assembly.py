@@ -7,10 +7,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from volterrakit.base.arguments import Floats
 from volterrakit.base.warn import warn
-from volterrakit.bases.finite import Taps
 from volterrakit.fitting.finishing import with_levels
-from volterrakit.fitting.level_search import subtract_levels
 from volterrakit.fitting.levels import Levels
+from volterrakit.fitting.offsets import subtract_levels
 from volterrakit.fitting.poles import slowest_pole
 from volterrakit.fitting.training import Training
 from volterrakit.state_space.batch import Batch, mean_square
@@ -20,7 +19,7 @@ from volterrakit.state_space.target import Target
 from volterrakit.system.distribution import summarise
 from volterrakit.system.feedback.dynamics import Dynamics
 from volterrakit.system.feedback.kernels import impulse_responses
-from volterrakit.system.feedback.system import Loop, LoopOutput, StateSpaceSystem
+from volterrakit.system.feedback.system import StateSpaceSystem
 
 # The most lags in a kernel, unless more are asked for.
 MOST_LAGS = 1000
@@ -71,9 +70,7 @@ def as_system(training: Training, candidate: Candidate) -> StateSpaceSystem:
     rest[sums] = trace[0, sums]
     scale = float(np.mean((units.scale * candidate.target.scales) ** 2))
     quantiles = summarise(trace[:, : dynamics.n_linear] @ dynamics.mix.T)
-    loop = Loop(
-        dynamics, quantiles, rest, candidate.output_noise, scale * np.array(candidate.losses)
-    )
+
     powers = np.nanvar(batch.y, axis=0)
     shares = [
         mean_square(own) / power if power else 0.0
@@ -91,15 +88,19 @@ def as_system(training: Training, candidate: Candidate) -> StateSpaceSystem:
             ConvergenceWarning,
         )
     reach = _reach(candidate.dynamics)
-    blank = training.with_filters(replace(filters, bases=(Taps(reach),) * len(filters.bases)))
-    blank = replace(blank, options=replace(training.options, warmup=training.warmup))
-    system = StateSpaceSystem.of(
-        blank.system([LoopOutput.of(loop, *each) for each in enumerate(shares)])
+    system = StateSpaceSystem(
+        **training.facts(),
+        dynamics=dynamics,
+        quantiles=quantiles,
+        resting_state=rest,
+        noise=candidate.output_noise,
+        n_lags=reach,
+        loss_curve=scale * np.array(candidate.losses),
+        training_nmse=tuple(shares),
     )
     if training.options.warmup is None and not training.options.from_rest:
-        system = replace(
-            system, warmup=max(0, *system.filters.delays) + min(reach, training.warmup_cap)
-        )
+        warmup = max(0, *system.filters.delays) + min(reach, training.warmup_cap)
+        system = replace(system, warmup=warmup)
     return with_levels(system, training)
 
 

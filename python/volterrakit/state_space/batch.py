@@ -13,8 +13,7 @@ from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt
 from volterrakit.signals.units import Units
 from volterrakit.system.feedback.dynamics import Dynamics
-from volterrakit.system.feedback.running import gap_rows, inner_inputs
-from volterrakit.system.feedback.starts import estimate_starts
+from volterrakit.system.feedback.running import estimate_starts, gap_rows, inner_inputs
 from volterrakit.system.filters import InputFilters
 
 # A simulation runs on through this many rows without an output.
@@ -52,7 +51,7 @@ class Batch:
     def sampled(cls, training: Training, n_rows: int, n_stretches: int) -> Self:
         runs, filters = training.spread(n_rows, n_stretches), training.filters
         sample = training.samples.stretches(runs, max(filters.delays) + 1, training.work, BRIDGE)
-        batch = cls.of_excerpt(filters, training.output_units, sample.excerpt)
+        batch = cls.of_excerpt(filters, training.output_units, sample)
         return replace(batch, times=sample.origins[batch.times])
 
     @property

@@ -4,7 +4,7 @@ import numpy as np
 
 from volterrakit.base.arguments import Floats
 from volterrakit.fitting.folds import N_FOLDS, cut_folds
-from volterrakit.fitting.level_search import subtract_levels
+from volterrakit.fitting.offsets import subtract_levels
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 from volterrakit.signals.activity import Activity

@@ -62,7 +62,7 @@ class Target:
 
 def resumed(old: StateSpaceSystem, inputs: Units, outputs: Units) -> tuple[Target, Dynamics]:
     """A trained network without its sums, in other units."""
-    dynamics, (x, y) = old.loop.dynamics, (old.filters.units, old.output_units)
+    dynamics, (x, y) = old.dynamics, (old.filters.units, old.output_units)
     n, sums = (
         dynamics.n_states - dynamics.n_sums,
         np.s_[dynamics.n_states - dynamics.n_sums : dynamics.n_states],

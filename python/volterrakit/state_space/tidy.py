@@ -6,7 +6,7 @@ import numpy as np
 
 from volterrakit.base.arguments import Floats
 from volterrakit.state_space.objective import UNIT_PENALTY, Fit, roughness
-from volterrakit.system.feedback.dynamics import Dynamics, pole_size, spline_columns
+from volterrakit.system.feedback.dynamics import Dynamics, spectral_radius, spline_columns
 
 # A unit is rescaled once an end of its range is this far from ±1.
 SLACK = 0.1
@@ -47,7 +47,7 @@ def _tidy_unit(
     line = (np.arange(len(curve)) - 1) * 2 / (len(curve) - 3) - 1
     slope = (z - z.mean()) @ w / (z.var() * len(z))
     moved = matrix[:, :n_linear] + slope * np.outer(matrix[:, column], mix[unit])
-    if pole_size(moved, dynamics.n_states) <= slowest:
+    if spectral_radius(moved, dynamics.n_states) <= slowest:
         matrix[:, :n_linear], curve, w = moved, curve - slope * line, w - slope * z
     matrix[:, n_linear - 1] += w.mean() * matrix[:, column]
     curve = curve - w.mean()

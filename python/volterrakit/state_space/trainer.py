@@ -10,9 +10,8 @@ from volterrakit.bases.recursive import Laguerre
 from volterrakit.fitting.basis_search import MARGINS, Needs
 from volterrakit.fitting.folds import N_FOLDS
 from volterrakit.fitting.guidance import Guidance
-from volterrakit.fitting.level_search import subtract_levels
 from volterrakit.fitting.levels import Levels
-from volterrakit.fitting.loss import SquaredLoss
+from volterrakit.fitting.offsets import subtract_levels
 from volterrakit.fitting.onset import find_onsets
 from volterrakit.fitting.options import Options
 from volterrakit.fitting.preparation import prepare_training
@@ -75,8 +74,8 @@ class StateSpaceTrainer:
     def train(self, samples: Samples, options: Options) -> tuple[StateSpaceSystem, Training]:
         with self.work.stage("growing the network") as advance:
             training = self._prepared(samples, options, advance)
-            if isinstance(start := self.guidance.start, StateSpaceSystem):
-                return self._resumed(training, start, advance)
+            if self.guidance.start:
+                return self._resumed(training, self.guidance.start, advance)
             candidate = self._candidate(training, Target.plain(samples.n_outputs), advance)
             unlevelled = replace(training, levels=None)
             if target := Target.summing(Batch.sampled(unlevelled, SAMPLE_ROWS, 1)):
@@ -91,7 +90,7 @@ class StateSpaceTrainer:
         self, training: Training, start: StateSpaceSystem, advance: Callable[[float], None]
     ) -> tuple[StateSpaceSystem, Training]:
         target, dynamics = resumed(start, training.filters.units, training.output_units)
-        noise, levels = start.loop.noise, None if target.integrates.any() else training.levels
+        noise, levels = start.noise, None if target.integrates.any() else training.levels
         if levels:
             search = replace(
                 self._search(training, scoring_sample(training, target), 0, advance), levels=levels
@@ -101,7 +100,7 @@ class StateSpaceTrainer:
             levels = search.levels
         training = replace(training, levels=levels)
         scale = float(np.mean(start.output_units.scale**2))
-        candidate = Candidate(target, dynamics, tuple(start.loop.loss_curve / scale), noise, levels)
+        candidate = Candidate(target, dynamics, tuple(start.loss_curve / scale), noise, levels)
         return as_system(training, self._finished(training, candidate, True)), training
 
     def _prepared(
@@ -117,7 +116,6 @@ class StateSpaceTrainer:
                 samples,
                 replace(options, bases=bases, delays=delays),
                 Needs(2, 2, is_rough=True),
-                SquaredLoss(),
                 self.work,
             )
             return found.with_filters(found.filters.single_taps())

@@ -15,7 +15,7 @@ from volterrakit.base.fields import Fields
 from volterrakit.base.files import UnreadableError, replacing
 
 FORMAT = "volterrakit model"
-VERSION = 2
+VERSION = 3
 HEADER = "header.json"
 
 

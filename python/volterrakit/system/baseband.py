@@ -1,130 +1,137 @@
-"""A fitted memory polynomial: one stage, from a complex input to a complex output."""
+"""A fitted memory polynomial, from one complex input to one complex output."""
 
-import os
 from dataclasses import asdict, dataclass
-from functools import partial
-from typing import Any, Self
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from volterrakit.base.arguments import integer, number
+from volterrakit import _core
+from volterrakit.base.arguments import Floats, integer, number
+from volterrakit.base.caching import Deferred
 from volterrakit.base.fields import Fields, array_field, optional_number
-from volterrakit.base.work import Work
-from volterrakit.signals.aliasing import overlaps
-from volterrakit.signals.baseband import (
-    Pairs,
-    as_baseband,
-    listed,
-    to_complex,
-    to_pairs,
-)
-from volterrakit.signals.samples import Excerpt, Samples
-from volterrakit.signals.scan import scan_samples, usable_rows
-from volterrakit.signals.weights import paired_samples
-from volterrakit.system.baseband_stage import BasebandStage, BasebandStream
-from volterrakit.system.baseband_terms import Sizes
-from volterrakit.system.c.baseband import add_baseband, notes_on_baseband
-from volterrakit.system.c.header import Header
-from volterrakit.system.filters import InputFilters
-from volterrakit.system.output import Row
-from volterrakit.system.prediction import gather_predicted, predict_records, predict_rows
-from volterrakit.system.scores import Errors
-from volterrakit.system.summary import tabulate
+from volterrakit.signals.baseband import Complexes, to_complex, to_pairs
+from volterrakit.system.baseband_terms import BasebandSizes
+from volterrakit.system.fading_memory import FadingMemorySystem
+from volterrakit.system.operations import Step, Value, apply, horner, join
+from volterrakit.system.stream import Live
+from volterrakit.system.summary import Row
+from volterrakit.system.system import read_indexes, write_indexes
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class BasebandSystem:
-    """The stage, and what is known of the fit. It takes and gives one complex channel."""
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class BasebandSystem(FadingMemorySystem, kinds=["memory polynomial"]):
+    """The sum of the terms, on the two real columns I and Q. The input before a record is 0."""
 
-    stage: BasebandStage
-    n_rows: int
-    penalty: float
+    kind = "memory polynomial"
+    is_complex = True
+    n_inputs = n_outputs = 1
+
+    sizes: BasebandSizes
+    # For the envelope r = |x| / peak. Where any r that it reads is over 1, all are divided by the
+    # largest, so a louder signal gets the gain that the same shape has at the peak.
+    coefs: Complexes
+    peak: float
+    strength: float
     nmse: float
-    held_out_nmse: float | None
-    input_names: tuple[str, ...] | None = None
-    # Of a predistorter: the gain that it gives its amplifier.
+    held_out_nmse: float | None = None
+    # The standard error of each of `coefs`.
+    error_bars: Floats | Deferred[Floats] | None = None
+    # Of a predistorter: its output's largest magnitude, and the gain that it gives its amplifier.
+    limit: float | None = None
     gain: float | None = None
 
-    n_inputs, n_outputs, flat_output, output_names, link = 1, 1, True, None, None
-    had_drift, baselines, n_outliers = False, None, 0
+    @property
+    def n_parameters(self) -> int:
+        return self.sizes.n_terms
 
     @property
-    def warmup(self) -> int:
-        return self.stage.sizes.warmup
+    def is_linear(self) -> bool:
+        return self.sizes.order == 1
 
     @property
     def memory(self) -> int:
-        return self.stage.memory
+        return self.sizes.memory
 
     @property
-    def filters(self) -> InputFilters:
-        return self.stage.filters
+    def lookahead(self) -> int:
+        return self.sizes.lookahead
+
+    @property
+    def rest(self) -> Floats:
+        return np.zeros(2)
 
     @property
     def dead_times(self) -> tuple[int]:
         """The lag of the strongest linear term."""
-        sizes = self.stage.sizes
-        return (sizes.delay + int(abs(self.stage.coefs[: sizes.n_lags]).argmax()),)
+        return (self.sizes.delay + int(abs(self.coefs[: self.sizes.n_lags]).argmax()),)
 
-    def predict(
-        self,
-        x: Any,
-        history: Any = None,
-        out: Any = None,
-        *,
-        skip_missing: bool = False,
-        work: Work | None = None,
-    ) -> Any:
-        samples = Samples(as_baseband("x", x), history=as_history(history))
-        targets = None if out is None else _as_targets(out, samples)
-        pairs = predict_records(self.stage, samples, targets, skip_missing, work or Work())
-        if out is not None:
-            return out
-        return list(map(to_complex, pairs)) if samples.x.signal.is_list else to_complex(pairs)
+    @property
+    def coef_errors(self) -> Floats | None:
+        bars = self.error_bars
+        return bars.finished() if isinstance(bars, Deferred) else bars
 
-    def sum_errors(self, samples: Samples, skip_missing: bool, work: Work) -> Errors:
-        """On the rows whose terms are all known."""
-        samples = samples.looking_ahead(self.stage.sizes.lookahead)
-        runs = usable_rows(samples, scan_samples(samples, skip_missing, work), self.memory)
-        job = partial(_compare, self.stage)
-        return gather_predicted(self.stage, samples, job, runs, work, "scoring")
+    @property
+    def _taps(self) -> list[tuple[int, int, list[complex]]]:
+        """The lag of x, the lag of r and the coefficients of r's powers, `lookahead` late."""
+        late = self.sizes.delay + self.lookahead
+        gains: dict[tuple[int, int], list[complex]] = {}
+        for (k, m, d), coef in zip(self.sizes.terms, self.coefs.tolist(), strict=True):
+            gains.setdefault((late + m, late + m + d), [0j] * self.sizes.order)[k] = coef
+        return [(*lags, powers) for lags, powers in gains.items()]
 
-    def stream(self, skip_missing: bool = False) -> BasebandStream:
-        return BasebandStream(self.stage, skip_missing)
+    @cached_property
+    def predictor(self) -> _core.Baseband:
+        return _core.Baseband(self._taps, self.peak, self.limit or np.inf)
 
-    def export_c(self, path: str | os.PathLike[str], name: str = "model") -> None:
-        header = Header(name)
-        add_baseband(header, self.stage)
-        summary = tabulate("Summary", self.describe())
-        header.write(path, notes_on_baseband(name) + summary.split("\n"))
+    def live(self, skip_missing: bool) -> Live:
+        return _RecentInput(self.predictor, self.memory)
+
+    def emit(self) -> Step:
+        x_lags, r_lags, powers = map(np.array, zip(*self._taps, strict=True))
+        x = Value("input", 2)
+        length = self.memory + 1
+        i = x[0].past(length).named("in_phase")[x_lags]
+        q = x[1].past(length).named("quadrature")[x_lags]
+        envelope = (apply("hypot", x[0], x[1]) / self.peak).past(length).named("envelope")
+        r = envelope[r_lags] / apply("maximum", envelope[r_lags.min() :].max(), 1)
+        real, imaginary = horner(powers.real, r), horner(powers.imag, r)
+        y = join([(real * i - imaginary * q).sum(), (real * q + imaginary * i).sum()])
+        if self.limit:
+            y /= apply("maximum", apply("hypot", y[0], y[1]) / self.limit, 1)
+        note = "x and y are each one complex sample, as the two numbers I and Q."
+        return Step(x, y, self.lookahead, [note])
 
     def describe(self) -> list[Row]:
-        stage, sizes = self.stage, self.stage.sizes
+        sizes = self.sizes
         errors = {"training NMSE": self.nmse, "held-out NMSE": self.held_out_nmse}
-        rows = {
+        table = {
             "inputs": self.input_names and self.input_names[0],
             "order": f"{sizes.order}, on {sizes.n_lags} lags",
-            "cross terms": sizes.reach and f"to ±{sizes.cross}, on {sizes.cross_lags} lags",
+            "cross terms": sizes.most_shift and f"to ±{sizes.cross}, on {sizes.cross_lags} lags",
             "delay": sizes.delay and f"{sizes.delay} samples",
             "rows": f"{self.n_rows:,}, after a warm-up of {self.warmup:,}",
+            "outliers": self.n_outliers and f"{self.n_outliers:,} sample(s) left out",
             "parameters": f"{sizes.n_terms:,} complex",
-            "penalty": f"{self.penalty:.3g}" if self.penalty else "none",
+            "penalty": f"{self.strength:.3g}" if self.strength else "none",
             **{name: e and f"{10 * np.log10(e):.1f} dB" for name, e in errors.items()},
-            "input peak": f"{stage.peak:.4g}",
-            "output limit": stage.limit and f"{stage.limit:.4g}",
+            "input peak": f"{self.peak:.4g}",
+            "output limit": self.limit and f"{self.limit:.4g}",
             "gain": self.gain and f"{self.gain:.4g}, with the amplifier",
         }
-        return [(label, str(value)) for label, value in rows.items() if value]
+        return [(label, str(value)) for label, value in table.items() if value]
 
     def to_fields(self) -> Fields:
-        """Plain values and arrays, as [the model file](model-file.md) lists them."""
         return {
-            "sizes": asdict(self.stage.sizes),
-            "coefficients": to_pairs(self.stage.coefs),
-            "peak": self.stage.peak,
-            "limit": self.stage.limit,
+            "kind": self.kind,
+            "sizes": asdict(self.sizes),
+            "coefficients": to_pairs(self.coefs),
+            "standard_errors": self.coef_errors,
+            "peak": self.peak,
+            "limit": self.limit,
             "rows": self.n_rows,
-            "penalty": self.penalty,
+            "outliers": write_indexes(self.outliers),
+            "penalty": self.strength,
             "training_nmse": self.nmse,
             "held_out_nmse": self.held_out_nmse,
             "input_name": self.input_names and self.input_names[0],
@@ -133,45 +140,38 @@ class BasebandSystem:
 
     @classmethod
     def from_fields(cls, fields: Fields) -> Self:
-        sizes = Sizes.checked(fields["sizes"])
-        coefs = to_complex(array_field(fields, "coefficients", sizes.n_terms, 2))
-        peak, limit = number("peak", fields["peak"], 1e-300), optional_number(fields, "limit")
+        sizes = BasebandSizes.checked(fields["sizes"])
+        error_bars = None
+        if fields.get("standard_errors") is not None:
+            error_bars = array_field(fields, "standard_errors", sizes.n_terms, finite=False)
         return cls(
-            BasebandStage(sizes, coefs, peak, limit),
-            integer("rows", fields["rows"]),
-            number("penalty", fields["penalty"], 0),
-            number("training_nmse", fields["training_nmse"], 0),
-            optional_number(fields, "held_out_nmse"),
-            None if fields["input_name"] is None else (str(fields["input_name"]),),
-            optional_number(fields, "gain"),
+            sizes=sizes,
+            warmup=sizes.warmup,
+            coefs=to_complex(array_field(fields, "coefficients", sizes.n_terms, 2)),
+            error_bars=error_bars,
+            peak=number("peak", fields["peak"], 1e-300),
+            limit=optional_number(fields, "limit"),
+            n_rows=integer("rows", fields["rows"]),
+            outliers=read_indexes(fields.get("outliers", [])),
+            strength=number("penalty", fields["penalty"], 0),
+            nmse=number("training_nmse", fields["training_nmse"], 0),
+            held_out_nmse=optional_number(fields, "held_out_nmse"),
+            input_names=None if fields["input_name"] is None else (str(fields["input_name"]),),
+            gain=optional_number(fields, "gain"),
         )
 
-    def __repr__(self) -> str:
-        return tabulate("BasebandSystem", self.describe())
 
+class _RecentInput:
+    def __init__(self, predictor: _core.Baseband, memory: int) -> None:
+        self._predictor = predictor
+        self._recent = np.zeros((memory, 2))
 
-def as_history(history: Any) -> Any:
-    return None if history is None else as_baseband("history", history)
+    def process(self, block: Floats) -> Floats:
+        x = np.concatenate([self._recent, block])
+        out = np.empty(block.shape)
+        self._predictor.predict(x, out, 1)
+        self._recent = x[len(block) :].copy()
+        return out
 
-
-def baseband_samples(x: Any, y: Any, history: Any = None, sample_weight: Any = None) -> Samples:
-    inputs, outputs = as_baseband("x", x), as_baseband("y", y)
-    return paired_samples(inputs, outputs, as_history(history), sample_weight)
-
-
-def _as_targets(out: Any, samples: Samples) -> Any:
-    signals = [signal for signal in (samples.x.signal, samples.history) if signal]
-    read = [getattr(record, "record", record) for each in signals for record in each.records]
-    outs, shapes = listed(out) or [out], [(length,) for length in signals[0].lengths]
-    if (found := [getattr(each, "shape", None) for each in outs]) != shapes:
-        raise ValueError(f"out must have the shape of each record, {shapes}, but has {found}.")
-    for each in outs:
-        if each.dtype.kind != "c":
-            raise TypeError(f"out must hold complex numbers, but holds {each.dtype}.")
-        if any(overlaps(each, record) for record in read):
-            raise ValueError("out overlaps x, which predict still has to read. Use another array.")
-    return list(map(Pairs, outs)) if signals[0].is_list else Pairs(outs[0])
-
-
-def _compare(stage: BasebandStage, excerpt: Excerpt) -> Errors:
-    return Errors.of(*predict_rows(stage, excerpt), excerpt.used_weights)
+    def reset(self) -> None:
+        self._recent = np.zeros_like(self._recent)

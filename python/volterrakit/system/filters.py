@@ -1,5 +1,6 @@
 """The first stage of every system: each input's units, delay and basis."""
 
+import dataclasses
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,10 +16,14 @@ from volterrakit.base.fields import Fields, column_field
 from volterrakit.base.limits import MAX_LAGS
 from volterrakit.bases.basis import Basis, linear_terms
 from volterrakit.bases.finite import Taps
+from volterrakit.bases.realisation import Realisation
 from volterrakit.bases.recursive import Unchosen
 from volterrakit.signals.samples import Excerpt
 from volterrakit.signals.units import Units
+from volterrakit.system.operations import Value, join, state_from
 from volterrakit.system.values import read_value, write_value
+
+MAX_LINEAR_STATES = 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +37,8 @@ class InputFilters:
     rest: Floats
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.bases, self.delays, self.units, self.rest)
+        # Without what is cached, which is Rust's.
+        return type(self), tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
     def to_fields(self) -> list[Fields]:
         inputs = zip(self.bases, self.delays, self.units.to_fields(), self.rest, strict=True)
@@ -77,6 +83,12 @@ class InputFilters:
     def single_taps(self) -> Self:
         """Filters that only scale and delay."""
         return replace(self, bases=(Taps(1),) * len(self.bases))
+
+    def advanced(self, lookahead: int) -> Self:
+        """For outputs that come this many samples earlier than those that were trained on."""
+        return (
+            replace(self, delays=tuple(d - lookahead for d in self.delays)) if lookahead else self
+        )
 
     def with_basis(self, index: int, basis: Basis) -> Self:
         return replace(self, bases=(*self.bases[:index], basis, *self.bases[index + 1 :]))
@@ -125,6 +137,24 @@ class InputFilters:
         """v at the excerpt's rows, `(n_rows, width)`."""
         return linear_terms(self.width).regressors(self.block(excerpt), excerpt.threads)
 
+    def emit(self, x: Value, label: str = "input") -> Value:
+        """v from the first entries of x, `lookahead` samples late."""
+        parts = []
+        for index, (basis, (centre, scale)) in enumerate(
+            zip(self.bases, self.units.pairs(), strict=True)
+        ):
+            late = self.lookahead + self.delays[index] + basis.dead_time
+            rest = (self.rest[index] - centre) * (1 / scale)
+            sections = basis.compile().sections
+            n_lags = 1 if sections else basis.reach
+            scaled = (x[index] - centre) * (1 / scale)
+            past = scaled.past(late + n_lags, rest).named(f"{label}{index}")[late:]
+            if sections:
+                parts.append(_emit_cascade(sections, past, rest)[: basis.size])
+            else:
+                parts.append(past if basis.is_taps else np.asarray(basis.functions(), float) @ past)
+        return join(parts)
+
     def responses(self, n_lags: int) -> Floats:
         """The change in v per unit of each input at each lag, `(width, n_inputs * n_lags)`."""
         blocks = [basis.impulse_responses(n_lags) for basis in self.bases]
@@ -147,6 +177,46 @@ class InputFilters:
         """The covariance of v for independent white inputs of these variances."""
         pairs = zip(self.bases, variance / self.units.scale**2, strict=True)
         return block_diag(*[power * basis.inner_products() for basis, power in pairs])
+
+    def realisation(self) -> Realisation:
+        """From changes in the inputs, in the user's units, to changes in v."""
+        lags = [delay + b.dead_time for b, delay in zip(self.bases, self.delays, strict=True)]
+        if min(lags) < 0:
+            raise ValueError(
+                f"This model looks {-min(lags):,} sample(s) ahead, which a state-space form cannot. "
+                "Fit it to the output delayed by that much, or use frequency_response(1, freqs)."
+            )
+        if (
+            n_states := sum(lags) + sum(basis.n_states for basis in self.bases)
+        ) > MAX_LINEAR_STATES:
+            raise ValueError(
+                f"The delays and bases need {n_states:,} states, over the limit of {MAX_LINEAR_STATES:,}. "
+                "Use a Laguerre or Kautz basis, a lower sampling rate, or frequency_response(1, freqs)."
+            )
+        return Realisation.side_by_side(
+            Realisation.of_responses(np.eye(1, lag + 1, lag) / scale).then(basis.realisation())
+            for basis, lag, scale in zip(self.bases, lags, self.units.scale, strict=True)
+        )
+
+
+def _emit_cascade(sections: list[list[float]], passed: Value, rest: float) -> Value:
+    """Laguerre or Kautz functions: all-pass sections `w(n) = u + b w(n - 1) - c w(n - 2)`."""
+    functions = []
+    for b, c, first_gain, second_gain in sections:
+        is_pair = second_gain > 0
+        memory = state_from(np.full(1 + is_pair, rest / (1 - b + c)))
+        if is_pair:
+            w = passed + memory[0] * b - memory[1] * c
+            functions += [(w - memory[0]) * first_gain, (w + memory[0]) * second_gain]
+            passed = w * c - memory[0] * b + memory[1]
+            memory.following = join([w, memory[0]])
+        else:
+            w = passed + memory * b
+            functions.append(w * first_gain)
+            passed = w * b - memory
+            memory.following = w
+            rest = -rest
+    return join(functions)
 
 
 def check_bases(n_lags: Any, basis: Any, n_inputs: int) -> tuple[Basis, ...]:

@@ -9,16 +9,17 @@ from volterrakit.base.arguments import Floats, finite_array
 from volterrakit.bases import Taps
 from volterrakit.signals.units import Units
 from volterrakit.symmetry import pack
+from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.filters import InputFilters, check_delays
 from volterrakit.system.layers import Separable
 from volterrakit.system.network_outputs import SeparableOutput
+from volterrakit.system.output import Output
 from volterrakit.system.polynomial import Polynomial
 from volterrakit.system.polynomial_output import PolynomialOutput
-from volterrakit.system.system import System
 from volterrakit.system.terms import TermLayout
 
 
-def system_of_kernels(kernels: Any, delay: Any) -> System:
+def system_of_kernels(kernels: Any, delay: Any) -> FeedForwardSystem:
     if not isinstance(kernels, list | tuple) or len(kernels) < 2:
         raise ValueError("kernels must be a list [k0, k1, ...] with at least those two.")
     constant = finite_array("kernels[0]", 0 if kernels[0] is None else kernels[0], ndim=0)
@@ -39,17 +40,19 @@ def system_of_kernels(kernels: Any, delay: Any) -> System:
     return system_of_coefficients(filters, layout, np.concatenate([[constant], *map(pack, flat)]))
 
 
-def system_of_coefficients(filters: InputFilters, layout: TermLayout, coefs: Floats) -> System:
-    readout, zeros = Polynomial(layout, coefs), np.zeros(len(filters.bases))
+def system_of_coefficients(
+    filters: InputFilters, layout: TermLayout, coefs: Floats
+) -> FeedForwardSystem:
+    readout = Polynomial(layout, coefs)
     output = PolynomialOutput(readout, None, {}, layout, "none", float(readout.n_parameters))
-    return System(filters, (output,), Units.unchanged(1), 0, 0, zeros, 1 + zeros, True)
+    return _untrained(filters, output, 0)
 
 
-def system_of_units(weights: ArrayLike, polynomials: ArrayLike) -> System:
+def system_of_units(weights: ArrayLike, polynomials: ArrayLike) -> FeedForwardSystem:
     """A separable network on taps."""
     taps = finite_array("weights", weights, ndim=2)
     powers = finite_array("polynomials", polynomials, ndim=2)
-    (n_units, n_lags), zero, units = taps.shape, np.zeros(1), Units.unchanged(1)
+    n_units, n_lags = taps.shape
     if len(powers) != n_units or powers.shape[1] < 2:
         raise ValueError(
             f"polynomials must have a row for each of the {n_units} unit(s), holding a "
@@ -57,8 +60,19 @@ def system_of_units(weights: ArrayLike, polynomials: ArrayLike) -> System:
         )
     readout = Separable(taps, np.zeros(n_units), None, powers)
     output = SeparableOutput(readout, None, {}, np.ones(n_units))
-    filters = InputFilters((Taps(n_lags),), (0,), units, zero)
-    return System(filters, (output,), units, n_lags - 1, 0, zero, np.ones(1), True)
+    filters = InputFilters((Taps(n_lags),), (0,), Units.unchanged(1), np.zeros(1))
+    return _untrained(filters, output, n_lags - 1)
+
+
+def _untrained(filters: InputFilters, output: Output, warmup: int) -> FeedForwardSystem:
+    return FeedForwardSystem(
+        filters=filters,
+        outputs=(output,),
+        output_units=Units.unchanged(1),
+        input_mean=np.zeros(len(filters.bases)),
+        input_std=np.ones(len(filters.bases)),
+        warmup=warmup,
+    )
 
 
 def _inputs_and_lags(q: int, kernel: Floats) -> tuple[int, int]:

@@ -10,7 +10,9 @@ from volterrakit import _core
 from volterrakit.base.arguments import Floats, number
 from volterrakit.base.fields import Fields, array_field
 from volterrakit.signals.samples import Excerpt
+from volterrakit.signals.units import Units
 from volterrakit.system.filters import InputFilters
+from volterrakit.system.operations import Value
 from volterrakit.system.polynomial import Polynomial
 from volterrakit.system.terms import TermLayout
 
@@ -64,6 +66,11 @@ class SpikeHistory:
         added = np.empty((len(excerpt.x), 1))
         self.predictor.predict(self.spikes(excerpt.x, excerpt.recorded), added, excerpt.threads)
         return added
+
+    def emit(self, count: Value, latency: int) -> Value:
+        """From the number of spikes in the bin before."""
+        filters = InputFilters(self.filters.bases, (latency,), Units.unchanged(1), np.zeros(1))
+        return self.weights @ filters.emit(count, "spikes")
 
     def to_fields(self) -> Fields:
         own = {"weights": self.weights, "root": self.root, "limit": self.limit}

@@ -11,6 +11,7 @@ from volterrakit.base.arguments import Floats
 from volterrakit.base.packed import Array
 from volterrakit.system import distribution, series
 from volterrakit.system.composite import Composite, Fitted
+from volterrakit.system.operations import Value, apply, horner
 
 FIT_DEGREE = 7
 
@@ -65,6 +66,9 @@ class Separable(Layer):
         constant, coefs = self.polynomials[:, 0].sum(), self.polynomials[:, 1:]
         return _core.Network(self._affine, None, constant, coefs, None).readout()
 
+    def emit(self, v: Value) -> Value:
+        return horner(self.polynomials, self.weights @ v + self.biases).sum()
+
     def expansions(self, offset: Floats) -> Floats:
         """Each unit's output in powers of its sum's distance from that at `v = offset`."""
         return series.shifted(self.polynomials, self.sums(offset))
@@ -106,6 +110,10 @@ class Perceptron(Layer):
     def compile(self) -> _core.Readout:
         units = self._affine, self.sigmoid, self.constant, self.gains[:, None]
         return _core.Network(*units, self.output_sigmoid).readout()
+
+    def emit(self, v: Value) -> Value:
+        f = self.gains @ apply(self.sigmoid, self.weights @ v + self.biases) + self.constant
+        return apply(self.output_sigmoid, f) if self.output_sigmoid else f
 
     def expansions(self, offset: Floats, degree: int = FIT_DEGREE) -> Floats:
         """As for `Separable`, of the polynomial fitted to each unit."""

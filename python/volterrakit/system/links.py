@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,7 +12,11 @@ from scipy.special import expit, kl_div
 
 from volterrakit.base.arguments import Floats, number
 from volterrakit.base.fields import Fields
-from volterrakit.system.output import Row
+from volterrakit.base.work import Work
+from volterrakit.signals.runs import Runs
+from volterrakit.signals.samples import Excerpt, Samples
+from volterrakit.system.operations import Value, apply
+from volterrakit.system.summary import Row
 
 Conversion = Callable[[Floats], NDArray[Any]]
 
@@ -26,12 +31,14 @@ LEAST_MEAN = 1e-12
 class Link(ABC):
     # What `mean` gives, for the axis of a plot.
     mean_name: ClassVar[str]
-    # `mean` in C, of the readout {}.
-    c_mean: ClassVar[str]
 
     @abstractmethod
     def mean(self, readout: Floats) -> Floats:
         """The spikes that a bin is expected to hold."""
+
+    @abstractmethod
+    def emit(self, readout: Value) -> Value:
+        """`mean` as operations."""
 
     @abstractmethod
     def deviance(self, spikes: Floats, mean: Floats) -> Floats:
@@ -59,8 +66,13 @@ class Link(ABC):
     @abstractmethod
     def to_fields(self) -> Fields: ...
 
-    def c_constants(self) -> dict[str, float]:
+    def constants(self) -> dict[str, float]:
+        """What exported code needs beside the mean."""
         return {}
+
+    def level_gain(self, spikes: Floats, expected: Floats) -> float:
+        """The deviance that a constant for each record saves, if these sums of the records give it."""
+        return 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +80,6 @@ class Rate(Link):
     """The readout is the log of a bin's expected count."""
 
     mean_name = "expected count"
-    c_mean = "exp(fmin({}, 700))"
     # In training.
     highest_count: float
 
@@ -79,8 +90,14 @@ class Rate(Link):
     def mean(self, readout: Floats) -> Floats:
         return np.exp(np.minimum(readout, 700))
 
+    def emit(self, readout: Value) -> Value:
+        return apply("exp", apply("minimum", readout, 700))
+
     def deviance(self, spikes: Floats, mean: Floats) -> Floats:
         return kl_div(spikes, np.maximum(mean, LEAST_MEAN))
+
+    def level_gain(self, spikes: Floats, expected: Floats) -> float:
+        return float(kl_div(spikes.clip(0), expected).sum())
 
     def slope(self, readout: Floats) -> Floats:
         return self.mean(readout)
@@ -109,13 +126,15 @@ class Threshold(Link):
     """The readout is the log-odds of a spike, and a spike is predicted above `boundary`."""
 
     mean_name = "probability"
-    c_mean = "1 / (1 + exp(-{}))"
     # The values of the output for silence and for a spike.
     classes: NDArray[Any]
     boundary: float
 
     def mean(self, readout: Floats) -> Floats:
         return expit(readout)
+
+    def emit(self, readout: Value) -> Value:
+        return apply("divide", 1, apply("exp", readout * -1) + 1)
 
     def deviance(self, spikes: Floats, mean: Floats) -> Floats:
         chance = np.clip(mean, LEAST_MEAN, 1 - LEAST_MEAN)
@@ -138,7 +157,7 @@ class Threshold(Link):
             f"{self.classes[1]:g}. For spike counts, use a CountRegressor."
         )
 
-    def c_constants(self) -> dict[str, float]:
+    def constants(self) -> dict[str, float]:
         return {"THRESHOLD": expit(self.boundary)}
 
     def spikes(self, has_gaps: bool, log_odds: Floats) -> NDArray[Any]:
@@ -165,3 +184,16 @@ def read_link(fields: Fields) -> Link:
     if "highest_count" in fields:
         return Rate(number("highest_count", fields["highest_count"], 0, MAX_COUNT))
     return Threshold.from_fields(fields)
+
+
+def check_outcomes(samples: Samples, runs: Runs, link: Link, work: Work) -> None:
+    """Refuses any value of y on those rows that the link cannot give."""
+    assert samples.y is not None
+    (strays,) = samples.gather(partial(_first_stray, link), [runs], work, "checking")
+    if strays:
+        raise link.refusal(samples.y.signal.name, strays[0])
+
+
+def _first_stray(link: Link, excerpt: Excerpt) -> list[float]:
+    y = excerpt.y[excerpt.runs[0, 0] :, 0]
+    return y[~(link.is_valid(y) | np.isnan(y))][:1].tolist()

@@ -11,7 +11,8 @@ from volterrakit.system import series
 from volterrakit.system.distribution import LEVELS
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.layers import Perceptron, Separable
-from volterrakit.system.output import Output, Row, read_errors
+from volterrakit.system.output import Output, read_errors
+from volterrakit.system.summary import Row
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,19 @@
-"""Spikes and counts: checking them, and scoring a readout against them."""
+"""Ranking log-odds against spikes: the trigger boundary, and the ROC curve."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import kl_div, xlogy
 
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
 from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
-from volterrakit.signals.samples import Excerpt, Samples
-from volterrakit.system.links import Link
-from volterrakit.system.prediction import gather_predicted, predict_rows
-from volterrakit.system.scores import sum_by_record
-from volterrakit.system.stages import Stages
+from volterrakit.signals.samples import Samples
+from volterrakit.system.feed_forward import FeedForwardSystem
+from volterrakit.system.system import Comparison
 
 T = TypeVar("T")
 
@@ -28,46 +24,11 @@ SPAN = 50.0
 EXACT_ROWS = 2**20
 
 
-def check_outcomes(samples: Samples, runs: Runs, link: Link, work: Work) -> None:
-    """Refuses any value of y on those rows that the link cannot give."""
-    assert samples.y is not None
-    (strays,) = samples.gather(partial(_first_stray, link), [runs], work, "checking")
-    if strays:
-        raise link.refusal(samples.y.signal.name, strays[0])
-
-
-def _first_stray(link: Link, excerpt: Excerpt) -> list[float]:
-    y = excerpt.y[excerpt.runs[0, 0] :, 0]
-    return y[~(link.is_valid(y) | np.isnan(y))][:1].tolist()
-
-
-def deviance_explained(system: Stages, samples: Samples, runs: Runs, work: Work) -> float:
-    """One less the Poisson deviance of the expected counts, over that of the mean count."""
-    job = partial(_count_sums, system, samples.x.records)
-    sums = gather_predicted(system, samples, job, runs, work, "scoring")
-    n_rows, counts, means, saturated, fitted = sums.sum(axis=0)
-    left = saturated - fitted + means - counts
-    if system.baselines is not None:
-        # Each record gets the gain that suits it, as in the fit.
-        left -= kl_div(sums[:, 1], sums[:, 2]).sum()
-    whole = saturated - xlogy(counts, counts / n_rows)
-    if not whole > 1e-12 * n_rows:
-        raise ValueError("y is constant after the warm-up, so there is no deviance to explain.")
-    return float(1 - left / whole)
-
-
-def _count_sums(system: Stages, records: Runs, excerpt: Excerpt) -> Floats:
-    assert system.link is not None
-    y, f = predict_rows(system, excerpt)
-    columns = np.hstack([np.ones_like(y), y, system.link.mean(f), xlogy(y, y), y * f])
-    return sum_by_record(records, excerpt.start + excerpt.runs, columns, excerpt.used_weights)
-
-
 @dataclass(frozen=True)
 class Outcomes:
     """A model's log-odds on some rows, against what happened there."""
 
-    system: Stages
+    system: FeedForwardSystem
     samples: Samples
     runs: Runs
     # The value of y that means no spike.
@@ -106,36 +67,27 @@ class Outcomes:
 
     def _all(self) -> list[NDArray[Any]]:
         """Each row's log-odds, whether it fired, and its weight."""
-        blocks = self._gather(_Scores(self.system, self.low))
+        blocks = self._gather(partial(_outcomes, self.low))
         return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
 
     def _counts(self, edges: Floats) -> Floats:
         """The silent rows and the spikes before each of the even edges, and after the last."""
-        scores = _Scores(self.system, self.low)
-        return self._gather(partial(scores.binned, edges[0], edges[-1], len(edges)))
+        return self._gather(partial(_binned, self.low, edges[0], edges[-1], len(edges)))
 
-    def _gather(self, job: Callable[[Excerpt], T]) -> T:
-        return gather_predicted(self.system, self.samples, job, self.runs, self.work, "scoring")
+    def _gather(self, job: Comparison[T]) -> T:
+        return self.system.sum_over(job, self.samples, self.runs, True, self.work)
 
 
-@dataclass(frozen=True)
-class _Scores:
-    system: Stages
-    low: float
+def _outcomes(
+    low: float, runs: Runs, y: Floats, log_odds: Floats, weights: Floats | None
+) -> list[tuple[Floats, NDArray[np.bool_], Floats]]:
+    return [(log_odds[:, 0], y[:, 0] != low, np.ones(len(y)) if weights is None else weights)]
 
-    def __call__(self, excerpt: Excerpt) -> list[tuple[Floats, NDArray[np.bool_], Floats]]:
-        y, log_odds = predict_rows(self.system, excerpt)
-        weights = (
-            np.ones(len(y))
-            if excerpt.weights is None
-            else excerpt.weights[rows.indices(excerpt.runs)]
-        )
-        return [(log_odds[:, 0], y[:, 0] != self.low, weights)]
 
-    def binned(self, first: float, last: float, n_edges: int, excerpt: Excerpt) -> Floats:
-        ((log_odds, fired, weights),) = self(excerpt)
-        places = (np.arcsinh(log_odds) - first) * ((n_edges - 1) / (last - first))
-        return _tally((places + 1).clip(0, n_edges).astype(np.intp), fired, weights, n_edges + 1)
+def _binned(low: float, first: float, last: float, n_edges: int, *compared: Any) -> Floats:
+    ((log_odds, fired, weights),) = _outcomes(low, *compared)
+    places = (np.arcsinh(log_odds) - first) * ((n_edges - 1) / (last - first))
+    return _tally((places + 1).clip(0, n_edges).astype(np.intp), fired, weights, n_edges + 1)
 
 
 def _between_values(values: Floats, count: int) -> float:

@@ -1,4 +1,4 @@
-"""What every kind of model keeps for one output."""
+"""What a feed-forward system keeps for one output: its readout, and the bound on that."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -10,24 +10,51 @@ from numpy.typing import NDArray
 
 from volterrakit import _core
 from volterrakit.base.arguments import Floats, number
-from volterrakit.base.fields import Fields, optional_number
+from volterrakit.base.fields import Fields, array_field, optional_number
 from volterrakit.base.work import Work
-from volterrakit.system.bound import Bound
 from volterrakit.system.filters import InputFilters
+from volterrakit.system.operations import Value, apply
+from volterrakit.system.summary import Row
 
-Row = tuple[str, str]
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """The readout is held within `limit` of `linear @ [1, v]`, in inner units."""
+
+    linear: Floats
+    limit: float
+    # For a readout that levels off: its range in training. Its linear part goes on rising past
+    # that, and must not drag it along.
+    range: tuple[float, float] | None = None
+
+    def apply(self, readout: _core.Readout) -> _core.Readout:
+        return readout.bounded(self.linear, self.limit, self.range or (-np.inf, np.inf))
+
+    def emit(self, f: Value, v: Value) -> Value:
+        lowest, highest = self.range or (-np.inf, np.inf)
+        line = self.linear[1:] @ v + self.linear[0]
+        f = apply("maximum", f, apply("minimum", line - self.limit, highest))
+        return apply("minimum", f, apply("maximum", line + self.limit, lowest))
+
+    def to_fields(self) -> Fields:
+        return {"linear": self.linear, "limit": self.limit, "range": self.range}
+
+    @classmethod
+    def from_fields(cls, fields: Fields, width: int) -> Self:
+        ends = fields["range"] and (
+            number("range", fields["range"][0]),
+            number("range", fields["range"][1]),
+        )
+        return cls(
+            array_field(fields, "linear", 1 + width), number("limit", fields["limit"], 0), ends
+        )
+
+
 Evidence = Mapping[int, tuple[float, float]]
 
 
-class Readout(Protocol):
+class HasKernels(Protocol):
     """A function f from the basis outputs v to one output, both in inner units."""
-
-    @property
-    def n_parameters(self) -> int:
-        """The number of free parameters."""
-
-    def compile(self) -> _core.Readout:
-        """f for the Rust predictor."""
 
     def kernel(
         self, q: int, responses: NDArray[Any], offset: Floats, covariance: Floats | None = None
@@ -40,6 +67,20 @@ class Readout(Protocol):
 
     def diagonal(self, q: int, responses: NDArray[Any], offset: Floats) -> NDArray[Any]:
         """The `(m,)` entries of `kernel` whose indexes are all equal, without the others."""
+
+
+class Readout(HasKernels, Protocol):
+    """The f of a feed-forward system."""
+
+    @property
+    def n_parameters(self) -> int:
+        """The number of free parameters."""
+
+    def compile(self) -> _core.Readout:
+        """f for the Rust predictor."""
+
+    def emit(self, v: Value) -> Value:
+        """f as operations."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +111,17 @@ class Output(ABC):
     def describe(self, is_trained: bool) -> list[Row]:
         """This kind's own rows in the summary."""
 
+    @property
+    def effective_parameters(self) -> float:
+        return self.readout.n_parameters
+
     def compile(self) -> _core.Readout:
         readout = self.readout.compile()
         return self.bound.apply(readout) if self.bound else readout
+
+    def emit(self, v: Value) -> Value:
+        f = self.readout.emit(v)
+        return self.bound.emit(f, v) if self.bound else f
 
     def tangent(self, v: Floats) -> tuple[float, Floats]:
         """The value at v and its exact gradient, with the bound."""

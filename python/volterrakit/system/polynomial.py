@@ -12,6 +12,7 @@ from volterrakit.base import packed
 from volterrakit.base.arguments import Floats, integer
 from volterrakit.base.fields import Fields, array_field
 from volterrakit.base.packed import Array
+from volterrakit.system.operations import Value, as_value
 from volterrakit.system.terms import Order, TermLayout
 
 
@@ -26,6 +27,9 @@ class LowRank:
     def compile(self) -> _core.Readout:
         inner = Polynomial(TermLayout.separate(self.ranks), self.coefs).compile()
         return inner.mixed(np.pad(self.mix, [(0, 0), (1, 0)]))
+
+    def emit(self, v: Value) -> Value:
+        return Polynomial(TermLayout.separate(self.ranks), self.coefs).emit(self.mix @ v)
 
     def to_fields(self) -> Fields:
         return {"mix": self.mix, "ranks": self.ranks, "coefficients": self.coefs}
@@ -59,6 +63,14 @@ class Polynomial:
         coefs = np.ascontiguousarray(self.coefs)
         orders = [(o.degree, o.variables.tolist(), coefs[o.span]) for o in self.layout.orders]
         return _core.Readout.polynomial(self.layout.width, coefs[0], orders)
+
+    def emit(self, v: Value) -> Value:
+        if self.low_rank:
+            return self.low_rank.emit(v)
+        total = as_value(self.coefs[0])
+        for order in self.layout.orders:
+            total += v[order.variables].form(order.degree, self.coefs[order.span])
+        return total
 
     def evaluate(self, v: Floats, threads: int = 1) -> Floats:
         """The value at each row of basis outputs."""

@@ -1,20 +1,20 @@
 """What a polynomial fit leaves behind for one output."""
 
-from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from volterrakit.base import packed
 from volterrakit.base.arguments import Floats, number
+from volterrakit.base.caching import Deferred
 from volterrakit.base.fields import Fields, array_field, flag_field, optional_number
 from volterrakit.base.limits import MAX_TERMS
-from volterrakit.base.work import Work, blas_threads
+from volterrakit.base.work import Work
 from volterrakit.system.error_tables import ErrorTables
 from volterrakit.system.filters import InputFilters
-from volterrakit.system.output import Output, Row, read_errors
+from volterrakit.system.output import Output, read_errors
 from volterrakit.system.polynomial import LowRank, Polynomial
 from volterrakit.system.posterior import Posterior
+from volterrakit.system.summary import Row
 from volterrakit.system.terms import TermLayout
 
 
@@ -23,23 +23,6 @@ class PenaltyCurve(NamedTuple):
 
     strengths: Floats
     scores: Floats
-
-
-class Deferred:
-    """Error bars that are finished when they are first asked for, since that can outlast a fit."""
-
-    def __init__(self, finish: Callable[[], Posterior]) -> None:
-        self._state: Posterior | Callable[[], Posterior] = finish
-
-    def finished(self) -> Posterior:
-        if not isinstance(state := self._state, Posterior):
-            with blas_threads(1):
-                self._state = state = state()
-        return state
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Until then they hold some samples, which must not get into a copy.
-        return copy, (self.finished(),)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +35,7 @@ class PolynomialOutput(Output):
     # One line for the summary.
     penalty: str
     dof: float
-    error_bars: Posterior | ErrorTables | Deferred | None = None
+    error_bars: Posterior | ErrorTables | Deferred[Posterior] | None = None
     strength: float | None = None
     curve: PenaltyCurve | None = None
 
@@ -64,6 +47,10 @@ class PolynomialOutput(Output):
     @property
     def orders(self) -> list[int]:
         return self.readout.layout.degrees
+
+    @property
+    def effective_parameters(self) -> float:
+        return self.dof
 
     def describe(self, is_trained: bool) -> list[Row]:
         dropped = [degree for degree in self.asked.degrees if degree not in self.orders]

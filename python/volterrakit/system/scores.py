@@ -1,6 +1,6 @@
-"""How well a model predicts."""
+"""How well a model predicts. Every score is read from `Errors`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -14,8 +14,10 @@ from volterrakit.signals.baseband import as_baseband, is_complex
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt, Samples
 from volterrakit.signals.scan import ChannelMoments, scan_samples, usable_rows
-from volterrakit.system.prediction import gather_predicted, predict_rows
-from volterrakit.system.stages import Stages
+from volterrakit.system.links import Link
+
+# The deviance of any constant gives that of the best one. This one suits both links.
+ANY_MEAN = np.array(0.5)
 
 
 def nmse(y: Any, y_hat: Any, missing: str = "raise") -> float:
@@ -37,96 +39,121 @@ def nmse(y: Any, y_hat: Any, missing: str = "raise") -> float:
         raise ValueError(f"y has {samples.n_outputs} channel(s), but y_hat has {samples.n_inputs}.")
     skip_missing = skips_missing(missing)
     runs = usable_rows(samples, scan_samples(samples, skip_missing, work), 0)
-    (errors,) = samples.gather(_compare, [runs], work, "scoring")
-    if is_baseband:
-        return errors.complex_nmse()
-    if not errors.y.std.all():
+    (errors,) = samples.gather(
+        partial(_compare, Measure(None, is_baseband)), [runs], work, "scoring"
+    )
+    if not (is_baseband or errors.y.std.all()):
         raise ValueError("y is constant, so there is no variance to compare the error with.")
-    return float(np.mean(errors.squares / errors.y.squares))
+    return float(errors.nmse.mean())
 
 
-def r_squared(system: Stages, samples: Samples, skip_missing: bool, work: Work) -> float:
-    """R² past the warm-up, averaged over the outputs."""
-    return sum_errors(system, samples, skip_missing, work).r_squared(system)
+@dataclass(frozen=True)
+class Measure:
+    """What an error costs: its square, or with a link its deviance."""
 
+    link: Link | None = None
+    # Whether the two columns are I and Q of one output, which is then compared with 0.
+    is_complex: bool = False
 
-def sum_errors(system: Stages, samples: Samples, skip_missing: bool, work: Work) -> "Errors":
-    samples, runs = system.to_score(samples, skip_missing, work)
-    job = partial(_predict_and_compare, system, samples.x.records)
-    return gather_predicted(system, samples, job, runs, work, "scoring")
+    def observed(self, y: Floats) -> Floats:
+        return self.link.observed(y) if self.link else y
+
+    def losses(self, y: Floats, mean: Floats) -> Floats:
+        """Of each row and output, for `y` as it is `observed`."""
+        return self.link.deviance(y, mean) if self.link else self.by_output((y - mean) ** 2)
+
+    def best_constant(self, y: Floats) -> Floats:
+        return y.mean(axis=0) * (not self.is_complex)
+
+    def by_output(self, squares: Floats) -> Floats:
+        return squares.sum(axis=-1, keepdims=True) if self.is_complex else squares
+
+    def compare(
+        self, records: Runs | None, runs: Runs, y: Floats, readout: Floats, weights: Floats | None
+    ) -> "Errors":
+        """At these rows of the timeline. Each of the `records` may have its own constant."""
+        y = self.observed(y)
+        mean = self.link.mean(readout) if self.link else readout
+        errors = y - mean
+        weighted = errors if weights is None else errors * weights[:, None]
+        deviances = by_record = np.zeros(0)
+        if self.link:
+            both = np.array([self.losses(y, mean), self.losses(y, ANY_MEAN)])
+            deviances = both.sum(axis=1) if weights is None else weights @ both
+        if records is not None:
+            owners = records[:, 1].searchsorted(rows.indices(runs), "right")
+            columns = np.vstack([np.ones(len(y)), errors.T, mean.T])
+            columns = columns if weights is None else columns * weights
+            by_record = np.column_stack([np.bincount(owners, c, len(records)) for c in columns])
+        squares = np.einsum("no,no->o", weighted, errors)
+        return Errors(self, ChannelMoments.weighted(y, weights), squares, deviances, by_record)
 
 
 @dataclass(frozen=True)
 class Errors:
-    squares: Floats
+    """Sums over some rows, which add up."""
+
+    measure: Measure
     y: ChannelMoments
-    # For each record, if the system has baselines: its rows, and its summed errors.
-    counts: Any = 0
-    sums: Any = 0
-
-    @classmethod
-    def of(cls, y: Floats, y_hat: Floats, weights: Floats | None = None) -> Self:
-        errors = y - y_hat
-        weighted = errors if weights is None else errors * weights[:, None]
-        return cls(np.einsum("no,no->o", weighted, errors), ChannelMoments.weighted(y, weights))
-
-    @classmethod
-    def by_record(
-        cls,
-        system: Stages,
-        records: Runs,
-        runs: Runs,
-        y: Floats,
-        y_hat: Floats,
-        weights: Floats | None,
-    ) -> Self:
-        """At these rows of the timeline."""
-        if system.baselines is None:
-            return cls.of(y, y_hat, weights)
-        sums = sum_by_record(records, runs, np.column_stack([np.ones(len(y)), y - y_hat]), weights)
-        return replace(cls.of(y, y_hat, weights), counts=sums[:, 0], sums=sums[:, 1:])
-
-    def complex_nmse(self) -> float:
-        """Where the two channels are I and Q."""
-        if not (power := np.sum(self.y.squares + self.y.count * self.y.mean**2)):
-            raise ValueError("y is zero, so there is no power to compare the error with.")
-        return float(self.squares.sum() / power)
-
-    def left(self, system: Stages) -> tuple[Floats, Floats]:
-        """Each output's summed squared error, and that as a share of its variation."""
-        squares = self.squares
-        if system.baselines is not None:
-            # Each record gets the constant that suits it, as in the fit.
-            explained = self.sums**2 / np.maximum(self.counts, 1e-300)[:, None]
-            squares = (squares - explained.sum(axis=0)).clip(0)
-        # As in scikit-learn, a constant output scores 1 if it is met exactly, and otherwise 0.
-        shares = (squares > 0).astype(np.float64)
-        return squares, np.divide(squares, self.y.squares, out=shares, where=self.y.std > 0)
-
-    def r_squared(self, system: Stages) -> float:
-        return 1 - float(self.left(system)[1].mean())
+    squares: Floats
+    # With a link: the deviance of the model, and that of `ANY_MEAN`.
+    deviances: Floats
+    # If each record has its own constant: a row for each, with the sums of `[1, errors, means]`.
+    by_record: Floats
 
     def __add__(self, other: Self) -> Self:
-        by_record = self.counts + other.counts, self.sums + other.sums
-        return type(self)(self.squares + other.squares, self.y + other.y, *by_record)
+        return type(self)(
+            self.measure,
+            self.y + other.y,
+            self.squares + other.squares,
+            self.deviances + other.deviances,
+            self.by_record + other.by_record,
+        )
+
+    @property
+    def score(self) -> float:
+        return 1 - float(self.nmse.mean())
+
+    @property
+    def rms(self) -> Floats:
+        return np.sqrt(self._squares_left / self.y.count)
+
+    @property
+    def nmse(self) -> Floats:
+        """For each output, its loss over that of the best constant."""
+        y, link = self.y, self.measure.link
+        if link:
+            whole = self.deviances[1] - y.count * link.deviance(y.mean, ANY_MEAN)
+            if not (y.std.all() and whole > 0):
+                raise ValueError(
+                    "y is constant after the warm-up, so there is no deviance to explain."
+                )
+            _, errors, means = self._record_sums
+            return (self.deviances[0] - link.level_gain(means + errors, means)) / whole
+        left = self._squares_left
+        if self.measure.is_complex:
+            power = self.measure.by_output(y.squares + y.count * y.mean**2)
+            if not power:
+                raise ValueError("y is zero, so there is no power to compare the error with.")
+            return left / power
+        # As in scikit-learn, a constant output scores 1 if it is met exactly, and otherwise 0.
+        return np.divide(left, y.squares, out=(left > 0).astype(np.float64), where=y.std > 0)
+
+    @property
+    def _record_sums(self) -> list[Floats]:
+        n_columns = len(self.squares)
+        return np.hsplit(self.by_record.reshape(-1, 1 + 2 * n_columns), [1, 1 + n_columns])
+
+    @property
+    def _squares_left(self) -> Floats:
+        """Each record gets the constant that suits it, as in the fit."""
+        if self.measure.link:
+            return self.squares
+        weights, errors, _ = self._record_sums
+        explained = np.sum(errors**2 / np.maximum(weights, 1e-300), axis=0)
+        return self.measure.by_output((self.squares - explained).clip(0))
 
 
-def sum_by_record(records: Runs, runs: Runs, columns: Floats, weights: Floats | None) -> Floats:
-    """`(n_records, n_columns)`, of columns that lie at these rows of the timeline."""
-    owners = records[:, 1].searchsorted(rows.indices(runs), "right")
-    weighted = columns.T if weights is None else columns.T * weights
-    return np.column_stack([np.bincount(owners, own, len(records)) for own in weighted])
-
-
-def _compare(excerpt: Excerpt) -> Errors:
-    return Errors.of(rows.take(excerpt.y, excerpt.runs), rows.take(excerpt.x, excerpt.runs))
-
-
-def _predict_and_compare(system: Stages, records: Runs, excerpt: Excerpt) -> Errors:
-    return Errors.by_record(
-        system,
-        records,
-        excerpt.start + excerpt.runs,
-        *predict_rows(system, excerpt),
-        excerpt.used_weights,
-    )
+def _compare(measure: Measure, excerpt: Excerpt) -> Errors:
+    y, y_hat = (rows.take(values, excerpt.runs) for values in (excerpt.y, excerpt.x))
+    return measure.compare(None, excerpt.runs, y, y_hat, None)

@@ -1,7 +1,7 @@
 """Predicting live, one block at a time."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,11 +9,16 @@ from numpy.typing import ArrayLike, NDArray
 from volterrakit.base.arguments import Floats
 from volterrakit.signals.arrays import as_columns, as_signal
 from volterrakit.signals.scan import check_values
-from volterrakit.system.history import SpikeHistory
 from volterrakit.system.links import Conversion
-from volterrakit.system.stages import Stages
 
-_FLOAT = np.dtype(np.float64)
+
+class Live(Protocol):
+    """What a system keeps between blocks."""
+
+    def process(self, block: Floats) -> Floats | None:
+        """The readouts, row after row. None for a block that has to be checked first."""
+
+    def reset(self) -> None: ...
 
 
 class Stream:
@@ -28,15 +33,18 @@ class Stream:
         A model with a negative delay needs future input, so it answers this many samples late.
     """
 
-    def __init__(
-        self, system: Stages, skip_missing: bool, convert: Conversion | None = None
-    ) -> None:
-        self._system, self._skip_missing, self._convert = system, skip_missing, convert
-        self._state = system.predictor.stream(skip_missing)
-        self._n_outputs = None if system.flat_output else system.n_outputs
-        self._position, self.latency = 0, system.filters.lookahead
-        self._history = system.history and _late(system.history, self.latency).predictor.stream(
-            True
+    def __init__(self, system: Any, skip_missing: bool, convert: Conversion | None) -> None:
+        self.latency = system.lookahead
+        self._system = system
+        self._skip_missing = skip_missing
+        self._convert = convert
+        self._state: Live = system.live(skip_missing)
+
+        self._position = 0
+        # Blocks of this type go straight to Rust.
+        self._plain = None if system.is_complex else np.dtype(np.float64)
+        self._n_columns = (
+            2 if system.is_complex else None if system.flat_output else system.n_outputs
         )
 
     def process(self, block: ArrayLike, spikes: ArrayLike | None = None) -> NDArray[Any]:
@@ -45,33 +53,30 @@ class Stream:
         A model with a spike history also takes the `spikes` that were recorded during them.
         A block that is refused leaves the stream as it was.
         """
-        values = None
-        if self._history:
-            block = self._checked(block)
-            past = self._checked_spikes(block, spikes)
-        if type(block) is np.ndarray and block.dtype is _FLOAT:
-            values = self._state.process(block)
-        if values is None:
-            values = self._state.process(self._checked(block))
-            assert values is not None
-        if self._history:
-            values = values + np.asarray(self._history.process(past))
-        if self._n_outputs is not None:
-            values = values.reshape(-1, self._n_outputs)
+        values = self._readouts(block, spikes)
+        if self._n_columns is not None:
+            values = values.reshape(-1, self._n_columns)
         self._position += len(values)
         return self._convert(values) if self._convert else values
 
     def reset(self) -> None:
         """Starts a new record."""
         self._state.reset()
-        if self._history:
-            self._history.reset()
         self._position = 0
+
+    def _readouts(self, block: Any, spikes: Any) -> Floats:
+        values = None
+        if type(block) is np.ndarray and block.dtype is self._plain:
+            values = self._state.process(block)
+        if values is None:
+            values = self._state.process(self._checked(block))
+            assert values is not None
+        return values
 
     def _checked(self, block: Any) -> Floats:
         block = [block] if np.isscalar(block) else block
         if np.shape(block) == (0,):
-            return np.empty((0, self._system.n_inputs))
+            return np.empty((0, 2 if self._system.is_complex else self._system.n_inputs))
         try:
             signal = self._system.check_input(block, self)
         except ValueError as error:
@@ -81,10 +86,21 @@ class Stream:
         check_values(signal, self._skip_missing, self._position)
         return as_columns(signal.records[0][:])
 
-    def _checked_spikes(self, x: Floats, spikes: Any) -> Floats:
-        history, link = self._system.history, self._system.link
-        assert history is not None
-        assert link is not None
+
+class HistoryStream(Stream):
+    """Of a feed-forward system with a spike history."""
+
+    def __init__(self, system: Any, skip_missing: bool, convert: Conversion | None) -> None:
+        super().__init__(system, skip_missing, convert)
+        filters = replace(system.history.filters, delays=(1 + self.latency,))
+        self._history = replace(system.history, filters=filters).predictor.stream(True)
+
+    def reset(self) -> None:
+        super().reset()
+        self._history.reset()
+
+    def _readouts(self, block: Any, spikes: Any) -> Floats:
+        x = self._checked(block)
         if spikes is None or np.size(spikes) != len(x):
             raise ValueError(
                 "This model has a spike history, so process needs spikes=, with one value for "
@@ -93,10 +109,8 @@ class Stream:
         signal = as_signal("spikes", np.ravel(spikes))
         check_values(signal, self._skip_missing, self._position)
         values = as_columns(signal.records[0])
+        link = self._system.link
         for stray in values[~(link.is_valid(values) | np.isnan(values))][:1]:
             raise link.refusal("spikes", stray)
-        return history.spikes(x, values)
-
-
-def _late(history: SpikeHistory, latency: int) -> SpikeHistory:
-    return replace(history, filters=replace(history.filters, delays=(1 + latency,)))
+        past = self._system.history.spikes(x, values)
+        return super()._readouts(x, None) + np.asarray(self._history.process(past))

@@ -1,52 +1,153 @@
-"""A fitted model, apart from how it was obtained."""
+"""What every fitted model is, whichever family it belongs to and however it was trained."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, ClassVar, Self
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from volterrakit.base.arguments import Floats, integer, number
-from volterrakit.base.fields import Fields, array_field, column_field, flag_field
-from volterrakit.base.work import Work, blas_threads
-from volterrakit.bases.realisation import Realisation
-from volterrakit.signals.arrays import as_signal_beside
+from volterrakit.base.arguments import Floats
+from volterrakit.base.fields import Fields
+from volterrakit.base.work import Work
+from volterrakit.signals import runs as rows
+from volterrakit.signals.arrays import Signal, as_signal, check_channels, check_names
+from volterrakit.signals.baseband import as_baseband, to_complex
+from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
-from volterrakit.signals.scan import scan_samples
-from volterrakit.signals.units import Units
-from volterrakit.system import distortion, kernels
+from volterrakit.signals.scan import scan_samples, usable_rows
+from volterrakit.signals.weights import paired_samples
 from volterrakit.system.archive import stamped
-from volterrakit.system.bound import Bound
-from volterrakit.system.c.chain import add_chain, add_sizes, notes_on
-from volterrakit.system.c.header import Header
-from volterrakit.system.filters import InputFilters
-from volterrakit.system.history import SpikeHistory
-from volterrakit.system.kernels import About
-from volterrakit.system.links import read_link
-from volterrakit.system.network_outputs import PerceptronOutput, SeparableOutput
-from volterrakit.system.outcomes import check_outcomes
-from volterrakit.system.output import Output, Row
-from volterrakit.system.polynomial_output import PolynomialOutput
-from volterrakit.system.prediction import convert_records, predict_records
-from volterrakit.system.small_signal import as_state_space, realise_chain
-from volterrakit.system.stages import Stages
-from volterrakit.system.stream import Stream
-from volterrakit.system.summary import describe_system, tabulate
+from volterrakit.system.c_export import write_header
+from volterrakit.system.links import Conversion, Link, check_outcomes
+from volterrakit.system.operations import Step
+from volterrakit.system.prediction import (
+    Block,
+    Request,
+    check_out,
+    convert_records,
+    lazy_records,
+    write_blocks,
+)
+from volterrakit.system.scores import Errors, Measure
+from volterrakit.system.stream import Live, Stream
+from volterrakit.system.summary import Row, tabulate
+
+T = TypeVar("T")
+# Takes some rows of the timeline, and at those y, the readout and the weights. Results add up.
+Comparison = Callable[[Runs, Floats, Floats, Floats | None], T]
 
 
-class System(Stages):
-    """A fixed chain of stages, with no estimator in it. Every fitted model keeps one in `system_`.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class System(ABC):
+    """A fitted model with no estimator in it. Every fitted model keeps one in `system_`.
 
-    It has `predict`, `stream`, `kernel`, `kernel_std`, `frequency_response`, `wiener_kernel`,
-    `linearize`, `harmonics`, `thd` and `export_c` as models do. With a link, it predicts the spikes
-    that each bin is expected to hold.
+    It has `predict`, `stream` and `export_c` as models do. A system of real signals also has
+    `kernel`, `kernel_std`, `frequency_response`, `wiener_kernel`, `linearize`, `harmonics` and
+    `thd`. A system of spikes predicts the number that each bin is expected to hold.
     """
 
-    output_kinds: ClassVar[dict[str, type[Output]]] = {
-        each.kind: each for each in (PolynomialOutput, SeparableOutput, PerceptronOutput)
-    }
+    # The family of each kind in a model file.
+    families: ClassVar[dict[str, type["System"]]] = {}
+    is_complex: ClassVar[bool] = False
+
+    warmup: int = 0
+    n_rows: int = 0
+    # Whether y was one-dimensional.
+    flat_output: bool = True
+    input_names: tuple[str, ...] | None = None
+    output_names: tuple[str, ...] | None = None
+    # From the readout to what is observed, unless that is the readout itself.
+    link: Link | None = None
+    # If each record had its own constant: those, less their mean, `(n_records, n_outputs)`.
+    baselines: Floats | None = None
+    # Whether a slow drift of the output was set aside in training.
+    had_drift: bool = False
+    # The indexes of the samples left out: an array, or a list of one for each record.
+    outliers: Any = field(default_factory=lambda: np.zeros(0, np.intp))
+
+    def __init_subclass__(cls, kinds: Iterable[str] = ()) -> None:
+        System.families |= dict.fromkeys(kinds, cls)
+
+    # What a family provides.
+
+    @property
+    @abstractmethod
+    def kind(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def n_inputs(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def n_outputs(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def n_parameters(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def is_linear(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def memory(self) -> int:
+        """The past samples that decide the present output, to within rounding."""
+
+    @property
+    @abstractmethod
+    def lookahead(self) -> int:
+        """The future samples that it needs too."""
+
+    @property
+    @abstractmethod
+    def rest(self) -> Floats:
+        """The input before and after a record."""
+
+    @property
+    @abstractmethod
+    def dead_times(self) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def blocks(self, request: Request, lazy: bool = False) -> Iterator[Block]:
+        """The readouts in the order of time. If `lazy`, as Dask tasks."""
+
+    @abstractmethod
+    def sum_over(
+        self,
+        job: Comparison[T],
+        samples: Samples,
+        runs: Runs,
+        skip_missing: bool,
+        work: Work,
+        n_initial: int = 0,
+    ) -> T:
+        """Each record's first `n_initial` outputs may set its starting state."""
+
+    @abstractmethod
+    def live(self, skip_missing: bool) -> Live: ...
+
+    @abstractmethod
+    def emit(self) -> Step:
+        """One sample's step, as operations."""
+
+    @abstractmethod
+    def describe(self) -> list[Row]: ...
+
+    @abstractmethod
+    def to_fields(self) -> Fields:
+        """Plain values and arrays, as [the model file](model-file.md) lists them."""
+
+    @classmethod
+    def from_fields(cls, fields: Fields) -> "System":
+        """The system that wrote these fields."""
+        return cls.families[fields["kind"]].from_fields(fields)
+
+    # What follows from that.
 
     def predict(
         self,
@@ -58,222 +159,130 @@ class System(Stages):
         work: Work | None = None,
         owner: Any = None,
         spikes: Any = None,
+        initial_output: Any = None,
+        convert: Conversion | None = None,
     ) -> Any:
-        values = self.readouts(x, history, out, skip_missing, work or Work(), owner, spikes)
-        return convert_records(values, self.link.mean, out is not None) if self.link else values
-
-    def readouts(
-        self,
-        x: Any,
-        history: Any,
-        out: Any,
-        skip_missing: bool,
-        work: Work,
-        owner: Any,
-        spikes: Any,
-    ) -> Any:
-        # As `predict`, before the link.
+        # Only a spike history reads `spikes`, and only a state `initial_output`.
+        # `convert` takes the place of the link.
+        work = work or Work()
         signal = self.check_input(x, self if owner is None else owner)
-        if self.history is None:
-            return predict_records(self, Samples(signal, history=history), out, skip_missing, work)
-        assert self.link is not None
-        if spikes is None:
-            raise ValueError(
-                "This model has a spike history, so it needs the recorded output: pass spikes=. "
-                "To draw spikes from the input alone, use simulate."
-            )
-        samples = Samples(signal, as_signal_beside("spikes", spikes, signal), history)
-        if samples.n_outputs != 1:
-            raise ValueError(f"spikes has {samples.n_outputs} columns, but must have one.")
-        if len(samples.known):
-            scan_samples(samples, skip_missing, work)
+        samples = self._to_predict(signal, history, spikes, skip_missing, work)
+        gaps = []
+        if self.lookahead and skip_missing and len(samples.known):
+            gaps = scan_samples(samples, True, work).x_gaps
+        samples = samples.looking_ahead(self.lookahead, self.rest, gaps)
+        request = Request(samples, skip_missing, work, initial_output)
+        channels = (2,) if self.is_complex else () if self.flat_output else (self.n_outputs,)
+        if out is not None:
+            targets = check_out(out, channels, samples)
+            if len(samples.known):
+                # Bad input is refused before anything is written.
+                scan_samples(samples, skip_missing, work)
+            write_blocks(self.blocks(request), request, targets)
+            values = out
+        elif samples.is_lazy:
+            values = signal.arranged(lazy_records(self.blocks(request, True), samples, channels))
+        else:
+            values = signal.arranged(self._in_memory(request, channels))
+        if self.is_complex and out is None:
+            return list(map(to_complex, values)) if signal.is_list else to_complex(values)
+        convert = convert or (self.link.mean if self.link else None)
+        return convert_records(values, convert, out is not None) if convert else values
+
+    def _to_predict(
+        self, x: Signal, history: Any, spikes: Any, skip_missing: bool, work: Work
+    ) -> Samples:
+        return Samples(x, history=history)
+
+    def _in_memory(self, request: Request, channels: tuple[int, ...]) -> list[Floats]:
+        results = [np.empty((length, *channels)) for length in request.samples.x.signal.lengths]
+        write_blocks(self.blocks(request), request, results)
+        return results
+
+    def stream(self, skip_missing: bool = False, convert: Conversion | None = None) -> Stream:
+        convert = convert or (self.link.mean if self.link else None)
+        return Stream(self, skip_missing, to_complex if self.is_complex else convert)
+
+    def errors(
+        self, samples: Samples, skip_missing: bool, work: Work, n_initial: int = 0
+    ) -> Errors:
+        # The outputs that set a starting state are left out, in place of the warm-up.
+        samples, runs = self.rows_to_score(samples, skip_missing, work, 0 if n_initial else None)
+        records = samples.x.records
+        if n_initial:
+            runs = rows.subtract(runs, np.minimum(records[:, :1] + [0, n_initial], records[:, 1:]))
+        if not len(runs):
+            raise ValueError(f"No rows are left after the {n_initial} that set the starting state.")
+        job = partial(self.measure.compare, None if self.baselines is None else records)
+        return self.sum_over(job, samples, runs, skip_missing, work, n_initial)
+
+    def rows_to_score(
+        self, samples: Samples, skip_missing: bool, work: Work, warmup: int | None = None
+    ) -> tuple[Samples, Runs]:
+        # The samples as the system sees them, and their rows past the warm-up.
+        samples = samples.looking_ahead(self.lookahead)
+        scan = scan_samples(samples, skip_missing, work)
+        warmup = self.warmup if warmup is None else warmup
+        runs = usable_rows(samples, scan, warmup + self.lookahead)
+        if self.link:
             check_outcomes(samples, samples.known, self.link, work)
-        return predict_records(self, samples, out, skip_missing, work)
-
-    def stream(self, skip_missing: bool = False) -> Stream:
-        return Stream(self, skip_missing, self.link.mean if self.link else None)
-
-    def kernel(self, q: int, n_lags: int | None = None, about: About = None) -> Any:
-        return kernels.over_lags(self, q, n_lags, about, lambda o, *at: o.readout.kernel(q, *at))
-
-    def frequency_response(self, q: int, freqs: ArrayLike, about: About = None) -> Any:
-        return kernels.over_frequencies(
-            self, q, freqs, about, lambda o, *at: o.readout.kernel(q, *at)
-        )
-
-    def wiener_kernel(self, q: int, variance: ArrayLike, n_lags: int | None = None) -> Any:
-        variances = kernels.per_input("variance", variance, self.n_inputs)
-        if variances.min() < 0:
-            raise ValueError(f"variance must not be negative, but is {variances.min():g}.")
-        covariance = self.filters.covariance(variances)
-        return kernels.over_lags(
-            self, q, n_lags, None, lambda o, *at: o.readout.kernel(q, *at, covariance)
-        )
-
-    def kernel_std(
-        self, q: int, n_lags: int | None = None, about: About = None, work: Work | None = None
-    ) -> Any:
-        kept = [output.orders for output in self.outputs]
-        if integer("q", q, 0) and not any(q in orders for orders in kept):
-            raise ValueError(
-                f"Order {q} has no standard errors: the orders kept are {self.per_output(kept)}."
-            )
-
-        def errors(output: Output, responses: Floats, offset: Floats) -> Floats:
-            if q and q not in output.orders:
-                return np.full((responses.shape[1],) * q, np.nan)
-            if (variances := output.variances(q, responses, offset, work or Work())) is None:
-                raise ValueError(
-                    "This model has no standard errors: only a fitted polynomial has them."
-                )
-            return np.sqrt(variances.clip(0))
-
-        return kernels.over_lags(self, q, n_lags, about, errors, centre=False)
-
-    def linearize(self, about: About = None, dt: float = 1) -> Any:
-        self._check_no_history()
-        return as_state_space(self._realise(kernels.expansion_point(self, about)), dt)
-
-    def harmonics(self, freqs: ArrayLike, amplitude: ArrayLike, n_harmonics: int = 5) -> Any:
-        self._check_no_history()
-        count = integer("n_harmonics", n_harmonics, 1, distortion.MAX_HARMONICS)
-        return distortion.harmonics(self, self._cycles, freqs, amplitude, count)
-
-    def thd(self, freqs: ArrayLike, amplitude: ArrayLike) -> Floats:
-        every = self.harmonics(freqs, amplitude, distortion.MAX_HARMONICS)
-        return distortion.total_distortion(every)
+        return samples, runs
 
     def export_c(self, path: str | os.PathLike[str], name: str = "model") -> None:
-        header = Header(name)
-        add_sizes(header, self)
-        self._add_stages(header)
-        header.write(path, notes_on(self, name) + tabulate("Summary", self.describe()).split("\n"))
+        write_header(self.emit(), path, name, tabulate("Summary", self.describe()))
 
-    def _check_no_history(self) -> None:
-        if self.history:
+    def check_input(self, x: Any, owner: Any) -> Signal:
+        # `x`, if it has the channels that the system was trained on.
+        if self.is_complex:
+            return as_baseband("x", x)
+        signal = as_signal("x", x)
+        check_channels(signal, self.n_inputs, self.input_names, owner)
+        return signal
+
+    def check_pair(
+        self, x: Any, y: Any, history: Any, owner: Any, sample_weight: Any = None
+    ) -> Samples:
+        samples = paired_samples(self.check_input(x, owner), y, history, sample_weight)
+        assert samples.y is not None
+        if not self.is_complex and samples.n_outputs != self.n_outputs:
             raise ValueError(
-                "This model has a spike history, so its response depends on the spikes as well as "
-                "the input. Use its model_, which is the input's part, before the link."
+                f"y has {samples.n_outputs} output(s), but the model has {self.n_outputs}."
             )
-
-    def _realise(self, level: Floats) -> Realisation:
-        return realise_chain(self, level)
-
-    def _cycles(self, freqs: Floats, amplitudes: Floats) -> Iterator[Floats]:
-        return distortion.chain_cycles(self, freqs, amplitudes)
-
-    def _add_stages(self, header: Header) -> None:
-        add_chain(header, self)
-
-    def describe(self) -> list[Row]:
-        return describe_system(self)
-
-    def without_dead_time(self) -> Self:
-        # The same system, with kernels that start where the dead time ends.
-        if not any(basis.dead_time for basis in self.filters.bases):
-            return self
-        filters = self.filters.without_dead_time()
-        return replace(
-            self, filters=filters, outputs=tuple(each.moved_to(filters) for each in self.outputs)
-        )
+        check_names("y", samples.y.signal.channel_names, self.output_names)
+        return samples
 
     def condensed(self, work: Work) -> Self:
-        # The usual standard errors take the place of the whole covariance, which is P² numbers.
-        levels = np.unique([0 * self.input_mean, self.input_mean, self.operating_point], axis=0)
-        with blas_threads(1):
-            outputs = tuple(each.condensed(self.filters, levels, work) for each in self.outputs)
-        return replace(self, outputs=outputs)
+        # Without what a plain model file has no use for.
+        return self
 
-    def to_fields(self) -> Fields:
-        """Plain values and arrays, as [the model file](model-file.md) lists them."""
-        names = self.input_names or [None] * self.n_inputs
-        inputs = zip(names, self.filters.to_fields(), self.input_mean, self.input_std, strict=True)
-        outputs = zip(self.output_units.to_fields(), self.outputs, strict=True)
-        return {
-            "kind": self.outputs[0].kind,
-            **self.outputs[0].header_fields(),
-            "loss": self.loss,
-            "rows": self.n_rows,
-            "warmup": self.warmup,
-            "flat_output": self.flat_output,
-            "output_names": self.output_names,
-            "baselines": self.baselines,
-            "had_drift": self.had_drift,
-            "outliers": _as_lists(self.outliers),
-            "inputs": [{"name": n, **own, "mean": m, "std": s} for n, own, m, s in inputs],
-            "outputs": [units | output.to_fields() for units, output in outputs],
-            **({"link": self.link.to_fields()} if self.link else {}),
-            **({"spike_history": self.history.to_fields()} if self.history else {}),
-        }
+    def per_output(self, values: list[Any]) -> Any:
+        return values[0] if self.flat_output else values
 
-    @classmethod
-    def from_fields(cls, fields: Fields) -> Self:
-        """The system that wrote these fields."""
-        inputs, outputs, flat = (
-            fields["inputs"],
-            fields["outputs"],
-            flag_field(fields, "flat_output"),
-        )
-        if not inputs or not outputs or (flat and len(outputs) > 1):
-            raise ValueError(f"it lists {len(inputs)} input(s) and {len(outputs)} output(s)")
-        filters, kind = InputFilters.from_fields(inputs), cls.output_kinds[fields["kind"]]
-        names, n_rows = tuple(each["name"] for each in inputs), integer("rows", fields["rows"])
-        # Version 1 names no loss, but only a fit of spikes has rows and no training error.
-        is_spikes = n_rows and outputs[0]["training_nmse"] is None
-        return cls(
-            filters,
-            tuple(_read_output(kind, each, fields, filters) for each in outputs),
-            Units.from_fields(outputs),
-            integer("warmup", fields["warmup"], 0, 2**60),
-            n_rows,
-            column_field(inputs, "mean"),
-            column_field(inputs, "std", least=0),
-            flat,
-            names if all(isinstance(name, str) for name in names) else None,
-            str(fields.get("loss", "logistic" if is_spikes else "squared")),
-            read_link(fields["link"]) if "link" in fields else None,
-            tuple(map(str, fields.get("output_names") or ())) or None,
-            None
-            if fields.get("baselines") is None
-            else array_field(fields, "baselines", None, len(outputs)),
-            fields.get("had_drift") is True,
-            _as_arrays(fields.get("outliers", [])),
-            SpikeHistory.from_fields(own) if (own := fields.get("spike_history")) else None,
-        )
+    @property
+    def measure(self) -> Measure:
+        return Measure(self.link, self.is_complex)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(complex if self.is_complex else float)
+
+    @property
+    def n_outliers(self) -> int:
+        is_list = isinstance(self.outliers, list)
+        return sum(map(len, self.outliers)) if is_list else len(self.outliers)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).from_fields, (stamped(self.to_fields()),)
+        return System.from_fields, (stamped(self.to_fields()),)
 
     def __repr__(self) -> str:
         return tabulate("System", self.describe())
 
 
-def _read_output(
-    kind: type[Output], fields: Fields, header: Fields, filters: InputFilters
-) -> Output:
-    output, bound = kind.from_fields(fields, header, filters), fields.get("bound")
-    evidence = {
-        int(q): (number("a gain", gain), number("a gain's error", error, 0))
-        for q, (gain, error) in fields.get("order_gains", {}).items()
-    }
-    bound = Bound.from_fields(bound, filters.width) if bound else None
-    return replace(output, bound=bound, evidence=evidence)
+def write_indexes(indexes: Any) -> list[Any]:
+    """`outliers` as a field."""
+    return list(map(write_indexes, indexes)) if isinstance(indexes, list) else indexes.tolist()
 
 
-def _as_lists(indexes: Any) -> list[Any]:
-    return list(map(_as_lists, indexes)) if isinstance(indexes, list) else indexes.tolist()
-
-
-def _as_arrays(indexes: list[Any]) -> Any:
+def read_indexes(indexes: list[Any]) -> Any:
     is_nested = indexes and isinstance(indexes[0], list)
-    return list(map(_as_arrays, indexes)) if is_nested else np.array(indexes, np.intp)
-
-
-def system_of(model: Any) -> System:
-    """The system of a fitted model, or a system itself."""
-    if not (isinstance(model, System) or hasattr(type(model), "system_")):
-        raise TypeError(f"model must be a fitted volterrakit model, not {type(model).__name__}.")
-    system = model if isinstance(model, System) else model.system_
-    if not isinstance(system, System):
-        raise TypeError(f"This needs a model of real signals, not a {type(model).__name__}.")
-    return system
+    return list(map(read_indexes, indexes)) if is_nested else np.array(indexes, np.intp)

@@ -14,9 +14,16 @@ pub fn require(holds: bool, message: &'static str) -> PyResult<()> {
     if holds { Ok(()) } else { Err(PyValueError::new_err(message)) }
 }
 
-pub fn loss_named(name: &str) -> PyResult<Loss> {
-    match name {
+/// A loss's name, and the parameter of its formula if it has one.
+pub type LossArgument = (String, f64);
+
+pub fn loss_named((name, parameter): LossArgument) -> PyResult<Loss> {
+    match name.as_str() {
         "squared" => Ok(Loss::Squared),
+        "huber" => {
+            require(parameter.is_normal() && parameter > 0.0, "the threshold must be above 0")?;
+            Ok(Loss::Huber(parameter))
+        }
         "logistic" => Ok(Loss::Logistic),
         "poisson" => Ok(Loss::Poisson),
         _ => Err(PyValueError::new_err("there is no loss of that name")),

@@ -9,7 +9,7 @@ use volterrakit_core::parallel::threads_for;
 use volterrakit_core::regressors::regressors;
 use volterrakit_core::{block, slopes, terms};
 
-use crate::checks::{empty, loss_named, new_matrix, require, run, view, zeros};
+use crate::checks::{LossArgument, empty, loss_named, new_matrix, require, run, view, zeros};
 use crate::filters::Block;
 
 /// Distinct products of `width` basis outputs. Each row of each group lists one term's variables.
@@ -184,7 +184,7 @@ impl Slopes {
         &self,
         py: Python<'py>,
         block: &Block,
-        loss: &str,
+        loss: LossArgument,
         coefs: PyReadonlyArray2<f64>,
         threads: usize,
     ) -> PyResult<(Vector<'py>, Bound<'py, PyArray2<f64>>, Vector<'py>)> {

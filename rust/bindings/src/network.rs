@@ -7,7 +7,7 @@ use volterrakit_core::network::{self as core, NormalEquations};
 use volterrakit_core::sigmoid::Sigmoid;
 use volterrakit_core::{block, predict};
 
-use crate::checks::{loss_named, require, run, view};
+use crate::checks::{LossArgument, loss_named, require, run, view};
 use crate::filters::Block;
 use crate::predict::Readout;
 
@@ -41,7 +41,7 @@ impl Network {
         &self,
         py: Python<'py>,
         block: &Block,
-        loss: &str,
+        loss: LossArgument,
         threads: usize,
     ) -> PyResult<Bound<'py, PyArray1<f64>>> {
         block.lend(py, |block| {
@@ -58,7 +58,7 @@ impl Network {
         &self,
         py: Python<'py>,
         block: &Block,
-        loss: &str,
+        loss: LossArgument,
         directions: PyReadonlyArray2<f64>,
         threads: usize,
     ) -> PyResult<(f64, Bound<'py, PyArray2<f64>>)> {

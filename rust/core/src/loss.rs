@@ -9,6 +9,8 @@ use crate::vector::tile::{Aligned, LENGTH, Tile};
 pub enum Loss {
     /// `(output - y)²`
     Squared,
+    /// `e²` for an error e within this threshold δ, and `2 δ |e| - δ²` beyond it.
+    Huber(f64),
     /// The deviance `2 (ln(1 + e^f) - y f)` of the log-odds f. An output sigmoid plays no part.
     Logistic,
     /// The deviance `2 (e^f - y + y (ln y - f))` of the log of a count's mean.
@@ -48,7 +50,7 @@ impl Errors {
         if has_offset {
             total.iter_mut().zip(tile.row(tile.n_rows() - 2)).for_each(|(f, offset)| *f += offset);
         }
-        if let (Loss::Squared, Some(output)) = (loss, output) {
+        if let (Loss::Squared | Loss::Huber(_), Some(output)) = (loss, output) {
             output.apply(&mut total[..len], &mut self.roots);
             has_slopes = true;
         }
@@ -68,6 +70,17 @@ impl Errors {
                     roots[t] = if has_slopes { roots[t] * shares[t] } else { shares[t] };
                     residuals[t] = (f[t] - y[t]) * shares[t];
                     losses[t] += residuals[t] * residuals[t];
+                }
+            }
+            Loss::Huber(threshold) => {
+                for t in 0..len {
+                    // The curvature is that of the parabola which touches the loss from above.
+                    let error = f[t] - y[t];
+                    let within = error.abs().min(threshold);
+                    let root = (threshold / error.abs().max(threshold)).sqrt() * shares[t];
+                    roots[t] = if has_slopes { roots[t] * root } else { root };
+                    residuals[t] = error * root;
+                    losses[t] += within * (2.0 * error.abs() - within) * shares[t] * shares[t];
                 }
             }
             Loss::Logistic => {

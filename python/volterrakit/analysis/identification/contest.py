@@ -9,11 +9,10 @@ from sklearn.base import clone
 
 from volterrakit.analysis.identification.study import Losses, Mask, Study, activity_of
 from volterrakit.base.arguments import Floats
+from volterrakit.estimators.estimator import fit_samples
 from volterrakit.fitting.folds import cut_folds
 from volterrakit.fitting.guidance import Guidance
 from volterrakit.signals import runs as rows
-from volterrakit.system.baseband import BasebandSystem
-from volterrakit.system.system import System
 
 # Held-out rows are compared in about this many blocks, since neighbours share their errors.
 N_BLOCKS = 24
@@ -31,23 +30,17 @@ class Entry:
     losses: Losses
 
     @property
-    def system(self) -> System:
+    def system(self) -> Any:
         return self.model.system_
 
     @property
     def is_linear(self) -> bool:
-        if isinstance(self.system, BasebandSystem):
-            return self.system.stage.sizes.order == 1
-        return all(output.orders == [1] for output in self.system.outputs)
-
-    @property
-    def n_parameters(self) -> int:
-        return int(getattr(self.model, "model_", self.model).n_parameters_)
+        return self.system.is_linear
 
     @property
     def complexity(self) -> tuple[bool, bool, int]:
         """A linear model comes first, and then one with error bars."""
-        return not self.is_linear, self.family not in WITH_ERROR_BARS, self.n_parameters
+        return not self.is_linear, self.family not in WITH_ERROR_BARS, self.system.n_parameters
 
 
 @dataclass(eq=False)
@@ -63,8 +56,8 @@ class Contest:
         rival = min(map(self.nmse, self.entries), default=np.inf)
         fitted = clone(model)
         with warnings.catch_warnings(action="ignore"):
-            fitted.fit_samples(
-                self.study.samples(~self.study.is_held), Guidance(None, rival, self.effort)
+            fit_samples(
+                fitted, self.study.samples(~self.study.is_held), Guidance(None, rival, self.effort)
             )
         return self.add(family, fitted)
 

@@ -123,9 +123,7 @@ class Families:
 
 def shared_basis(contest: Contest) -> Basis | list[Basis]:
     """On the last polynomial's poles."""
-    entry = next(
-        each for each in reversed(contest.entries) if each.system.outputs[0].kind == "polynomial"
-    )
+    entry = next(each for each in reversed(contest.entries) if each.system.kind == "polynomial")
     return _widened(entry.system.filters.bases, contest)
 
 

@@ -76,9 +76,7 @@ def find_slip(samples: Samples, delay: int, work: Work) -> Slip | None:
     firsts = np.linspace(start, end - size, N_CLOCK_STRETCHES).astype(np.int64)
 
     def spectra(shift: int, of_input: bool) -> np.ndarray:
-        excerpt = samples.stretches(
-            rows.merge(np.add.outer(firsts - shift, [0, size])), 0, work
-        ).excerpt
+        excerpt = samples.stretches(rows.merge(np.add.outer(firsts - shift, [0, size])), 0, work)
         values = (excerpt.x[:, :MOST_INPUTS] if of_input else excerpt.y[:, :1])[
             rows.indices(excerpt.runs)
         ]

@@ -25,6 +25,7 @@ from volterrakit.analysis.identification.verdict import Verdict, judge
 from volterrakit.analysis.validation import inner, samples_in
 from volterrakit.base.arguments import choice, number, seed_of, skips_missing
 from volterrakit.base.work import Work, blas_threads
+from volterrakit.estimators.estimator import fit_samples
 from volterrakit.estimators.memory_polynomial import MemoryPolynomial
 from volterrakit.fitting.guidance import UNGUIDED, Guidance
 from volterrakit.fitting.training import open_samples
@@ -32,7 +33,7 @@ from volterrakit.signals import runs as rows
 from volterrakit.signals.baseband import is_complex
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
-from volterrakit.system.baseband import baseband_samples
+from volterrakit.signals.weights import baseband_samples
 
 N_FAMILIES = 7
 # Feedback can bias a model only through the noise, so it voids nothing below this NMSE.
@@ -181,7 +182,7 @@ def _assess(model: Any, samples: Samples, tail: Runs, seen: Inspection, contest:
             _refitted(clone(model), seen.study.samples(~seen.study.is_held), UNGUIDED, True),
         )
     fitted, head = clone(model), rows.subtract(rows.as_runs(samples.x.records), tail)
-    fitted.fit_samples(samples_in(samples, head) if len(tail) else samples)
+    fit_samples(fitted, samples_in(samples, head) if len(tail) else samples)
     return contest.add(family_of(model), fitted)
 
 
@@ -226,7 +227,7 @@ def _refitted(model: Any, samples: Samples, guidance: Guidance, is_quiet: bool) 
             warnings.simplefilter("ignore", category)
         # Its values have been checked, and a study marks its unused outputs as gaps.
         settings.set_params(missing="skip")
-        model.fit_samples(samples, guidance)
+        fit_samples(model, samples, guidance)
     for each in settings, getattr(model, "model_", settings):
         each.set_params(missing=missing)
     return model
@@ -249,7 +250,7 @@ def _result(
         trained = float(contest.losses(entry, is_used).mean())
         return Candidate(
             entry.family,
-            entry.n_parameters,
+            entry.system.n_parameters,
             contest.nmse(entry) if is_held else None,
             trained,
             entry.model,

@@ -13,10 +13,10 @@ from volterrakit.analysis.identification.study import Study
 from volterrakit.base.arguments import Floats, is_auto
 from volterrakit.base.work import Work
 from volterrakit.bases.recursive import Laguerre, Unchosen
+from volterrakit.estimators.estimator import fit_samples
 from volterrakit.estimators.regressor import VolterraRegressor
 from volterrakit.fitting.basis_search import MARGINS, Needs
 from volterrakit.fitting.delays import choose_delays
-from volterrakit.fitting.loss import SquaredLoss
 from volterrakit.fitting.options import Options
 from volterrakit.fitting.outliers import without_suspects
 from volterrakit.fitting.preparation import find_glitches
@@ -91,8 +91,8 @@ class Inspection:
             work,
         )
         output = kind_of_output(study.y) if output == "auto" else output
-        study = replace(study, is_complex=output == "complex")
-        study = _without_glitches(study, delays, work) if output == "real" else study
+
+        study = _without_glitches(study, delays, work) if output not in OUTPUTS else study
         repeats, slip = Repeats.of(study), find_slip(calm, min(found, key=abs), work)
         fed_back = [] if repeats else _fed_back(study, delays, work)
         if fed_back and is_auto(delay):
@@ -109,7 +109,7 @@ class Inspection:
         A linear model's errors hold the system's distortion, and that can foretell an input which
         is not Gaussian, such as music.
         """
-        if not self.fed_back or best.filters.lookahead:
+        if not self.fed_back or best.lookahead:
             return self
         found = inputs_fed_back(self.study, _residuals(self.study, best))
         return replace(self, fed_back=[index for index in self.fed_back if index in found])
@@ -132,7 +132,7 @@ def _without_glitches(study: Study, delays: tuple[int, ...], work: Work) -> Stud
     options = Options(bases, delays, None, False, True, "drop", baseline="auto").delayed(delays)
     samples = study.samples().looking_ahead(options.lookahead)
     scan, needs = scan_samples(samples, True, work), Needs(2, 2, is_rough=True)
-    events = find_glitches(samples, scan, options, needs, SquaredLoss(), work)[0]
+    events = find_glitches(samples, scan, options, needs, work)[0]
     both = np.hstack([study.x, study.y])
     for event in events:
         timeline = samples.x if event.channel < len(delays) else samples.y
@@ -157,7 +157,7 @@ def _fed_back(study: Study, delays: tuple[int, ...], work: Work) -> list[int]:
             order, basis=basis, delay=list(own), missing="skip", n_jobs=work.threads, progress=False
         )
         with warnings.catch_warnings(action="ignore"):
-            model.fit_samples(study.samples())
+            fit_samples(model, study.samples())
         return model
 
     try:

@@ -83,7 +83,6 @@ class Repeats:
             np.arange(len(phases)),
             is_held[phases] & (is_last > 0),
             study.source,
-            study.is_complex,
         )
 
     def _means(self, values: Floats, is_used: NDArray[np.bool_]) -> Floats:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +15,10 @@ from volterrakit.fitting.levels import Levels
 from volterrakit.signals import runs as rows
 from volterrakit.signals.activity import Activity
 from volterrakit.signals.arrays import Signal
-from volterrakit.signals.baseband import to_complex
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples, Weights
 from volterrakit.state_space.search import START_ROWS
-from volterrakit.system.baseband import BasebandSystem
-from volterrakit.system.feedback.system import StateSpaceSystem
-from volterrakit.system.links import Link
+from volterrakit.system.scores import Measure
 from volterrakit.system.system import System
 
 Mask = NDArray[np.bool_]
@@ -43,8 +40,6 @@ class Study:
     is_held: Mask
     # The recording, for its names and shapes.
     source: Samples
-    # Whether x and y are each the columns I and Q of one complex channel.
-    is_complex: bool = False
 
     @classmethod
     def of(
@@ -70,9 +65,9 @@ class Study:
         if tail is not None and len(tail):
             is_held = sample.origins >= tail[0, 0]
         return cls(
-            sample.excerpt.x,
-            sample.excerpt.y,
-            sample.excerpt.runs,
+            sample.x,
+            sample.y,
+            sample.runs,
             sample.origins,
             is_held,
             samples,
@@ -107,25 +102,33 @@ class Study:
         records = [
             values[start:end, 0 if like.is_flat else slice(None)] for start, end in self.records
         ]
-        return Signal(
-            like.name, records, len(records) > 1, like.channel_names, [None] * len(records)
+        return like.with_records(records, len(records) > 1)
+
+    @property
+    def is_complex(self) -> bool:
+        return self.source.x.signal.is_complex
+
+    def simulated(self, system: System, from_rest: bool = False) -> Floats:
+        """A system with a state starts from the first outputs that are not held out."""
+        seen = np.where(self.is_held[:, None], np.nan, self.y)
+        heads = [seen[start : min(end, start + START_ROWS)] for start, end in self.records]
+        x = self.source.x.signal.with_records([self.x[a:b] for a, b in self.records], True)
+        parts = system.predict(
+            x,
+            skip_missing=True,
+            spikes=[self.y[start:end] for start, end in self.records],
+            initial_output=None if from_rest else heads,
         )
+        y_hat = np.full(self.y.shape, np.nan)
+        y_hat[rows.indices(self.records)] = (
+            np.concatenate(parts).view(float).reshape(-1, len(seen.T))
+        )
+        return y_hat
 
     def predicted(self, system: System) -> tuple[Floats, Floats]:
         """The prediction, and the model's levels as the rows in its fit show them."""
-        more: dict[str, Any] = {}
-        if isinstance(system, StateSpaceSystem):
-            seen = np.where(self.is_held[:, None], np.nan, self.y)
-            more["initial_output"] = [
-                seen[start : min(end, start + START_ROWS)] for start, end in self.records
-            ]
-        x = to_complex(self.x) if isinstance(system, BasebandSystem) else self.x
-        records = [x[start:end] for start, end in self.records]
-        parts = system.predict(records, skip_missing=True, **more)
-        y_hat, levels = np.full(self.y.shape, np.nan), np.zeros(self.y.shape)
-        y_hat[rows.indices(self.records)] = (
-            np.concatenate(parts).view(float).reshape(-1, self.y.shape[1])
-        )
+        y_hat = self.simulated(system)
+        levels = np.zeros(self.y.shape)
         if (system.had_drift or system.baselines is not None) and not system.link:
             is_settled = self.settled([system])
             own = Levels(
@@ -146,7 +149,7 @@ class Study:
         """The rows with an output that lie past every system's warm-up, and have all its input."""
         margins = (
             max(each.warmup for each in systems),
-            -max(each.filters.lookahead for each in systems),
+            -max(each.lookahead for each in systems),
         )
         is_settled = np.zeros(len(self.x), bool)
         is_settled[rows.indices(rows.as_runs(self.segments + np.array(margins)))] = True
@@ -154,9 +157,7 @@ class Study:
 
     def losses(self, system: System) -> "Losses":
         y_hat, levels = self.predicted(system)
-        if (link := system.link) is None:
-            return Losses(self.y - levels, y_hat, None, self.is_complex)
-        return Losses(link.observed(self.y), y_hat, link)
+        return Losses(system.measure.observed(self.y - levels), y_hat, system.measure)
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,39 +166,30 @@ class Losses:
 
     y: Floats
     y_hat: Floats
-    link: Link | None
-    is_complex: bool = False
+    measure: Measure
 
     def at(self, is_used: Mask, against: Self | None = None, is_constant: bool = False) -> Floats:
         """Each row's loss over the mean loss of a constant, averaged over the outputs.
 
         Models differ in the levels that they take out, so `against` gives several one constant.
         """
-        own = (
-            self.of_constant(is_used)
-            if is_constant
-            else self._of(self.y[is_used], self.y_hat[is_used])
-        )
-        return np.mean(own / ((against or self).of_constant(is_used).mean(axis=0) + 1e-300), axis=1)
+        if is_constant:
+            losses = self.of_constant(is_used)
+        else:
+            losses = self.measure.losses(self.y[is_used], self.y_hat[is_used])
+        whole = (against or self).of_constant(is_used).mean(axis=0)
+        return np.mean(losses / (whole + 1e-300), axis=1)
 
     def of_constant(self, is_used: Mask) -> Floats:
-        # A complex signal is compared with 0, as in `nmse`.
         y = self.y[is_used]
-        return self._of(y, y.mean(axis=0) * (not self.is_complex))
+        return self.measure.losses(y, self.measure.best_constant(y))
 
     def rms(self, is_used: Mask) -> list[float]:
         squares = np.mean(self.residuals()[is_used] ** 2, axis=0)
-        return np.sqrt(squares.sum(keepdims=True) if self.is_complex else squares).tolist()
+        return np.sqrt(self.measure.by_output(squares)).tolist()
 
     def residuals(self) -> Floats:
         return self.y - self.y_hat
-
-    def _of(self, y: Floats, mean: Floats) -> Floats:
-        if self.link:
-            return self.link.deviance(y, mean)
-        return (
-            np.sum((y - mean) ** 2, axis=1, keepdims=True) if self.is_complex else (y - mean) ** 2
-        )
 
 
 def standardised(x: Floats) -> Floats:

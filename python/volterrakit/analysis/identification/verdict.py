@@ -7,8 +7,9 @@ import numpy as np
 
 from volterrakit.analysis.identification.contest import EXACT, Contest, Entry
 from volterrakit.analysis.identification.families import Families
+from volterrakit.estimators.estimator import fit_samples
 from volterrakit.estimators.regressor import VolterraRegressor
-from volterrakit.system.system import System
+from volterrakit.system.feed_forward import FeedForwardSystem
 
 # On the residuals, an order must gain this many standard errors, and this much deviance: five folds
 # give a loose standard error, and the basis was chosen for its gain. Order 1 must gain this share.
@@ -60,7 +61,7 @@ def orders_left(contest: Contest, families: Families, linear: Entry) -> list[int
     model = VolterraRegressor(3, outliers="keep", extrapolation="polynomial", **families.settings)
     residuals = np.where(is_used[:, None], linear.losses.residuals(), np.nan)
     with warnings.catch_warnings(action="ignore"):
-        model.fit_samples(study.samples(y=residuals))
+        fit_samples(model, study.samples(y=residuals))
     left = _sure_orders(model.system_, SURE)
     if linear.system.link:
         # The errors of spikes show an order far less clearly than a fit under their own loss does.
@@ -69,7 +70,7 @@ def orders_left(contest: Contest, families: Families, linear: Entry) -> list[int
     return sorted(left)
 
 
-def _sure_orders(system: System, sure: float) -> set[int]:
+def _sure_orders(system: FeedForwardSystem, sure: float) -> set[int]:
     return {
         q
         for output in system.outputs

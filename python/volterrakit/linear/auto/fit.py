@@ -16,14 +16,14 @@ from scipy.linalg import LinAlgWarning
 
 from volterrakit.base import linalg
 from volterrakit.base.caching import cached
-from volterrakit.base.work import Work
 from volterrakit.fitting.equations import NormalEquations
-from volterrakit.fitting.loss import Loss, RowSample
+from volterrakit.fitting.loss import SQUARED, Loss
 from volterrakit.fitting.noise import CHANCE_GAIN, DECISIVE, Noise, sure_gain
 from volterrakit.fitting.ridge_folds import RidgeFolds
+from volterrakit.fitting.sample import Sample
 from volterrakit.fitting.statistics import OUTPUT_GROUP, Statistics, total_of
-from volterrakit.fitting.training import Training
-from volterrakit.linear.auto.leftovers import Leftovers
+from volterrakit.fitting.training import NOISE_ROWS
+from volterrakit.linear.auto.leftovers import LackOfFitTest
 from volterrakit.linear.auto.narrow import warn_if_narrow
 from volterrakit.linear.auto.prior import Prior, PriorFamily, Selection
 from volterrakit.linear.auto.search import (
@@ -34,20 +34,12 @@ from volterrakit.linear.auto.search import (
     starting_shapes,
     tune_shape,
 )
-from volterrakit.linear.auto.sources import (
-    Source,
-    from_row_sample,
-    from_rows,
-    from_sample,
-    from_sums,
-)
+from volterrakit.linear.auto.sources import Source, from_rows, from_sample, from_sums
 from volterrakit.linear.auto.validation import SquaredFolds
-from volterrakit.linear.error_bars import NOISE_ROWS, NoiseSample
-from volterrakit.linear.least_squares import NoPenalty
-from volterrakit.linear.penalty import LinearModel
+from volterrakit.linear.least_squares import IndependentTerms, SubsetSolver
+from volterrakit.linear.model import Problem
 from volterrakit.linear.results import build_output, solve_by_root
 from volterrakit.system.polynomial_output import PolynomialOutput
-from volterrakit.system.system import System
 from volterrakit.system.unknowns import ScaledTerms
 
 # The eigenterms that first tune a prior of known shape, and the most that a fit takes.
@@ -63,78 +55,65 @@ FEW_OUTPUTS, MOST_LEADERS = 4, 8
 
 def deviance_gain(loss: Loss, error: float, other: float, n_rows: int) -> float:
     """By how much a summed loss is below another."""
-    return n_rows * (loss.misfit(other / n_rows) - loss.misfit(error / n_rows))
+    return n_rows * (
+        loss.neg_log_likelihood(other / n_rows) - loss.neg_log_likelihood(error / n_rows)
+    )
 
 
 class PriorFit:
-    """`folds` are the sums of all the terms, if there are any. `training` has all rows, or some."""
-
-    def __init__(
-        self,
-        model: LinearModel,
-        blank: System,
-        folds: list[Statistics] | None,
-        training: Training | None,
-        work: Work,
-    ) -> None:
-        self.model, self.blank, self.folds, self.training, self.work = (
-            model,
-            blank,
-            folds,
-            training,
-            work,
-        )
-        self.layout, filters = model.layout.keep(range(model.highest + 1)), blank.filters
-        self.sample = sample = NoiseSample.of(training) if training else None
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.model = model = problem.model
+        self.work = work = problem.work
+        self.layout = model.layout.keep(range(model.highest + 1))
+        self.sample = sample = problem.training.folded_sample() if problem.training else None
         if sample is None:
-            moments = filters.covariance(filters.units.scale**2)
+            moments = problem.filters.covariance(problem.filters.units.scale**2)
         else:
-            moments = linalg.multiply(sample.v.T, sample.v, work) / len(sample.v)
+            moments = linalg.multiply(sample.v.T, sample.v, work) / len(sample)
             warn_if_narrow(sample.v[:, self.layout.orders[0].variables])
-        self.family = PriorFamily(filters, self.layout, moments, work)
-        self.leftovers = Leftovers(model, self.layout, folds, training, moments, blank.n_rows, work)
+        self.family = PriorFamily(problem.filters, self.layout, moments, work)
+        self.lack_of_fit = LackOfFitTest(problem, self.layout, moments)
         # The eigenterms that earlier outputs chose, each with its last user's likeliest prior.
         self.leaders: list[tuple[Selection, Prior]] = []
         self._shared_folds = cached(self._folds_of_group, MOST_LEADERS)
         self._shared_columns = lru_cache(2)(
             lambda terms: list(sample.by_fold(terms) if sample else ())
         )
+
         self.whole: Source
-        if (
-            sample
-            and len(sample.v) == blank.n_rows
-            and (folds is None or model.layout.n_terms > SHAPE_TERMS)
-        ):
-            self.whole = partial(from_sample, sample)
-        elif folds is not None:
-            self.whole = partial(from_sums, folds, model.layout, work)
+        has_few_sums = problem.folds is not None and model.layout.n_terms <= SHAPE_TERMS
+        if sample and len(sample) == problem.n_rows and not has_few_sums:
+            self.whole = partial(from_sample, sample, work)
+        elif problem.folds is not None:
+            self.whole = partial(from_sums, problem.folds, model.layout, work)
         else:
-            assert training is not None
-            self.whole = partial(from_rows, training)
+            assert problem.training is not None
+            self.whole = partial(from_rows, problem.training)
 
     def outputs(self) -> list[PolynomialOutput]:
         with self.work.stage("choosing the penalty") as advance:
-            return [self._fit(output, advance) for output in range(self.blank.n_outputs)]
+            return [
+                self._fit(output, advance) for output in range(len(self.problem.output_units.scale))
+            ]
 
     def shape(
-        self, output: int, advance: Callable[[float], None], rows_seen: RowSample | None = None
+        self, output: int, advance: Callable[[float], None], rows_seen: Sample | None = None
     ) -> Prior:
         sample = self.sample
         if rows_seen is not None:
-            source: Source = partial(from_row_sample, rows_seen, self.work)
+            source: Source = partial(from_sample, rows_seen, self.work)
             if self.layout.n_terms <= FIRST_TERMS:
-                sums = from_row_sample(
-                    rows_seen, self.work, ScaledTerms.every(self.layout), slice(1)
-                )
+                sums = from_sample(rows_seen, self.work, ScaledTerms.every(self.layout), slice(1))
                 source = partial(from_sums, sums, self.layout, self.work)
         elif self._halves:
             source = partial(from_sums, self._halves, self.model.layout, self.work)
         elif (
             sample
-            and 2 * len(sample.v) >= min(self.blank.n_rows, 1000)
+            and 2 * len(sample.v) >= min(self.problem.n_rows, 1000)
             and self.layout.n_terms > SHAPE_TERMS
         ):
-            source = partial(from_sample, sample)
+            source = partial(from_sample, sample, self.work)
         else:
             source = self.whole
         return tune_shape(
@@ -144,9 +123,13 @@ class PriorFit:
     @cached_property
     def _halves(self) -> list[Statistics] | None:
         """On a long record, two folds of all rows tune the shape better than five of a sample."""
-        is_long = self.blank.n_rows >= 2 * NOISE_ROWS
-        if self.folds and is_long and SHAPE_TERMS < self.model.layout.n_terms <= HALVED_TERMS:
-            return [total_of(self.folds[first::2]) for first in (0, 1)]
+        is_long = self.problem.n_rows >= 2 * NOISE_ROWS
+        if (
+            self.problem.folds
+            and is_long
+            and SHAPE_TERMS < self.model.layout.n_terms <= HALVED_TERMS
+        ):
+            return [total_of(self.problem.folds[first::2]) for first in (0, 1)]
         return None
 
     def _tuner(
@@ -198,7 +181,7 @@ class PriorFit:
 
         n_terms, found = min(self.layout.n_terms, MOST_TERMS), self._following(output, advance)
         tuner, best, likeliest, dof = found or tuned(self.shape(output, advance), FIRST_TERMS)
-        if not found and self.blank.n_outputs > FEW_OUTPUTS:
+        if not found and len(self.problem.output_units.scale) > FEW_OUTPUTS:
             leader = self.family.select(likeliest, FIRST_TERMS), likeliest
             self.leaders = [leader, *self.leaders][:MOST_LEADERS]
         # Orders that pay already need no test on more terms, where it costs far more.
@@ -244,7 +227,7 @@ class PriorFit:
         return sample.noise(np.concatenate(predicted), output)
 
     def _evidence(self, output: int, tuner: Tuner, larger: Trial, smaller: Trial) -> float:
-        gain = deviance_gain(self.model.loss, larger.error, smaller.error, tuner.n_rows)
+        gain = deviance_gain(SQUARED, larger.error, smaller.error, tuner.n_rows)
         if not CHANCE_GAIN < gain < DECISIVE * tuner.n_rows or self.sample is None:
             return gain
         if gain > CHANCE_GAIN * (noise := self._noise(tuner, larger, output)).peak_ratio:
@@ -252,19 +235,19 @@ class PriorFit:
         return sure_gain(gain, noise, self._noise(tuner, smaller, output), len(self.sample.v))
 
     def _leaves_signal(self, tuner: Tuner, best: Trial, output: int) -> bool:
-        if not self.leftovers.can_be_tested:
+        if not self.lack_of_fit.can_be_tested:
             return False
         theta, terms = best.validation.thetas.mean(axis=0), tuner.selection.terms
-        if not self.leftovers.may_hold_signal(
+        if not self.lack_of_fit.may_hold_signal(
             np.r_[theta[0], terms.coefficients(theta[1:])], output
         ):
             return False
-        excess = self.leftovers.excess(best.error, len(terms.gains), output)
+        excess = self.lack_of_fit.excess(best.error, len(terms.gains), output)
         return excess > 1 and excess > self._noise(tuner, best, output).peak_ratio
 
     def _least_squares(self, best: Trial, output: int) -> PolynomialOutput | None:
         """The fit of all the terms without a penalty, if that is expected to predict better."""
-        total, errors = self.leftovers.sums, self.leftovers.least_errors
+        total, errors = self.lack_of_fit.sums, self.lack_of_fit.least_errors
         if errors[output] * (total.n_rows / (total.n_rows - self.layout.n_terms)) ** 2 > best.error:
             return None
         return self._plain and replace(
@@ -275,13 +258,12 @@ class PriorFit:
     def _plain(self) -> Any:
         """A fit that would need a warning is no rival."""
         model = replace(self.model, layout=self.layout)
+        problem = replace(self.problem, model=model, folds=[self.lack_of_fit.sums])
         with (
             suppress(LinAlgWarning),
             warnings.catch_warnings(action="error", category=LinAlgWarning),
         ):
-            return NoPenalty().solve(
-                model, [self.leftovers.sums], self.blank, self.work, self.training
-            )
+            return SubsetSolver(IndependentTerms()).solve(problem)
         return None
 
     def _solved(self, tuner: Tuner, prior: Prior, output: int) -> PolynomialOutput:
@@ -307,7 +289,7 @@ class PriorFit:
             model,
             equations,
             replace(solution, is_tuned=True),
-            self.sample,
+            self.problem.noise_sample,
             output,
             self.family.describe(prior),
         )

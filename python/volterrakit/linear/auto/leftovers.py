@@ -9,14 +9,12 @@ import numpy as np
 from volterrakit.base import packed
 from volterrakit.base.arguments import Floats
 from volterrakit.base.limits import MAX_DENSE_TERMS
-from volterrakit.base.work import Work
 from volterrakit.fitting.equations import NormalEquations
-from volterrakit.fitting.level_search import subtract_levels
+from volterrakit.fitting.offsets import subtract_levels
 from volterrakit.fitting.routes import FILLING_COST
-from volterrakit.fitting.statistics import Statistics, least_cost, total_of
+from volterrakit.fitting.statistics import Statistics, least_cost
 from volterrakit.fitting.sums import UnknownSums, gather_statistics
-from volterrakit.fitting.training import Training
-from volterrakit.linear.penalty import LinearModel
+from volterrakit.linear.model import Problem
 from volterrakit.system.terms import TermLayout
 from volterrakit.system.unknowns import ScaledTerms
 
@@ -27,33 +25,32 @@ SLOPE_COST = 12
 
 
 @dataclass(frozen=True, eq=False)
-class Leftovers:
-    """`layout` is the part of the model's that may be fitted, and `folds` are of the whole."""
-
-    model: LinearModel
+class LackOfFitTest:
+    problem: Problem
+    # The part of the model's terms that may be fitted.
     layout: TermLayout
-    folds: list[Statistics] | None
-    training: Training | None
     # The second moments of the basis outputs.
     moments: Floats
-    n_rows: int
-    work: Work
 
     @property
     def can_be_tested(self) -> bool:
-        return self.layout.n_terms <= min(MAX_DENSE_TERMS, self.n_rows / 1.5)
+        return self.layout.n_terms <= min(MAX_DENSE_TERMS, self.problem.n_rows / 1.5)
 
     @cached_property
     def sums(self) -> Statistics:
-        if self.folds is not None:
-            terms = self.model.layout.positions(self.layout.degrees)
-            return total_of(self.folds).take(terms, range(self.folds[0].n_outputs))
-        assert self.training is not None
-        return gather_statistics(self.training, self.layout, [self.training.runs])[0]
+        if self.problem.folds is not None:
+            terms = self.problem.model.layout.positions(self.layout.degrees)
+            return self.problem.total.take(terms, range(self.problem.total.n_outputs))
+        assert self.problem.training is not None
+        return gather_statistics(self.problem.training, self.layout, [self.problem.training.runs])[
+            0
+        ]
 
     @cached_property
     def least_errors(self) -> Floats:
-        return NormalEquations.of(self.sums, self.model.has_constant).least_squares(self.work)[1]
+        return NormalEquations.of(self.sums, self.problem.model.has_constant).least_squares(
+            self.problem.work
+        )[1]
 
     def may_hold_signal(self, coefs: Floats, output: int) -> bool:
         """A score test, which needs no matrix over the terms.
@@ -73,16 +70,22 @@ class Leftovers:
 
     @property
     def _sums_are_cheaper(self) -> bool:
-        assert self.training is not None
+        assert self.problem.training is not None
         n_terms = self.layout.n_terms
-        cost = least_cost(self.training, self.layout, self.n_rows) + FILLING_COST * n_terms**2
-        return cost < SLOPE_COST * self.n_rows * n_terms
+        cost = (
+            least_cost(self.problem.training, self.layout, self.problem.n_rows)
+            + FILLING_COST * n_terms**2
+        )
+        return cost < SLOPE_COST * self.problem.n_rows * n_terms
 
     def _slopes(self, coefs: Floats, output: int) -> tuple[Floats, Floats]:
-        if self.folds is not None or "sums" in vars(self) or self._sums_are_cheaper:
+        if self.problem.folds is not None or "sums" in vars(self) or self._sums_are_cheaper:
             return self.sums.errors(coefs, output)
-        assert self.training is not None
-        sums, training = UnknownSums(ScaledTerms.every(self.layout)), subtract_levels(self.training)
+        assert self.problem.training is not None
+        sums, training = (
+            UnknownSums(ScaledTerms.every(self.layout)),
+            subtract_levels(self.problem.training),
+        )
         job = partial(sums.slopes, coefs[None], False)
         (found,) = sums.over_rows(job, training, output, [training.runs], 4 * len(coefs))
         return found.losses[0], found.gradients[0]

@@ -7,11 +7,10 @@ import numpy as np
 from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
-from volterrakit.fitting.loss import RowSample
+from volterrakit.fitting.sample import Sample
 from volterrakit.fitting.statistics import Statistics
 from volterrakit.fitting.sums import UnknownSums, without_levels
 from volterrakit.fitting.training import Training
-from volterrakit.linear.error_bars import NoiseSample
 from volterrakit.signals.samples import block_of_columns
 from volterrakit.system.eigenterms import Eigenterms
 from volterrakit.system.terms import TermLayout
@@ -21,31 +20,20 @@ from volterrakit.system.unknowns import Unknowns
 Source = Callable[[Eigenterms, slice], list[Statistics]]
 
 
-def from_sample(sample: NoiseSample, terms: Eigenterms, outputs: slice) -> list[Statistics]:
-    sums, variables, y = UnknownSums(terms), terms.variables(sample.v), sample.y[:, outputs]
-    weights = sample.weights
-    work, cost = sample.work, len(y) * len(terms.gains) ** 2 / 10
-    folds = [
-        work.run(cost, sums.statistics, block_of_columns(variables, y, fold, weights), work.threads)
-        for fold in sample.folds
-    ]
+def from_sample(sample: Sample, work: Work, terms: Unknowns, outputs: slice) -> list[Statistics]:
+    sums = UnknownSums(terms)
+    variables, y, weights = terms.variables(sample.v), sample.y[:, outputs], sample.weights
+    cost = len(y) * len(terms.gains) ** 2 / 10
+    blocks = (block_of_columns(variables, y, fold, weights) for fold in sample.folds)
+    folds = [work.run(cost, sums.statistics, block, work.threads) for block in blocks]
     if sample.levels is None:
         return folds
-    parts = [slice(*fold[0]) for fold in sample.folds]
-    return without_levels(
-        folds,
-        [
-            sums.level_sums(
-                sample.levels,
-                sample.times[s],
-                sample.v[s],
-                y[s],
-                None if weights is None else weights[s],
-                work.threads,
-            )
-            for s in parts
-        ],
-    )
+    level_sums = []
+    for part in (slice(*fold[0]) for fold in sample.folds):
+        shares = None if weights is None else weights[part]
+        rows_of_fold = sample.times[part], sample.v[part], y[part], shares
+        level_sums.append(sums.level_sums(sample.levels, *rows_of_fold, work.threads))
+    return without_levels(folds, level_sums)
 
 
 def from_rows(training: Training, terms: Eigenterms, outputs: slice) -> list[Statistics]:
@@ -72,11 +60,3 @@ def from_sums(
         return Statistics(gram, cross, fold.squares[outputs], fold.n_rows)
 
     return [work.run(linalg.PASS_COST * fold.gram.size, project, fold) for fold in folds]
-
-
-def from_row_sample(sample: RowSample, work: Work, terms: Unknowns, _: slice) -> list[Statistics]:
-    sums, variables, y = UnknownSums(terms), terms.variables(sample.v), sample.y[:, None]
-    return [
-        sums.statistics(block_of_columns(variables, y, fold, sample.weights), work.threads)
-        for fold in sample.folds
-    ]

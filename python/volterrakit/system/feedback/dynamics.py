@@ -14,11 +14,13 @@ from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from volterrakit import _core
 from volterrakit.base.arguments import Floats, integer
 from volterrakit.base.fields import Fields, array_field
+from volterrakit.system.operations import Value, join, state_from
 
 MAX_STATES, MAX_UNITS, MAX_CHANNELS = 32, 8, 16
 # The samples that a steady state is approached for, before Newton's method takes over.
@@ -72,6 +74,16 @@ class Dynamics:
         """Less the state's free coordinates, and each curve's scale, range and straight line."""
         return len(self.flat) - self.n_states**2 - 5 * self.n_units
 
+    @property
+    def sums(self) -> slice:
+        """The states that only sum."""
+        return slice(self.n_states - self.n_sums, self.n_states)
+
+    @property
+    def integrates(self) -> NDArray[np.bool_]:
+        """Whether each output is such a sum."""
+        return np.asarray(self.matrix[self.n_states :, self.sums].any(axis=1))
+
     @cached_property
     def flat(self) -> Floats:
         return np.concatenate([self.matrix.ravel(), self.mix.ravel(), *self.curves])
@@ -96,10 +108,18 @@ class Dynamics:
         y, ends = self.compiled.simulate(x, [0, len(x)], state[None].copy(), False, 1)
         return y, ends[0]
 
+    def emit(self, x: Value, start: Floats) -> Value:
+        s = state_from(start).named("states")
+        linear = join([s, x, 1])
+        z = self.mix @ linear
+        row = join([linear, *(z[unit].spline(curve) for unit, curve in enumerate(self.curves))])
+        s.following = self.matrix[: self.n_states] @ row.named("row")
+        return self.matrix[self.n_states :] @ row
+
     @cached_property
     def radius(self) -> float:
         """The size of A's slowest pole, apart from those of the sums."""
-        return pole_size(self.matrix, self.n_states - self.n_sums)
+        return spectral_radius(self.matrix, self.n_states - self.n_sums)
 
     def stabilised(self, slowest: float, reflects: bool = False) -> Self:
         """With any slower pole of A moved in to that size, or reflected in the unit circle."""
@@ -111,7 +131,7 @@ class Dynamics:
         wanted = np.minimum(np.minimum(sizes, 1 / sizes) if reflects else sizes, slowest - 1e-9)
         matrix[:n, :n] += (vectors * poles * (wanted / sizes - 1) @ np.linalg.pinv(vectors)).real
         # Nearly equal poles have no reliable vectors.
-        matrix[:n, :n] *= min(1, (slowest - 1e-10) / (pole_size(matrix, n) + 1e-300))
+        matrix[:n, :n] *= min(1, (slowest - 1e-10) / (spectral_radius(matrix, n) + 1e-300))
         return replace(self, matrix=matrix)
 
     def units_at(self, z: Floats, derivative: int = 0) -> Floats:
@@ -169,7 +189,7 @@ class Dynamics:
         return dynamics
 
 
-def pole_size(matrix: Floats, n_states: int) -> float:
+def spectral_radius(matrix: Floats, n_states: int) -> float:
     """Of the slowest pole of a matrix's leading block."""
     block = matrix[:n_states, :n_states]
     if not (n_states and np.isfinite(block).all()):

@@ -17,11 +17,10 @@ from numpy.polynomial.hermite_e import hermegauss, hermevander
 from numpy.typing import NDArray
 from scipy.special import factorial
 
-from volterrakit import _core
 from volterrakit.base.arguments import Floats
 from volterrakit.bases.realisation import Realisation
 from volterrakit.system.distribution import MASSES
-from volterrakit.system.feedback.dynamics import Dynamics, pole_size, spline_columns
+from volterrakit.system.feedback.dynamics import Dynamics, spectral_radius, spline_columns
 
 Array = NDArray[Any]
 FIT_DEGREE = 7
@@ -48,21 +47,13 @@ def transfer(linear: Floats, n_states: int, turns: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class LoopReadout:
+class LoopKernels:
     """One output, as a function of each input's last `width / n_inputs` samples."""
 
     dynamics: Dynamics
     # Of each unit's z in training.
     quantiles: Floats
     output: int
-
-    @property
-    def n_parameters(self) -> int:
-        """All outputs share them, so the first counts them."""
-        return self.dynamics.n_parameters * (self.output == 0)
-
-    def compile(self) -> _core.Readout:
-        raise TypeError("A state-space network has a state, so it runs only through its system.")
 
     def kernel(
         self,
@@ -72,7 +63,7 @@ class LoopReadout:
         covariance: Floats | None = None,
         is_diagonal: bool = False,
     ) -> Array:
-        """As `Readout.kernel`. Complex `responses` must be sinusoids, which then last for ever."""
+        """As `HasKernels.kernel`. Complex `responses` must be sinusoids, which then last for ever."""
         dynamics, n_lags = self.dynamics, len(offset) // self.dynamics.n_inputs
         variances = None if covariance is None else covariance.diagonal()[::n_lags]
         value, series = self.expansion(offset[::n_lags], q, variances, n_lags)
@@ -116,7 +107,10 @@ class LoopReadout:
             ]
             coefs = fitted(Polynomial([z[unit], 1])).coef
             series[: len(coefs), unit] = coefs
-        if pole_size(dynamics.linearised(series[1]), dynamics.n_states - dynamics.n_sums) >= 1:
+        if (
+            spectral_radius(dynamics.linearised(series[1]), dynamics.n_states - dynamics.n_sums)
+            >= 1
+        ):
             # A polynomial can miss a kink by enough to unsettle the loop.
             series[1] = dynamics.units_at(z, 1)
         value = float(dynamics.run(level[None].copy(), state)[0][0, self.output])

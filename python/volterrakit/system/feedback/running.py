@@ -1,6 +1,6 @@
-"""Running a state-space network over records. Each block starts from the state after the last."""
+"""Simulating a state-space network over records, from a resting or an estimated state."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,19 +10,64 @@ from numpy.typing import NDArray
 
 from volterrakit import _core
 from volterrakit.base.arguments import Floats
-from volterrakit.base.work import Work
 from volterrakit.signals import runs as rows
-from volterrakit.signals.runs import Runs
-from volterrakit.signals.samples import Excerpt, Samples, as_task, run_job
-from volterrakit.signals.scan import find_gaps
-from volterrakit.signals.timeline import Locator
+from volterrakit.signals.samples import Excerpt
 from volterrakit.signals.units import Units
 from volterrakit.system.feedback.dynamics import Dynamics
-from volterrakit.system.feedback.starts import estimate_starts
 from volterrakit.system.filters import InputFilters
+from volterrakit.system.prediction import Block, Request
+
+N_STEPS = 30
+# A sum may start anywhere. Other states are whitened, so each should be about 1 from its guess.
+SUM_PRECISION = 1e-12
 
 # The most measured outputs that a starting state is estimated from.
 MOST_START_ROWS = 10_000
+
+
+def estimate_starts(
+    dynamics: Dynamics,
+    x: Floats,
+    y: Floats,
+    bounds: list[int],
+    guesses: Floats,
+    noise: float,
+    n_rows: int,
+    threads: int = 1,
+) -> Floats:
+    """Damped Gauss–Newton on the first `n_rows` rows of each stretch, all stretches at once.
+
+    `noise` is the variance that each row's error counts with.
+    """
+    n, lengths = dynamics.n_states, np.minimum(np.diff(bounds), n_rows)
+    heads = rows.indices(np.column_stack([bounds[:-1], bounds[:-1] + lengths]))
+    x, y, bounds = x[heads], y[heads], [0, *np.cumsum(lengths).tolist()]
+    precisions = max(noise, 1e-12) * np.where(np.arange(n) < n - dynamics.n_sums, 1, SUM_PRECISION)
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+
+    def costs(starts: Floats) -> Floats:
+        errors = dynamics.compiled.simulate(x, bounds, starts, False, threads)[0] - y
+        squares = np.bincount(owners, np.nansum(errors**2, axis=1), len(lengths))
+        return squares + (starts - guesses) ** 2 @ precisions
+
+    starts = np.array(guesses, order="C")
+    least, reach = costs(starts), np.ones(len(lengths))
+    for _ in range(N_STEPS if n else 0):
+        borders = dynamics.compiled.normal_equations(x, bounds, starts, (y, None), False, threads)[
+            1
+        ]
+        slopes = borders[..., n] + (starts - guesses) * precisions
+        matrices = borders[..., :n] * (1 + 1e-12 * np.eye(n)) + np.diag(precisions)
+        steps = np.nan_to_num(np.linalg.solve(matrices, slopes[..., None])[..., 0]) * reach[:, None]
+        if np.all(np.sum(steps * slopes, axis=1) <= 1e-3 * least):
+            break
+        is_better = (found := costs(starts - steps)) < least
+        starts[is_better] -= steps[is_better]
+        least, reach = (
+            np.fmin(found, least),
+            np.where(is_better, np.minimum(2 * reach, 1), reach / 4),
+        )
+    return starts
 
 
 def gap_rows(values: Floats) -> NDArray[np.bool_]:
@@ -47,7 +92,7 @@ def inner_inputs(filters: InputFilters, excerpt: Excerpt) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Runner:
+class Simulator:
     filters: InputFilters
     dynamics: Dynamics
     output_units: Units
@@ -80,110 +125,71 @@ class Runner:
         )
 
     def blocks(
-        self,
-        samples: Samples,
-        skip_missing: bool,
-        heads: list[Any] | int | None,
-        lazy: bool = False,
-    ) -> Iterator[tuple[int, Runs, Any, Any]]:
-        """Each block's record and rows, its predictions, and its excerpt's `y` and `weights`.
+        self, request: Request, initial: list[Floats] | int | None, lazy: bool = False
+    ) -> Iterator[tuple[Block, Any]]:
+        """Each block, with the inner inputs, the outputs and the weights of its rows.
 
-        `heads` are the first outputs of each of the user's records, or how many of `y` to take.
+        `initial` holds the first outputs of each of the user's records, or how many of `y` to take.
         """
-        ahead = self.filters.lookahead
-        job = partial(_read, self.filters, samples.x.locator, samples.known, skip_missing)
-        depth, size = (
-            max(self.filters.delays) + ahead + 1,
-            max(MOST_START_ROWS, samples.block_rows(0, 1000)),
-        )
+        samples, ahead = request.samples, self.filters.lookahead
+        job = partial(_read, self.filters, request.check())
+        depth = max(self.filters.delays) + ahead + 1
+        size = max(MOST_START_ROWS, samples.block_rows(0, 1000))
 
-        def step(read: Any, state: Floats, head: Any) -> tuple[Floats, Floats]:
-            head = read[1][:head] if isinstance(head, int) else head
-            return self.advance(
-                read[0], state if head is None else self.start(read[0], head, state)
-            )
+        def advance(read: Any, state: Floats, head: Any) -> tuple[Floats, Floats]:
+            x, y, _ = read
+            head = y[:head] if isinstance(head, int) else head
+            return self.advance(x, state if head is None else self.start(x, head, state))
 
-        def compute(call: Any) -> Any:
-            return as_task(call).compute() if samples.is_lazy else run_job(*call)
-
-        read, advance = compute, step
         if lazy:
             import dask
 
-            read, advance = as_task, dask.delayed(step, nout=2)
+            advance = dask.delayed(advance, nout=2)
+
         for record, (start, end) in enumerate(samples.x.records.tolist()):
             if start == end:
                 continue
-            (owner, first), state = samples.x.locator.origins[record], self.rest
+            owner, first = samples.x.locator.origins[record]
+            state = self.rest
             earliest = samples.known[samples.known[:, 1].searchsorted(start - ahead, "right"), 0]
             for _, call in samples.calls(job, rows.as_runs([earliest, start]), depth, size, 1):
-                _, state = advance(read(call), state, None)
-            head = heads if not isinstance(heads, list) else None if first else heads[owner]
+                _, state = advance(request.run(call, lazy), state, None)
+            head = initial if not isinstance(initial, list) else None if first else initial[owner]
             # The outputs that set the state are read as one block, however the arrays are chunked.
-            cut = min(
-                end, start + (0 if head is None else head if isinstance(head, int) else len(head))
-            )
-            for span, own in ([start, cut], head), ([cut, end], None):
-                for block, call in samples.calls(
-                    job, rows.as_runs(span), depth, size, 1, own is None
-                ):
-                    y, state = advance(values := read(call), state, own)
-                    yield record, block, y, (values[1], values[2])
-
-    def predict(
-        self, samples: Samples, skip_missing: bool, heads: Any, outs: list[Any], work: Work
-    ) -> None:
-        with work.stage("predicting", rows.count(samples.x.records)) as advance:
-            for record, block, y, _ in self.blocks(samples, skip_missing, heads):
-                owner, first = samples.x.locator.origins[record]
-                start, end = (block[0] - samples.x.records[record, 0] + first).tolist()
-                outs[owner][start:end] = y.reshape(-1, *outs[owner].shape[1:])
-                advance(end - start)
-
-    def predict_lazily(
-        self, samples: Samples, skip_missing: bool, heads: Any, is_flat: bool
-    ) -> list[Any]:
-        import dask.array as da
-
-        n_outputs = self.dynamics.n_outputs
-        chunks = [[da.empty((0, n_outputs))] for _ in samples.x.signal.lengths]
-        for record, block, y, _ in self.blocks(samples, skip_missing, heads, lazy=True):
-            chunk = da.from_delayed(y, (rows.count(block), n_outputs), np.float64)
-            chunks[samples.x.locator.origins[record, 0]].append(chunk)
-        return [da.concatenate(own[1:] or own)[:, 0 if is_flat else slice(None)] for own in chunks]
-
-    def stream(self, skip_missing: bool) -> "LiveState":
-        return LiveState(self, skip_missing)
+            n_head = 0 if head is None else head if isinstance(head, int) else len(head)
+            cut = min(end, start + n_head)
+            for span, measured in ([start, cut], head), ([cut, end], None):
+                calls = samples.calls(job, rows.as_runs(span), depth, size, 1, measured is None)
+                for run, call in calls:
+                    read = request.run(call, lazy)
+                    y, state = advance(read, state, measured)
+                    yield Block(record, run, y), read
 
 
-class LiveState:
+class LiveSimulation:
     """What a `Stream` keeps between blocks."""
 
-    def __init__(self, runner: Runner, skip_missing: bool) -> None:
-        self.runner, self.state = runner, runner.rest
-        self.inputs = input_stage(runner.filters).stream(skip_missing)
+    def __init__(self, simulator: Simulator, skip_missing: bool) -> None:
+        self.simulator, self.state = simulator, simulator.rest
+        self.inputs = input_stage(simulator.filters).stream(skip_missing)
 
     def process(self, block: Floats) -> Floats | None:
         if (x := self.inputs.process(block)) is None:
             return None
-        y, self.state = self.runner.advance(
-            x.reshape(-1, self.runner.dynamics.n_inputs), self.state
+        y, self.state = self.simulator.advance(
+            x.reshape(-1, self.simulator.dynamics.n_inputs), self.state
         )
         return y.ravel()
 
     def reset(self) -> None:
         self.inputs.reset()
-        self.state = self.runner.rest
+        self.state = self.simulator.rest
 
 
 def _read(
-    filters: InputFilters, locator: Locator, known: Runs, skip_missing: bool, excerpt: Excerpt
+    filters: InputFilters, check: Callable[[Excerpt], None], excerpt: Excerpt
 ) -> tuple[Floats, Floats, Floats | None]:
-    read = rows.clip(known, excerpt.start, excerpt.start + len(excerpt.x)) - excerpt.start
-    find_gaps(excerpt.x, read, excerpt.start, locator, skip_missing)
-    first, weights = excerpt.runs[0, 0], excerpt.weights
-    return (
-        inner_inputs(filters, excerpt),
-        excerpt.y[first:],
-        None if weights is None else weights[first:],
-    )
+    check(excerpt)
+    first = excerpt.runs[0, 0]
+    weights = None if excerpt.weights is None else excerpt.weights[first:]
+    return inner_inputs(filters, excerpt), excerpt.y[first:], weights

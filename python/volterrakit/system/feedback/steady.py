@@ -10,8 +10,7 @@ from volterrakit.base.warn import warn
 from volterrakit.bases.realisation import Realisation
 from volterrakit.system.distortion import N_PHASES, sinusoids
 from volterrakit.system.feedback.dynamics import Dynamics
-from volterrakit.system.feedback.running import Runner
-from volterrakit.system.small_signal import realise_filters
+from volterrakit.system.feedback.running import Simulator
 
 # A period has up to this many samples, unless one cycle needs more.
 PERIOD = 2**14
@@ -19,20 +18,20 @@ PERIOD = 2**14
 TOLERANCE, MOST_SAMPLES = 1e-8, 2**21
 
 
-def realise_loop(runner: Runner, level: Floats) -> Realisation:
-    dynamics, units = runner.dynamics, runner.filters.units
+def realise_loop(simulator: Simulator, level: Floats) -> Realisation:
+    dynamics, units = simulator.dynamics, simulator.filters.units
     n, x = dynamics.n_states, (level - units.centre) / units.scale
     slopes = dynamics.units_at(dynamics.mix @ np.r_[dynamics.steady(x), x, 1], 1)
     matrix = dynamics.linearised(slopes)[: n + dynamics.n_outputs, : n + dynamics.n_inputs]
-    matrix[n:] *= runner.output_units.scale[:, None]
-    return realise_filters(runner.filters.single_taps()).then(Realisation.of_matrix(matrix, n))
+    matrix[n:] *= simulator.output_units.scale[:, None]
+    return simulator.filters.realisation().then(Realisation.of_matrix(matrix, n))
 
 
 def loop_cycles(
-    runner: Runner, level: Floats, freqs: Floats, amplitudes: Floats
+    simulator: Simulator, level: Floats, freqs: Floats, amplitudes: Floats
 ) -> Iterator[Floats]:
     """Each sinusoid is switched on at the steady state."""
-    dynamics, filters, units = runner.dynamics, runner.filters.single_taps(), runner.output_units
+    dynamics, filters, units = simulator.dynamics, simulator.filters, simulator.output_units
     x, unsettled = filters.steady(level), []
     start = dynamics.steady(x)
     for freq in freqs[:, None]:

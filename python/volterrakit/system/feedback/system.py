@@ -1,163 +1,91 @@
-"""A fitted state-space network as a system. Its filters are taps, which only its kernels use."""
+"""A fitted state-space network as a system."""
 
+import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from operator import add
-from typing import Any, ClassVar, Self
+from itertools import starmap
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from volterrakit.base.arguments import Floats, integer, number
-from volterrakit.base.fields import Fields, array_field
+from volterrakit.base.fields import Fields, array_field, column_field
 from volterrakit.base.work import Work
 from volterrakit.bases.finite import Taps
 from volterrakit.bases.realisation import Realisation
 from volterrakit.signals import runs as rows
 from volterrakit.signals.arrays import as_columns, as_signal, check_names
+from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
-from volterrakit.signals.scan import check_values, scan_samples
-from volterrakit.system import kernels
-from volterrakit.system.c.header import Header
-from volterrakit.system.distribution import LEVELS
-from volterrakit.system.feedback.c_code import add_loop
-from volterrakit.system.feedback.dynamics import Dynamics, pole_size
-from volterrakit.system.feedback.kernels import LoopReadout, impulse_responses
-from volterrakit.system.feedback.running import MOST_START_ROWS, Runner
+from volterrakit.signals.scan import check_values
+from volterrakit.system.distribution import LEVELS, MASSES
+from volterrakit.system.feedback.dynamics import Dynamics, spectral_radius, spline_columns
+from volterrakit.system.feedback.kernels import LoopKernels, impulse_responses
+from volterrakit.system.feedback.running import MOST_START_ROWS, LiveSimulation, Simulator
 from volterrakit.system.feedback.steady import loop_cycles, realise_loop
-from volterrakit.system.filters import InputFilters
-from volterrakit.system.kernels import About
-from volterrakit.system.output import Output, Row, read_errors
-from volterrakit.system.prediction import check_out, to_predict
-from volterrakit.system.scores import Errors
-from volterrakit.system.summary import describe_data
-from volterrakit.system.system import System
+from volterrakit.system.operations import Step, Value
+from volterrakit.system.prediction import Block, Request
+from volterrakit.system.real import About, RealSystem, VolterraSeries, read_shared_fields
+from volterrakit.system.stream import Live
+from volterrakit.system.summary import Row
+from volterrakit.system.system import Comparison
+
+T = TypeVar("T")
 
 
-@dataclass(frozen=True, eq=False)
-class Loop:
-    """What all the outputs share."""
+class Paths(NamedTuple):
+    before: Any
+    after: Any
+    loop: Any
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class StateSpaceSystem(RealSystem, kinds=["state space"]):
+    """Its `filters` only scale and delay each input."""
+
+    kind = "state space"
 
     dynamics: Dynamics
     # Of each unit's z in training.
     quantiles: Floats
     # The state before a record, and the variance that a measured output counts with.
-    rest: Floats
+    resting_state: Floats
     noise: float
+    # The default length of a kernel.
+    n_lags: int
     loss_curve: Floats
-
-    def to_fields(self) -> Fields:
-        return vars(self) | {"dynamics": self.dynamics.to_fields()}
-
-    @classmethod
-    def from_fields(cls, fields: Fields, n_inputs: int, n_outputs: int) -> Self:
-        dynamics = Dynamics.from_fields(fields["dynamics"], n_inputs, n_outputs)
-        return cls(
-            dynamics,
-            array_field(fields, "quantiles", dynamics.n_units, len(LEVELS)),
-            array_field(fields, "rest", dynamics.n_states),
-            number("noise", fields["noise"], 0),
-            array_field(fields, "loss_curve", None),
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class LoopOutput(Output):
-    kind: ClassVar[str] = "state space"
-
-    readout: LoopReadout
-    loop: Loop
-
-    @classmethod
-    def of(cls, loop: Loop, index: int, nmse: float | None) -> Self:
-        return cls(LoopReadout(loop.dynamics, loop.quantiles, index), nmse, {}, loop)
+    training_nmse: tuple[float, ...]
 
     @property
-    def orders(self) -> list[int]:
-        return [1, 2, 3] if self.loop.dynamics.n_units else [1]
-
-    def describe(self, is_trained: bool) -> list[Row]:
-        return [] if self.nmse is None else [("training NMSE", f"{100 * self.nmse:.4g}%")]
-
-    def header_fields(self) -> Fields:
-        return {"loop": self.loop.to_fields()}
-
-    @classmethod
-    def from_fields(cls, fields: Fields, header: Fields, filters: InputFilters) -> Self:
-        index = next(i for i, each in enumerate(header["outputs"]) if each is fields)
-        loop = Loop.from_fields(header["loop"], len(filters.bases), len(header["outputs"]))
-        return cls.of(loop, index, read_errors(fields)[0])
-
-
-class StateSpaceSystem(System):
-    output_kinds: ClassVar[dict[str, type[Output]]] = {LoopOutput.kind: LoopOutput}
-
-    @classmethod
-    def of(cls, system: System) -> Self:
-        return cls(**{field.name: getattr(system, field.name) for field in fields(system)})
+    def n_parameters(self) -> int:
+        return self.dynamics.n_parameters
 
     @property
-    def loop(self) -> Loop:
-        assert isinstance(self.outputs[0], LoopOutput)
-        return self.outputs[0].loop
-
-    @cached_property
-    def predictor(self) -> Any:
-        loop = self.loop
-        return Runner(self.filters, loop.dynamics, self.output_units, loop.rest, loop.noise)
+    def orders(self) -> list[list[int]]:
+        return [[1, 2, 3] if self.dynamics.n_units else [1]] * self.n_outputs
 
     @cached_property
     def memory(self) -> int:
         """Near the resting state. A sum never forgets."""
-        dynamics = self.loop.dynamics
-        near = dynamics.linearised(
-            dynamics.units_at(
-                dynamics.mix[:, : dynamics.n_states] @ self.loop.rest + dynamics.mix[:, -1], 1
-            )
-        )
-        size = max(dynamics.radius, pole_size(near, dynamics.n_states))
-        return (
-            self.filters.single_taps().compiled.depth
-            + dynamics.n_states
-            + int(40 / max(1 - size, 1e-15))
-        )
+        dynamics = self.dynamics
+        z = dynamics.mix[:, : dynamics.n_states] @ self.resting_state + dynamics.mix[:, -1]
+        linear = dynamics.linearised(dynamics.units_at(z, 1))
+        size = max(dynamics.radius, spectral_radius(linear, dynamics.n_states))
+        return self.filters.compiled.depth + dynamics.n_states + int(40 / max(1 - size, 1e-15))
 
-    def predict(
-        self,
-        x: Any,
-        history: Any = None,
-        out: Any = None,
-        *,
-        skip_missing: bool = False,
-        work: Work | None = None,
-        owner: Any = None,
-        spikes: Any = None,
-        initial_output: Any = None,
-    ) -> Any:
-        samples = Samples(self.check_input(x, self if owner is None else owner), history=history)
-        signal, work = samples.x.signal, work or Work()
-        samples = to_predict(self.filters, samples, skip_missing, work)
-        heads = (
-            None
-            if initial_output is None
-            else self._heads(initial_output, signal.lengths, skip_missing)
-        )
-        channels = () if self.flat_output else (self.n_outputs,)
-        shapes: list[tuple[int, ...]] = [(n, *channels) for n in signal.lengths]
-        if out is None and samples.is_lazy:
-            results = self.predictor.predict_lazily(samples, skip_missing, heads, self.flat_output)
-        else:
-            results = (
-                list(map(np.empty, shapes)) if out is None else check_out(out, shapes, samples)
-            )
-            if out is not None and len(samples.known):
-                # Bad input is refused before anything is written.
-                scan_samples(samples, skip_missing, work)
-            self.predictor.predict(samples, skip_missing, heads, results, work)
-        return signal.arranged(results) if out is None else out
+    @cached_property
+    def _simulator(self) -> Simulator:
+        units = self.output_units
+        return Simulator(self.filters, self.dynamics, units, self.resting_state, self.noise)
 
-    def _heads(self, given: Any, lengths: list[int], skip_missing: bool) -> list[Floats]:
-        signal = as_signal("initial_output", given)
+    def blocks(self, request: Request, lazy: bool = False) -> Iterator[Block]:
+        initial = None if request.initial_output is None else self._initial_outputs(request)
+        return (block for block, _ in self._simulator.blocks(request, initial, lazy))
+
+    def _initial_outputs(self, request: Request) -> list[Floats]:
+        signal = as_signal("initial_output", request.initial_output)
+        lengths = request.samples.x.signal.lengths
         if (len(signal.lengths), signal.n_channels) != (len(lengths), self.n_outputs):
             raise ValueError(
                 f"initial_output has {len(signal.lengths)} record(s) of {signal.n_channels} "
@@ -168,96 +96,143 @@ class StateSpaceSystem(System):
                 "initial_output is longer than x. Give only the record's first outputs."
             )
         check_names("initial_output", signal.channel_names, self.output_names)
-        check_values(signal, skip_missing)
+        check_values(signal, request.skip_missing)
         return [as_columns(np.asarray(record[:MOST_START_ROWS])) for record in signal.records]
 
-    def sum_errors(
-        self, samples: Samples, skip_missing: bool, work: Work, n_initial: int = 0
-    ) -> Errors:
-        n_initial = integer("n_initial", n_initial, 0, MOST_START_ROWS)
-        samples, runs = self.to_score(samples, skip_missing, work, 0 if n_initial else None)
-        if n_initial:
-            runs = rows.subtract(
-                runs,
-                np.minimum(samples.x.records[:, :1] + [0, n_initial], samples.x.records[:, 1:]),
-            )
-        if not len(runs):
-            raise ValueError(f"No rows are left after the {n_initial} that set the starting state.")
+    def sum_over(
+        self,
+        job: Comparison[T],
+        samples: Samples,
+        runs: Runs,
+        skip_missing: bool,
+        work: Work,
+        n_initial: int = 0,
+    ) -> T:
+        def compare(block: Block, read: Any) -> T:
+            _, y, weights = read
+            scored = rows.clip(runs, *block.run[0])
+            used = rows.indices(scored) - block.run[0, 0]
+            weights = None if weights is None else weights[used]
+            return job(scored, y[used], block.values[used], weights)
 
-        def compare(_: int, block: Any, y_hat: Floats, measured: Any) -> Errors:
-            y, weights = measured
-            own = rows.clip(runs, *block[0])
-            used = rows.indices(own) - block[0, 0]
-            return Errors.by_record(
-                self,
-                samples.x.records,
-                own,
-                y[used],
-                y_hat[used],
-                None if weights is None else weights[used],
-            )
+        blocks = self._simulator.blocks(Request(samples, skip_missing, work), n_initial or None)
+        return reduce(operator.add, starmap(compare, blocks))
 
-        blocks = self.predictor.blocks(samples, skip_missing, n_initial or None)
-        return reduce(add, (compare(*each) for each in blocks))
+    def live(self, skip_missing: bool) -> Live:
+        return LiveSimulation(self._simulator, skip_missing)
+
+    def emit(self) -> Step:
+        x = Value("input", self.n_inputs)
+        f = self.dynamics.emit(self.filters.emit(x), self.resting_state).named("f")
+        y = f * self.output_units.scale + self.output_units.centre
+        return Step(x, y, self.lookahead, self._channel_notes())
+
+    def series(self) -> VolterraSeries:
+        """Over each input's last `n_lags` samples."""
+        readouts = [LoopKernels(self.dynamics, self.quantiles, i) for i in range(self.n_outputs)]
+        taps = replace(self.filters, bases=(Taps(self.n_lags),) * self.n_inputs)
+        return VolterraSeries(taps, readouts)
 
     def kernel(self, q: int, n_lags: int | None = None, about: About = None) -> Any:
-        if integer("q", q, 0) == 1 and n_lags is not None:
-            return self._pulse_responses(
-                kernels.check_size(self, 1, integer("n_lags", n_lags, 1), "n_lags"), about
-            )
-        return System.kernel(self._over(q, n_lags), q, n_lags, about)
-
-    def _over(self, q: int, n_lags: int | None) -> Self:
-        """With taps for so many lags."""
-        if n_lags is None or not q:
-            return self
-        n_lags = kernels.check_size(self, q, integer("n_lags", n_lags, 1), "n_lags")
-        return replace(self, filters=replace(self.filters, bases=(Taps(n_lags),) * self.n_inputs))
+        if not integer("q", q, 0) or n_lags is None:
+            return super().kernel(q, n_lags, about)
+        n_lags = self._checked_length(q, integer("n_lags", n_lags, 1), "n_lags")
+        if q == 1:
+            return self._pulse_responses(n_lags, about)
+        return replace(self, n_lags=n_lags).kernel(q, None, about)
 
     def _pulse_responses(self, n_lags: int, about: About) -> Floats:
         """Order 1 needs no column for each lag, so it may be far longer."""
-        units, dynamics, readout = self.filters.units, self.loop.dynamics, self.outputs[0].readout
-        assert isinstance(readout, LoopReadout)
-        slopes = readout.expansion(
-            (kernels.expansion_point(self, about) - units.centre) / units.scale, 1
-        )[1][1]
-        paths = impulse_responses(dynamics.linearised(slopes), dynamics.n_states, n_lags)
+        units, dynamics = self.filters.units, self.dynamics
+        level = (self.expansion_point(about) - units.centre) / units.scale
+        _, series = LoopKernels(dynamics, self.quantiles, 0).expansion(level, 1)
+        paths = impulse_responses(dynamics.linearised(series[1]), dynamics.n_states, n_lags)
         gains = np.outer(self.output_units.scale, 1 / units.scale)
         whole = np.moveaxis(paths[:, : self.n_outputs, : self.n_inputs] * gains, 0, 2)
-        return whole[
-            0 if self.flat_output else slice(None), 0 if self.n_inputs == 1 else slice(None)
+        whole = whole[:, 0] if self.n_inputs == 1 else whole
+        return whole[0] if self.flat_output else whole
+
+    def realisation(self, level: Floats) -> Realisation:
+        return realise_loop(self._simulator, level)
+
+    def cycles(self, freqs: Floats, amplitudes: Floats) -> Iterator[Floats]:
+        return loop_cycles(self._simulator, self.operating_point, freqs, amplitudes)
+
+    def unit_curves(self, n_points: int) -> tuple[Floats, Floats]:
+        z = np.linspace(self.quantiles[:, 0], self.quantiles[:, -1], n_points, axis=1)
+        w = [
+            spline_columns(len(curve), z[unit]) @ curve / self._unit_scale(unit)
+            for unit, curve in enumerate(self.dynamics.curves)
         ]
+        return z, np.reshape(w, z.shape)
 
-    def _realise(self, level: Floats) -> Realisation:
-        return realise_loop(self.predictor, level)
+    def unit_paths(self, unit: int) -> Paths:
+        from scipy.signal import StateSpace
 
-    def _cycles(self, freqs: Floats, amplitudes: Floats) -> Iterator[Floats]:
-        return loop_cycles(self.predictor, self.operating_point, freqs, amplitudes)
+        dynamics, n = self.dynamics, self.dynamics.n_states
+        linear = dynamics.linearised(np.zeros(dynamics.n_units))
+        inputs = linear[:, n : n + dynamics.n_inputs] / self.filters.units.scale
+        w = linear[:, [dynamics.n_linear + unit]] * self._unit_scale(unit)
+        outputs = slice(n, len(dynamics.matrix))
+        z = [len(dynamics.matrix) + unit]
 
-    def _add_stages(self, header: Header) -> None:
-        add_loop(header, self.predictor)
+        def path(source: Floats, target: Any, gains: Any = 1.0) -> Any:
+            return StateSpace(
+                linear[:n, :n], source[:n], gains * linear[target, :n], gains * source[target], dt=1
+            )
+
+        scales = self.output_units.scale[:, None]
+        return Paths(path(inputs, z), path(w, outputs, scales), path(w, z))
+
+    def _unit_scale(self, unit: int) -> float:
+        """A curve is shown with a deviation of 1 in training, and its largest bend upwards."""
+        curve = self.dynamics.curves[unit]
+        values = spline_columns(len(curve), self.quantiles[unit]) @ curve
+        values -= MASSES @ values
+        return float(np.copysign(np.sqrt(MASSES @ values**2) or 1, values[abs(values).argmax()]))
 
     def describe(self) -> list[Row]:
-        dynamics, reads = (
-            self.loop.dynamics,
-            self.loop.dynamics.matrix[self.loop.dynamics.n_states :],
-        )
-        own = [
+        dynamics = self.dynamics
+        rows_fitted = f"{self.n_rows:,}; scores leave out a warm-up of {self.warmup:,}"
+        table = self._describe_data([], rows_fitted) + [
             ("states", str(dynamics.n_states)),
             ("units", str(dynamics.n_units)),
             ("parameters", f"{dynamics.n_parameters:,}"),
         ]
         if dynamics.n_sums:
-            sums = reads[:, dynamics.n_states - dynamics.n_sums : dynamics.n_states]
-            which = ", ".join(map(str, np.flatnonzero(sums.any(axis=1))))
+            which = ", ".join(map(str, np.flatnonzero(dynamics.integrates)))
             subject = "the output" if self.n_outputs == 1 else f"output {which}"
-            own.append(("integrates", f"yes: a steady input moves {subject} without limit"))
-        for index, output in enumerate(self.outputs):
+            table.append(("integrates", f"yes: a steady input moves {subject} without limit"))
+        for index, nmse in enumerate(self.training_nmse):
             prefix = f"output {index}: " * (self.n_outputs > 1)
-            own += [(prefix + label, value) for label, value in output.describe(True)]
-        fitted = f"{self.n_rows:,}; scores leave out a warm-up of {self.warmup:,}"
-        return [
-            (label, fitted if label == "rows" else value)
-            for label, value in describe_data(self)
-            if label != "basis"
-        ] + own
+            table.append((f"{prefix}training NMSE", f"{100 * nmse:.4g}%"))
+        return table
+
+    def to_fields(self) -> Fields:
+        loop = {
+            "dynamics": self.dynamics.to_fields(),
+            "quantiles": self.quantiles,
+            "rest": self.resting_state,
+            "noise": self.noise,
+            "loss_curve": self.loss_curve,
+        }
+        outputs = ({"training_nmse": nmse} for nmse in self.training_nmse)
+        return self._shared_fields(outputs) | {"loop": loop}
+
+    @classmethod
+    def from_fields(cls, fields: Fields) -> Self:
+        shared = read_shared_fields(fields)
+        taps = shared.pop("filters")
+        loop, outputs = fields["loop"], fields["outputs"]
+        dynamics = Dynamics.from_fields(loop["dynamics"], len(taps.bases), len(outputs))
+        return cls(
+            **shared,
+            filters=taps.single_taps(),
+            n_lags=taps.n_lags,
+            dynamics=dynamics,
+            quantiles=array_field(loop, "quantiles", dynamics.n_units, len(LEVELS)),
+            resting_state=array_field(loop, "rest", dynamics.n_states),
+            noise=number("noise", loop["noise"], 0),
+            loss_curve=array_field(loop, "loss_curve", None),
+            training_nmse=tuple(column_field(outputs, "training_nmse").tolist()),
+        )

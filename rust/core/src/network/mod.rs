@@ -179,7 +179,7 @@ mod tests {
         };
         let (weights, coefs) = (array![[0.1, 0.5, -1.0], [-0.3, 2.0, 0.2]], array![[1.5], [-0.7]]);
         let network = Network::new(weights.view(), Some(Sigmoid::Tanh), 0.2, coefs.view(), None);
-        for loss in [Loss::Squared, Loss::Logistic, Loss::Poisson] {
+        for loss in [Loss::Squared, Loss::Huber(0.4), Loss::Logistic, Loss::Poisson] {
             let sums = gradient(&network, loss, &block);
             let equations = NormalEquations::new(&network, loss, Array2::eye(3).view());
             let mut matrix = vec![0.0; 100];

@@ -1,6 +1,10 @@
-"""Nowak's eq. 13, `θ = (XᵀX + nλP)⁻¹ Xᵀy`, with λ given or chosen."""
+"""Fitting under a quadratic penalty: Nowak's eq. 13, `θ = (XᵀX + nλP)⁻¹ Xᵀy`.
 
-from dataclasses import dataclass
+λ is given, or chosen by cross-validation or by Golub, Heath and Wahba's generalised form of it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,11 +14,102 @@ from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
 from volterrakit.fitting.equations import NormalEquations
-from volterrakit.fitting.folds import folds_of_sums
+from volterrakit.fitting.folds import N_FOLDS, folds_of_sums
+from volterrakit.fitting.loss import Loss
+from volterrakit.fitting.sample import Sample
 from volterrakit.fitting.statistics import Statistics
+from volterrakit.fitting.training import Training
+from volterrakit.linear.least_squares import LEAST_RIDGE, summed_equations, unit_gains
+from volterrakit.linear.model import Choice, LinearModel, Problem
+from volterrakit.linear.newton import NewtonFolds, NewtonProblem
+from volterrakit.linear.penalty import QuadraticPenalty
+from volterrakit.linear.results import build_output, degrees_of_freedom, solve_by_root
+from volterrakit.linear.solver import PolynomialSolver
+from volterrakit.system.polynomial_output import PenaltyCurve, PolynomialOutput
+from volterrakit.system.unknowns import ScaledTerms
 
 SINGULAR = 1e13
 POINTS_PER_DECADE = 10
+
+
+class QuadraticSolver(PolynomialSolver):
+    penalty: QuadraticPenalty
+
+    def __init__(self, penalty: QuadraticPenalty) -> None:
+        super().__init__(penalty)
+        self.n_folds = N_FOLDS if penalty.strength == "cv" else 1
+
+    def solve(self, problem: Problem) -> list[PolynomialOutput]:
+        model, total, work = problem.model, problem.total, problem.work
+        rule = self.penalty.strength
+        equations = NormalEquations.of(total, model.has_constant)
+        matrix = self.penalty.matrix(model.layout, problem.filters, work)
+        unknowns = ScaledTerms.every(model.layout)
+
+        def build(
+            output: int, root: tuple[Floats, float], strength: float, curve: PenaltyCurve | None
+        ) -> PolynomialOutput:
+            summed = equations.weight * strength * matrix
+            solution = solve_by_root(
+                model.layout, unknowns, total, equations, output, *root, summed
+            )
+            described = self._words(strength, rule), strength, curve
+            return build_output(
+                model, equations, solution, problem.noise_sample, output, *described
+            )
+
+        if not isinstance(rule, str):
+            root = fixed_root(equations, matrix, rule, work)
+            return [build(output, root, rule, None) for output in range(total.n_outputs)]
+        pencil = Pencil.of(equations, matrix, work)
+        if rule == "gcv":
+            chosen = choose_by_gcv(pencil)
+        else:
+            chosen = choose_by_folds(pencil, problem.folds or [], matrix, work)
+        outputs = []
+        for output, (strength, scores) in enumerate(chosen):
+            curve = PenaltyCurve(
+                pencil.strengths(), scores * problem.output_units.scale[output] ** 2
+            )
+            outputs.append(build(output, diagonal_root(pencil, strength), strength, curve))
+        return outputs
+
+    def choose(self, model: LinearModel, training: Training, sample: Sample, loss: Loss) -> Choice:
+        layout, work, rule = model.layout, training.work, self.penalty.strength
+        gains = unit_gains(summed_equations(model, training))
+        unknowns = replace(ScaledTerms.every(layout), gains=gains)
+        ridge = LEAST_RIDGE * np.eye(len(gains))
+        matrix = self.penalty.matrix(layout, training.filters, work)
+        matrix = training.n_rows * linalg.scaled(matrix, gains)
+        if not isinstance(rule, str):
+            return Choice(layout, unknowns, rule * matrix + ridge, self._words(rule, rule), rule)
+        strengths = len(sample) / (matrix.diagonal().mean() or 1) * np.logspace(3, -7, 31)
+        folds = NewtonFolds(NewtonProblem(model, loss, unknowns, sample, work))
+        scores = []
+        with work.stage("cross-validating", len(strengths)) as advance:
+            for strength in strengths:
+                scores.append(folds.validate(strength * matrix + ridge)[0].sum() / len(sample))
+                advance(1)
+        best = float(strengths[np.argmin(scores)])
+        curve = PenaltyCurve(strengths[::-1], np.flip(scores))
+        return Choice(layout, unknowns, best * matrix + ridge, self._words(best, "cv"), best, curve)
+
+    def choose_for_windows(
+        self, model: LinearModel, training: Training, trials: Sequence[Training], output: int
+    ) -> Choice:
+        """A strength that is to be chosen is the median of the trials' own."""
+        strength = rule = self.penalty.strength
+        if isinstance(strength, str):
+            fits = (self.solve(self.problem(model, trial))[output] for trial in trials)
+            strength = float(np.median([fit.strength or 0 for fit in fits]))
+        matrix = self.penalty.matrix(model.layout, training.filters, training.work)
+        matrix *= strength * max(trial.n_rows for trial in trials)
+        unknowns = ScaledTerms.every(model.layout)
+        return Choice(model.layout, unknowns, matrix, self._words(strength, rule), strength)
+
+    def _words(self, strength: float, rule: float | str) -> str:
+        chosen_by = f" by {rule.upper()}" if isinstance(rule, str) else ""
+        return f"{self.penalty.name}, strength {strength:.4g}{chosen_by}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +181,7 @@ def fixed_root(
         # An extreme strength swamps one matrix with the other; the pencil keeps them apart.
         return diagonal_root(Pencil.of(equations, penalty, work), strength)
     root = linalg.invert_lower(factor, work) * scales
-    return root, equations.has_constant + float(
-        np.vdot(linalg.multiply(root, equations.gram, work), root)
-    )
+    return root, degrees_of_freedom(equations, root, work)
 
 
 def diagonal_root(pencil: Pencil, strength: float) -> tuple[Floats, float]:

@@ -1,0 +1,160 @@
+"""A ridge on a memory polynomial's complex terms, and the standard errors of its coefficients."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volterrakit.base import linalg
+from volterrakit.base.arguments import Floats
+from volterrakit.base.work import Work
+from volterrakit.baseband.model import BasebandFit, hermitian
+from volterrakit.fitting.equations import NormalEquations
+from volterrakit.fitting.folds import N_FOLDS
+from volterrakit.fitting.noise import Noise
+from volterrakit.fitting.ridge_folds import RidgeFolds
+from volterrakit.fitting.sample import Sample
+from volterrakit.fitting.statistics import Statistics, gather_moments
+from volterrakit.fitting.training import Training
+from volterrakit.linear.error_bars import SandwichTerms
+from volterrakit.linear.model import LinearModel, Problem
+from volterrakit.linear.results import residual_variance
+from volterrakit.linear.solver import Solver
+from volterrakit.linear.windows import WindowSolver
+from volterrakit.signals.baseband import to_pairs
+from volterrakit.signals.runs import Runs
+
+# Strengths are powers of 10, relative to each term's own energy. Weaker ones let huge terms cancel
+# on a band-limited signal, and those fly apart on any other.
+WEAKEST, FIRST, STRONGEST = -10, -7, 2
+# A weaker ridge must lower the error by this factor, since it is less safe on other signals.
+DECADE_PRICE = 1.001
+# Sums cannot tell apart errors below this share of the output's power.
+ERROR_FLOOR = 1e-12
+
+# Gives what error bars need of the noise, or None if that is white.
+Colour = Callable[[], SandwichTerms | None]
+
+
+def held_out_error(folds: RidgeFolds, strength: float) -> float:
+    # A fold's fit sees only the other folds' share of each energy.
+    ridges = strength * (1 - 1 / len(folds.held)) * folds.total.energies + 1e-300
+    return max(float(folds.scores(ridges).errors.sum()), ERROR_FLOOR * folds.total.squares[0])
+
+
+def tune_strength(folds: RidgeFolds, start: float) -> tuple[float, float]:
+    """The power of 10 that is best near `start`, and its held-out error."""
+    error = cache(lambda power: held_out_error(folds, 10.0**power))
+
+    def cost(power: int) -> float:
+        return error(power) * DECADE_PRICE**-power
+
+    power = first = round(np.log10(start))
+    for step in (-1, 1):
+        while WEAKEST <= power + step <= STRONGEST and cost(power + step) < cost(power):
+            power += step
+        if power != first:
+            break
+    return 10.0**power, error(power)
+
+
+class ComplexRidgeSolver(Solver):
+    def __init__(self, strength: float | None, start: float = 10.0**FIRST) -> None:
+        """With no `strength`, cross-validation searches for one from `start`."""
+        self.strength = strength
+        self.start = start
+        self.is_plain = strength is not None
+        self.n_folds = 1 if self.is_plain else N_FOLDS
+
+    def check_rows(self, model: LinearModel, n_rows: int) -> None:
+        n_terms = model.layout.n_terms // 2
+        if self.strength == 0 and n_rows < n_terms:
+            raise ValueError(
+                f"{n_rows:,} rows cannot decide {n_terms:,} terms. Use a longer record, smaller "
+                "sizes or a penalty."
+            )
+
+    def solve(self, problem: Problem, colour: Colour | None = None) -> list[BasebandFit]:
+        """The noise's `colour` is that of this fit's residuals, unless it is given."""
+        self.check_rows(problem.model, problem.n_rows)
+        equations = NormalEquations.of(hermitian(problem.total), False)
+        power = equations.squares[0]
+        strength = self.strength
+        held_out_nmse = None
+        if strength is None:
+            folds = RidgeFolds(list(map(hermitian, problem.folds or ())), False, problem.work)
+            strength, error = tune_strength(folds, self.start)
+            held_out_nmse = error / (power or 1)
+        ridge = max(strength, 1e-15) * equations.energies + 1e-300
+        factor, growth = linalg.guarded_cholesky(equations.gram, ridge, problem.work, 10)
+        coefs = linalg.solve(factor, equations.cross[0])
+        explained = np.vdot(coefs, 2 * equations.cross[0] - equations.gram @ coefs).real
+        error = max(power - explained, ERROR_FLOOR * power)
+        colour = colour or partial(_colour, problem.model.layout, coefs, problem.noise_sample)
+        errors = partial(_standard_errors, factor, growth * ridge, error, problem.n_rows, colour)
+        return [BasebandFit(coefs, strength, error / (power or 1), held_out_nmse, errors)]
+
+    def for_windows(
+        self, model: LinearModel, training: Training, trials: Sequence[Training]
+    ) -> Iterable[WindowSolver]:
+        """The trial of middling strength gives that, and the colour of the noise."""
+        problems = [self.problem(model, trial) for trial in trials]
+        fits = [(self.solve(problem)[0], problem) for problem in problems]
+        fit, problem = sorted(fits, key=lambda pair: pair[0].strength)[len(fits) // 2]
+        colour = cache(partial(_colour, model.layout, fit.coefs, problem.noise_sample))
+        return [_Windows(ComplexRidgeSolver(fit.strength), model, training, colour)]
+
+
+@dataclass(eq=False)
+class _Windows:
+    solver: ComplexRidgeSolver
+    model: LinearModel
+    training: Training
+    colour: Colour
+
+    def __post_init__(self) -> None:
+        self.size = self.model.layout.n_terms // 2
+        self.least_rows = 2 if self.solver.strength else self.size + 1
+
+    def summed(self, runs: Runs) -> Statistics:
+        return gather_moments(self.training, self.model.layout, [runs])[0]
+
+    def solved(self, total: Statistics) -> BasebandFit:
+        problem = replace(Problem.of(self.model, self.training, [total]), n_rows=total.n_rows)
+        return self.solver.solve(problem, self.colour)[0]
+
+
+def _colour(
+    layout: Any, coefs: NDArray[Any], noise_sample: Callable[[], Sample] | None
+) -> SandwichTerms | None:
+    """I and Q are taken to have noise of one colour."""
+    if noise_sample is None:
+        return None
+    sample = noise_sample()
+
+    def blocks() -> Iterator[tuple[slice, Any]]:
+        return ((span, b[:, ::2] + 1j * b[:, 1::2]) for span, b in sample.by_block(layout))
+
+    predicted = np.concatenate([block @ coefs for _, block in blocks()])
+    residuals = (sample.y - to_pairs(predicted)) * sample.roots
+    # Q follows I, as if long after it.
+    noise = Noise.of(residuals.T.ravel(), np.r_[sample.times, sample.times + 2**62])
+    return None if noise.is_white else SandwichTerms.of(noise, sample, blocks(), len(coefs))
+
+
+def _standard_errors(
+    factor: Floats, ridge: Floats, error: float, n_rows: int, colour: Colour
+) -> Floats:
+    """The RMS of each coefficient's complex error."""
+    root = linalg.invert_lower(factor, Work())
+    dof = len(root) - np.sum(abs(root) ** 2 * ridge)
+    variance = residual_variance(error, n_rows - dof)
+    terms = colour()
+    if terms:
+        inverse = root.T.conj() @ root
+        root, absorbed = terms.covariance_root(lambda b: b @ inverse, np.diag(ridge), 1, n_rows)
+        variance *= absorbed
+    return np.sqrt(variance * np.sum(abs(root) ** 2, axis=0))

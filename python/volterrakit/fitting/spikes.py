@@ -1,0 +1,152 @@
+"""What training on spikes and counts needs: their units, a sample of them, and first offsets."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from volterrakit.base.arguments import Floats
+from volterrakit.fitting.levels import Levels
+from volterrakit.fitting.loss import LogisticLoss
+from volterrakit.fitting.offsets import HISTORY_RIDGE, MAX_LEVEL, refit_levels
+from volterrakit.fitting.sample import Sample
+from volterrakit.fitting.training import Training
+from volterrakit.signals import runs as rows
+from volterrakit.signals.samples import Excerpt, block_of_columns
+from volterrakit.signals.units import Units
+from volterrakit.system.filters import InputFilters
+from volterrakit.system.history import SpikeHistory
+from volterrakit.system.links import Rate, Threshold, check_outcomes
+from volterrakit.system.polynomial import Polynomial
+from volterrakit.system.terms import TermLayout
+
+# The rows, the terms and the Newton steps of the pilot that first estimates levels and history.
+PILOT_ROWS, PILOT_TERMS, PILOT_STEPS = 16_000, 150, 12
+
+
+def in_spike_units(training: Training) -> Training:
+    """Checks the output, and puts it in the units in which it is a number of spikes."""
+    y, samples = training.scan.y, training.samples
+    if not y.high[0] > y.low[0]:
+        found = f"is always {y.low[0]:g}" if y.count else "is NaN on every row"
+        raise ValueError(
+            f"y {found}: it has one class, so there are no spikes to learn from. Use a record "
+            "with both spikes and silence."
+        )
+    is_binary = _is_binary(training)
+    link = Threshold(np.r_[y.low, y.high], 0) if is_binary else Rate(0)
+    check_outcomes(samples, samples.known, link, training.work)
+    units = Units(y.low, y.high - y.low) if is_binary else Units.unchanged(1)
+    history = None
+    if training.options.spike_history is not None:
+        filters = InputFilters((training.options.spike_history,), (1,), units, units.centre)
+        history = SpikeHistory(filters, np.zeros(filters.width))
+    return replace(training, output_units=units, history=history)
+
+
+def _is_binary(training: Training) -> bool:
+    return training.loss.name == LogisticLoss.name
+
+
+def samples_by_output(training: Training, n_rows: int) -> list[Sample]:
+    """For each output, about `n_rows` rows that stand for all."""
+    if training.loss.has_link:
+        return [case_control_sample(training, n_rows)]
+    sample = training.sample(n_rows)
+    return [sample.of_output(output) for output in range(training.samples.n_outputs)]
+
+
+def case_control_sample(training: Training, n_rows: int) -> Sample:
+    """An even sample of a sparse train would hold few spikes, so silence is thinned more."""
+    units, history, levels = training.output_units, training.history, training.levels
+    kept = _kept_shares(training, n_rows)
+    job = partial(_thinned, training.filters, history, units, kept)
+    (parts,) = training.gather(job, [training.runs], "sampling", training.filters.width)
+    sample = Sample.joined(parts, training.work.threads)
+    if not np.ptp(sample.y):
+        raise ValueError(
+            f"y has one class only after the warm-up of {training.warmup} samples, so there "
+            "are no spikes to learn from. Use a longer record or a shorter memory."
+        )
+    if levels and levels.coefs is not None:
+        sample = replace(sample, offsets=levels.at(sample.times)[:, 0])
+    if history and sample.past is not None:
+        sample = replace(sample, feedback=sample.past @ history.weights)
+    if _is_binary(training):
+        # Thinning each class by its own factor only adds a constant to the log-odds.
+        return replace(sample, bias=float(np.log(kept[1] / kept[0])))
+    if kept[0] == kept[1]:
+        return sample
+    # A silent row stands for those that were thinned out beside it.
+    weights = np.where(sample.y[:, 0] > 0, 1, kept[1] / kept[0])
+    return replace(sample, weights=weights * (1 if sample.weights is None else sample.weights))
+
+
+def _kept_shares(training: Training, n_rows: int) -> Floats:
+    """Of the silent rows, and of the others."""
+    if training.n_rows <= n_rows:
+        return np.ones(2)
+    units = training.output_units
+    rate = float((training.scan.y.mean[0] - units.centre[0]) / units.scale[0])
+    share = rate if _is_binary(training) else float(-np.expm1(-rate))
+    if share >= 0.5 and not _is_binary(training):
+        return np.full(2, n_rows / training.n_rows)
+    counts = training.n_rows * np.maximum([1 - share, share], 1e-9)
+    return np.minimum(np.maximum(n_rows / 2, n_rows - counts[::-1]) / counts, 1)
+
+
+def _thinned(
+    filters: InputFilters,
+    history: SpikeHistory | None,
+    units: Units,
+    kept: Floats,
+    excerpt: Excerpt,
+) -> list[Sample]:
+    fired = rows.take(excerpt.y, excerpt.runs)[:, 0] != units.centre[0]
+    # Multiples of the golden ratio spread evenly, and lock to no period of the stimulus.
+    places = excerpt.times * 0.6180339887498949
+    places -= np.floor(places)
+    times = excerpt.times[(places < kept[1]) & fired | (places < kept[0]) & ~fired]
+    thin = replace(excerpt, runs=rows.singles(times - excerpt.start))
+    sample = Sample.of(thin, filters, units)
+    return [replace(sample, past=history.columns(thin)) if history else sample]
+
+
+def with_first_offsets(training: Training) -> Training:
+    """By Newton's method on a small polynomial, with the levels eliminated from each step."""
+    if not (training.levels or training.history):
+        return training
+    loss = training.loss
+    sample = case_control_sample(training, PILOT_ROWS)
+    y = sample.y[:, 0]
+    levels = training.levels or Levels(rows.as_runs([0, sample.times[-1] + 1]), 0)
+    widths = tuple(training.filters.widths)
+    layout = TermLayout(widths, (widths, widths)).trimmed(PILOT_TERMS)
+    block = block_of_columns(sample.v, sample.v[:, :0])
+    terms = layout.compile().regressors(block, training.work.threads)
+    past = terms[:, :0] if sample.past is None else sample.past
+    columns = np.hstack([terms, past])
+    ridge = np.r_[np.ones(layout.n_terms), np.full(past.shape[1], HISTORY_RIDGE)]
+    # Starting at the output itself keeps the first steps from overshooting.
+    f = loss.link((y + np.average(y, weights=sample.weights)) / 2)
+    low, high = f.min() - MAX_LEVEL, f.max() + MAX_LEVEL / 2
+    for _ in range(PILOT_STEPS):
+        gradients, curvatures = loss.derivatives(y, f)
+        weights = (curvatures + 1e-6) * (1 if sample.weights is None else sample.weights)
+        both = np.column_stack([columns, f - gradients / (curvatures + 1e-6)])
+        within = levels.removed(sample.times, both, weights)
+        gram = within.T @ (weights[:, None] * within)
+        coefs = np.linalg.solve(gram[:-1, :-1] + np.diag(ridge), gram[-1, :-1])
+        before = f
+        f = (both[:, -1] - within @ np.r_[-coefs, 1]).clip(low, high)
+        if weights @ (f - before) ** 2 < 0.1:
+            break
+    if training.history:
+        history = replace(training.history, weights=coefs[layout.n_terms :])
+        training = replace(training, history=history)
+    if training.levels is None:
+        return training
+    constant = np.mean(f - columns @ coefs) - sample.bias
+    readout = Polynomial(layout, np.r_[constant, coefs[: layout.n_terms]])
+    start = replace(levels, coefs=np.zeros((len(levels.records), 1, 1)))
+    return replace(training, levels=refit_levels(replace(training, levels=start), [readout]))

@@ -1,1 +1,0 @@
-"""A system as one C99 header."""
