@@ -13,7 +13,7 @@ import numpy as np
 import volterrakit as vk
 from benches.measure import best_seconds
 from volterrakit import _core
-from volterrakit.fitting.routes import choose_route
+from volterrakit.fitting.moments import choose_route
 from volterrakit.system.polynomial import Polynomial
 from volterrakit.system.terms import TermLayout
 

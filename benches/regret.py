@@ -129,7 +129,7 @@ def least_error(seed: int) -> float:
 
 # What to set, to take each safeguard or step away.
 WITHOUT: dict[str, dict[str, Any]] = {
-    "the test of orders": {"linear.auto.search.CHANCE_GAIN": -np.inf},
+    "the test of orders": {"linear.auto.search.CRITICAL_DEVIANCE": -np.inf},
     "the noise model in that test": {"fitting.noise.Noise.peak_ratio": 1.0},
     "the cap on an order's power": {"linear.auto.search.EXCESS_WEIGHT": 0.0},
     "tilts": {"linear.auto.prior.TILT_SPREAD": 1e-3, "linear.auto.search.TILT_SPREAD": 1e-3},

@@ -11,10 +11,11 @@ from volterrakit.analysis.identification.result import Candidate, Identification
 from volterrakit.analysis.modes import Modes, ModesByInput
 from volterrakit.analysis.tracking import Track
 from volterrakit.analysis.validation import CrossValidation
-from volterrakit.estimators.model import Model
+from volterrakit.estimators.estimator import Estimator, Regressor, ResponseMixin
+from volterrakit.estimators.linear import LinearRegressor
+from volterrakit.estimators.model import FeedForwardModel, Model
 from volterrakit.estimators.network import Network
 from volterrakit.estimators.spiking import SpikingModel
-from volterrakit.estimators.uses import ResponseMixin
 from volterrakit.system.stream import Stream
 from volterrakit.system.system import System
 
@@ -22,9 +23,15 @@ PAGE = Path(__file__).with_name("api.md")
 # Names are exports of the package. Classes are met only as bases or as results.
 GROUPS = {
     "One call": ["identify", Identification, Candidate, Finding],
-    "Polynomial models": [
+    "What models share": [
+        Estimator,
+        Regressor,
+        LinearRegressor,
         Model,
+        FeedForwardModel,
         ResponseMixin,
+    ],
+    "Polynomial models": [
         "VolterraRegressor",
         "KernelPenalty",
         "VolterraFeatures",
@@ -41,6 +48,7 @@ GROUPS = {
     "Plots": ["plot"],
     "Tools": ["penalties", "symmetry", "probe"],
 }
+SHARED = [*GROUPS["What models share"], Network, SpikingModel, vk.Basis]
 SECTION = re.compile(r"^(\w+)\n-{3,}\n", re.MULTILINE)
 
 
@@ -51,7 +59,7 @@ def render():
     parts = [
         "# API reference",
         "Generated from the docstrings by `python docs/generate_api.py`. `vk` is `volterrakit`.\n"
-        "Every model has the members of `Model` and `ResponseMixin`, and every basis those of `Basis`.",
+        "A class also has the members of those that it extends.",
         "\n".join(f"- [{title}](#{title.lower().replace(' ', '-')})" for title in GROUPS),
     ]
     for title, entries in GROUPS.items():
@@ -67,6 +75,8 @@ def describe(name, value, is_export):
     yield f"### `{name}`"
     if is_export and callable(value):
         yield "```text\n" + wrapped(name + signature(value)) + "\n```"
+    if bases := [base for base in getattr(value, "__mro__", ())[1:] if base in SHARED]:
+        yield "Extends " + ", ".join(f"`{base.__name__}`" for base in bases) + "."
     yield as_markdown(value.__doc__)
     for member, own in members(value):
         arguments = "" if isinstance(own, property) else signature(own)
@@ -83,7 +93,8 @@ def members(owner):
         is_own = inspect.isroutine(function) and getattr(function, "__module__", "").startswith(
             home
         )
-        if is_own and function.__doc__ and not name.startswith("_"):
+        is_internal = name.startswith("_") or getattr(value, "__isabstractmethod__", False)
+        if is_own and function.__doc__ and (not is_internal or name in ("system_", "to_fields")):
             yield name, value
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.signal import lfilter
 
 import volterrakit as vk
-from volterrakit.system.distribution import LEVELS
 from volterrakit.system.feedback.dynamics import Dynamics
+from volterrakit.system.series import LEVELS
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(1500, 2)) * [1, 2] + [0.3, 20]

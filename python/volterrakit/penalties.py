@@ -5,8 +5,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import orth
 from scipy.signal.windows import dpss
 
-from volterrakit.base.arguments import Floats, finite_array, integer, number
-from volterrakit.base.limits import MAX_DENSE_TERMS
+from volterrakit.base.arguments import MAX_DENSE_TERMS, Floats, finite_array, integer, number
 
 __all__ = ["lowpass", "roughness", "subspace"]
 

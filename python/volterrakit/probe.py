@@ -48,7 +48,8 @@ def degree_from_harmonics(y: ArrayLike, frequency: float) -> int:
             f"frequency is in cycles per sample, so it must lie between 0 and 0.5, but is "
             f"{frequency}. Divide it by the sampling rate."
         )
-    n, count = len(values), _distinct_harmonics(frequency, len(values))
+    n = len(values)
+    count = _distinct_harmonics(frequency, len(values))
     if count < 2:
         raise ValueError(
             f"{n} samples at frequency {frequency:g} cannot tell the first two harmonics apart. "
@@ -127,7 +128,8 @@ def degree_from_power_sweep(input_variances: ArrayLike, output_variances: ArrayL
         raise ValueError(
             "input_variances must not be negative, and output_variances must be over 0."
         )
-    n, n_levels = len(powers), len(np.unique(powers))
+    n = len(powers)
+    n_levels = len(np.unique(powers))
     highest = min(n_levels - 1, n - 2, MAX_SWEEP_DEGREE)
     if highest < 2:
         raise ValueError(
@@ -143,7 +145,8 @@ def degree_from_power_sweep(input_variances: ArrayLike, output_variances: ArrayL
     errors = np.maximum(np.sum((1 - fits) ** 2, axis=0), n * ROUNDING**2)
 
     def beats(higher: int, lower: int) -> bool:
-        spare, added = n - higher - 1, higher - lower
+        spare = n - higher - 1
+        added = higher - lower
         ratio = max(errors[lower] / errors[higher] - 1, 0) * spare / added
         return bool(fdtrc(added, spare, ratio) < SIGNIFICANCE)
 

@@ -12,8 +12,14 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from volterrakit import _core
-from volterrakit.base.arguments import Floats, finite_array, integer
-from volterrakit.base.limits import MAX_DENSE_TERMS, MAX_ENTRIES, MAX_ORDER
+from volterrakit.base.arguments import (
+    MAX_DENSE_TERMS,
+    MAX_ENTRIES,
+    MAX_ORDER,
+    Floats,
+    finite_array,
+    integer,
+)
 from volterrakit.base.work import count_threads
 
 __all__ = ["pack", "pack_matrix", "packed_penalty", "unpack", "unpack_matrix"]
@@ -58,7 +64,8 @@ def unpack(theta: ArrayLike, m: int, p: int) -> Floats:
     >>> unpack([1, 5, 4], m=2, p=2).tolist()
     [[1.0, 2.5], [2.5, 4.0]]
     """
-    n_terms, values = _check_size(m, p), finite_array("theta", theta, ndim=1)
+    n_terms = _check_size(m, p)
+    values = finite_array("theta", theta, ndim=1)
     if len(values) != n_terms:
         raise ValueError(f"theta has {len(values)} values, but m={m}, p={p} needs {n_terms}.")
     return _core.unpack(values, m, p).reshape((m,) * p)
@@ -66,7 +73,8 @@ def unpack(theta: ArrayLike, m: int, p: int) -> Floats:
 
 def packed_penalty(R: ArrayLike, p: int) -> Floats:
     """U_pᵀ (R ⊗ … ⊗ R) U_p, Nowak's penalty on the coefficients. No Kronecker power is formed."""
-    matrix, p = finite_array("R", R, ndim=2), integer("p", p, 1, MAX_ORDER)
+    matrix = finite_array("R", R, ndim=2)
+    p = integer("p", p, 1, MAX_ORDER)
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"R must be square, but has shape {matrix.shape}.")
     if (n_terms := comb(len(matrix) + p - 1, p)) > MAX_DENSE_TERMS:
@@ -78,7 +86,8 @@ def packed_penalty(R: ArrayLike, p: int) -> Floats:
 
 
 def _check_size(m: int, p: int) -> int:
-    m, p = integer("m", m, 1), integer("p", p, 1, MAX_ORDER)
+    m = integer("m", m, 1)
+    p = integer("p", p, 1, MAX_ORDER)
     if m**p > MAX_ENTRIES:
         raise ValueError(
             f"A kernel of {m}**{p} entries is over the limit of {MAX_ENTRIES:,}. "

@@ -9,8 +9,8 @@ from sklearn.base import clone
 import volterrakit as vk
 from reference.baseband import amplifier, columns, late, noise, signal
 from support import assert_close
-from volterrakit.fitting import statistics
-from volterrakit.fitting.routes import Route
+from volterrakit.fitting import moments
+from volterrakit.fitting.moments import Route
 from volterrakit.linear import running
 
 RNG = np.random.default_rng(0)
@@ -48,7 +48,7 @@ def test_every_route_gives_least_squares(sizes, route, monkeypatch):
     def choose(_, taps, *rows):
         return Route() if route is None else Route(taps, *route)
 
-    monkeypatch.setattr(statistics, "choose_route", choose)
+    monkeypatch.setattr(moments, "choose_route", choose)
     model = fixed(**sizes).fit([X[:1000], X[1000:]], [Y[:1000], Y[1000:]])
     coefs, n_rows = least_squares(model, [(X[:1000], Y[:1000]), (X[1000:], Y[1000:])])
     assert_close(model.coef_, coefs, 1e-8)

@@ -33,7 +33,7 @@ def test_bands_from_draws_agree_with_the_exact_ones(rng, monkeypatch):
     x = drifting(rng, 6000) + 0.3 * rng.normal(size=6000)
     y, model = x + drifting(rng, 6000), vk.VolterraRegressor(n_lags=24, penalty=None)
     drawn = model.fit(x, y).kernel_std(2)
-    monkeypatch.setattr("volterrakit.linear.error_bars.N_DRAWS", 1000)
+    monkeypatch.setattr("volterrakit.linear.solution.N_DRAWS", 1000)
     assert drawn == pytest.approx(model.fit(x, y).kernel_std(2), rel=0.2)
 
 

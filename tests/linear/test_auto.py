@@ -18,17 +18,15 @@ from reference.volterra import regressors, smooth_kernels, volterra
 from support import assert_close, generators
 from volterrakit.base.work import Work
 from volterrakit.fitting.noise import Noise
-from volterrakit.fitting.ridge_folds import RidgeFolds
+from volterrakit.fitting.ridge import RidgeFolds
 from volterrakit.fitting.sums import UnknownSums
 from volterrakit.linear.auto import fit as auto
-from volterrakit.linear.auto.likelihood import likeliest
 from volterrakit.linear.auto.prior import ROUGH_SHARE, Prior, PriorFamily, Shape
-from volterrakit.linear.auto.search import Tuner
+from volterrakit.linear.auto.search import SquaredFolds, Tuner, maximise_marginal_likelihood
 from volterrakit.linear.auto.sources import from_sums
-from volterrakit.linear.auto.validation import SquaredFolds
-from volterrakit.linear.results import PRIOR_DOUBT
+from volterrakit.linear.solution import PRIOR_DOUBT
 from volterrakit.signals.samples import block_of_columns
-from volterrakit.signals.units import Units
+from volterrakit.signals.scan import Units
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.terms import TermLayout
 from volterrakit.system.unknowns import ScaledTerms
@@ -102,7 +100,7 @@ def test_the_likeliest_prior_has_each_order_at_its_power_over_the_noise(rng):
     found = []
     for coefs in rng.multivariate_normal(np.zeros(14), prior_covariance(v), 20):
         tuner = tuner_of(v, rows @ coefs + rng.normal(size=len(v)))
-        prior, _ = likeliest(
+        prior, _ = maximise_marginal_likelihood(
             tuner.family, tuner.selection, tuner.selection.prior, tuner.validate.total, Work()
         )
         found.append(np.exp(prior.parameters[:3]))
@@ -165,7 +163,9 @@ def test_eigenterms_are_worth_what_a_fit_on_them_gains(rng):
         fitted = np.linalg.solve(rows.T @ rows + np.linalg.inv(covariance), rows.T @ y)
         gains.append(np.sum((rows @ coefs) ** 2) - np.sum((rows @ (coefs - fitted)) ** 2))
     weak = replace(PRIOR, parameters=PRIOR.parameters - np.log(100) * (np.arange(6) < 3))
-    assert tuner_of(v, y).selection.worth(weak, len(v)) == pytest.approx(np.mean(gains), rel=0.5)
+    assert tuner_of(v, y).selection.expected_deviance(weak, len(v)) == pytest.approx(
+        np.mean(gains), rel=0.5
+    )
 
 
 def test_clean_data_gives_the_least_squares_answer(rng):
@@ -219,7 +219,7 @@ def test_more_terms_than_rows(rng):
 
 @pytest.fixture
 def reduced(monkeypatch):
-    monkeypatch.setattr("volterrakit.linear.auto.penalty.SUMMED_TERMS", 100)
+    monkeypatch.setattr("volterrakit.linear.auto.solver.SUMMED_TERMS", 100)
     monkeypatch.setattr(auto, "FIRST_TERMS", 48)
     monkeypatch.setattr(auto, "MOST_TERMS", 120)
 

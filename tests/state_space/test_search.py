@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 import volterrakit as vk
 from support import assert_close, nmse
 from volterrakit.state_space import trainer
-from volterrakit.state_space.guards import behaves
+from volterrakit.state_space.guards import is_stable
 from volterrakit.system.feedback.dynamics import Dynamics
 
 Network = vk.StateSpaceNetwork
@@ -145,6 +145,6 @@ def test_the_guard_refuses_an_oscillator_and_a_latch(rng):
     def passes(gain):
         matrix = np.array([[0.5, 0.1, 0, gain], [1, 0, 0, 0]])
         dynamics = Dynamics(1, 1, matrix, np.array([[1.0, 0, 0]]), (line,))
-        return behaves(dynamics, x, np.array([[-9.0], [9]]), np.zeros((1, 1)))
+        return is_stable(dynamics, x, np.array([[-9.0], [9]]), np.zeros((1, 1)))
 
     assert [passes(gain) for gain in (0.3, -2, 1)] == [True, False, False]

@@ -126,7 +126,8 @@ def _kernels(system: RealSystem, with_errors: bool) -> list[_Kernels]:
     responses = block_diag(*blocks)
     size = responses.shape[1]
 
-    kernels, variances = [], np.zeros(size)
+    kernels = []
+    variances = np.zeros(size)
     for index, readout in enumerate(readouts):
         for q in (1, 2):
             kernels.append(readout.kernel(q, responses, offset).reshape(size, -1))

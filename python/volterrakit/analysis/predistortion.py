@@ -17,9 +17,9 @@ from volterrakit.baseband.search import sample_of, set_up_fit
 from volterrakit.estimators.memory_polynomial import MemoryPolynomial
 from volterrakit.signals import runs as rows
 from volterrakit.signals.baseband import Complexes, as_baseband, to_complex
+from volterrakit.signals.pairs import baseband_samples
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.scan import scan_samples
-from volterrakit.signals.weights import baseband_samples
 from volterrakit.system.baseband import BasebandSystem
 
 # A model's output has no noise, so every term helps a little. Ten more must lower the error by 3%.
@@ -40,7 +40,8 @@ def predistorter(model: MemoryPolynomial, x: Any, gain: float | None = None) -> 
     if not isinstance(model, MemoryPolynomial):
         raise TypeError(f"model must be a fitted MemoryPolynomial, not {type(model).__name__}.")
     wanted = np.inf if gain is None else number("gain", gain, 1e-100, 1e100)
-    amplifier, work = model.system_, Work(model.n_jobs, model.progress)
+    amplifier = model.system_
+    work = Work(model.n_jobs, model.progress)
     samples = Samples(as_baseband("x", x))
     found = scan_samples(samples, skips_missing(model.missing), work)
     if not found.x.std.any():
@@ -92,7 +93,8 @@ def predistorter(model: MemoryPolynomial, x: Any, gain: float | None = None) -> 
 
 def _respond(system: BasebandSystem, x: Complexes, work: Work) -> Complexes:
     """The output, with NaN near the input's ends and breaks, which are unlike the rest of it."""
-    edge, output = system.memory, np.full(len(x), np.nan, complex)
+    edge = system.memory
+    output = np.full(len(x), np.nan, complex)
     inner = rows.indices(rows.as_runs(rows.from_mask(np.isfinite(x)) + np.array([edge, -edge])))
     if not len(inner):
         raise ValueError(f"x is too short: it needs over {2 * edge} samples without a break.")

@@ -79,7 +79,8 @@ def track(
             f"{type(model).__name__}."
         )
     window, step = integer("window", window, 1), integer("step", step, 1)
-    samples, work = open_for(model, x, y, sample_weight), Work(model.n_jobs, model.progress)
+    samples = open_for(model, x, y, sample_weight)
+    work = Work(model.n_jobs, model.progress)
     if len(samples.x.records) > 1:
         raise ValueError(
             "track takes one unbroken record. Track each by itself, or mark gaps by NaN with "
@@ -96,7 +97,8 @@ def track(
         spans = np.add.outer(starts + training.options.lookahead, [0, window])
         solvers = trainer.solver.for_windows(trainer.model, training, trial_windows(training))
         by_output = [fit_windows(solver, training, spans) for solver in solvers]
-    facts, limits = training.facts(), trainer.model.limits(training)
+    facts = training.facts()
+    limits = trainer.model.limits(training)
     settings = clone(model).get_params(deep=False)
     unused = {"extrapolation": "polynomial", "baseline": "shared"}
     settings |= {name: value for name, value in unused.items() if name in settings}

@@ -10,7 +10,7 @@ from volterrakit.base.arguments import Floats, integer, skips_missing
 from volterrakit.base.work import Work
 from volterrakit.estimators.estimator import Regressor, fit_samples, open_for
 from volterrakit.fitting.folds import cut_folds
-from volterrakit.fitting.outliers import without_suspects
+from volterrakit.fitting.glitches import without_suspects
 from volterrakit.signals import runs as rows
 from volterrakit.signals.activity import Activity
 from volterrakit.signals.arrays import Signal
@@ -47,9 +47,11 @@ def cross_validate(model: Any, x: Any, y: Any, n_folds: int = 5) -> CrossValidat
     >>> result.scores.round(6).tolist()
     [1.0, 1.0, 1.0, 1.0, 1.0]
     """
-    own, n_folds = inner(model), integer("n_folds", n_folds, 2, 1000)
+    own = inner(model)
+    n_folds = integer("n_folds", n_folds, 2, 1000)
     samples = open_for(model, x, y)
-    work, spans = Work(own.n_jobs, own.progress), rows.as_runs(samples.x.records)
+    work = Work(own.n_jobs, own.progress)
+    spans = rows.as_runs(samples.x.records)
     found = scan_samples(samples, skips_missing(own.missing), work)
     if len(spans) >= n_folds:
         held_out = np.array_split(spans, n_folds)
@@ -80,7 +82,8 @@ def samples_in(samples: Samples, runs: Runs) -> Samples:
 
 
 def _signal_in(timeline: Timeline, runs: Runs) -> Signal:
-    signal, records = timeline.signal, timeline.windows(runs)
+    signal = timeline.signal
+    records = timeline.windows(runs)
     is_list = signal.is_list or len(runs) > 1
     return signal.with_records(records, is_list)
 
@@ -88,7 +91,8 @@ def _signal_in(timeline: Timeline, runs: Runs) -> Signal:
 def score_in(model: Any, samples: Samples, runs: Runs) -> float:
     """A stretch has the input before it as its history, so none of it is lost to the warm-up."""
     assert samples.y is not None
-    spans, system = rows.as_runs(samples.x.records), model.system_
+    spans = rows.as_runs(samples.x.records)
+    system = model.system_
     firsts = spans[spans[:, 1].searchsorted(runs[:, 0], "right"), 0]
     starts = np.maximum(firsts, runs[:, 0] - max(system.memory, system.warmup))
     history = _signal_in(samples.x, np.column_stack([starts, runs[:, 0]]))

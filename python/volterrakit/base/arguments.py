@@ -1,4 +1,7 @@
-"""Checks on settings and small arrays, with messages that name the argument."""
+"""Checks on settings, small arrays and stored fields, with messages that name the value.
+
+docs/conventions.md lists the limits that users can meet.
+"""
 
 from collections.abc import Collection
 from numbers import Integral, Real
@@ -6,6 +9,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+MAX_ORDER = 32
+MAX_LAGS = 10_000_000
+MAX_OUTPUTS = 10_000
+# In one kernel, or in one basis's functions over all their lags.
+MAX_ENTRIES = 100_000_000
+# The terms of a model, and those of a model whose Gram matrix is formed whole.
+MAX_TERMS = 10_000_000
+MAX_DENSE_TERMS = 12_000
+
 
 Floats = NDArray[np.float64]
 
@@ -82,3 +95,41 @@ def seed_of(random_state: Any) -> int:
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))
     return integer("random_state", random_state)
+
+
+Fields = dict[str, Any]
+
+
+def array_field(fields: Fields, key: str, *shape: int | None, finite: bool = True) -> Floats:
+    """The array under `key`, if it has this shape. None stands for any length."""
+    array = fields[key]
+    if not isinstance(array, np.ndarray):
+        raise ValueError(f"{key} is not an array")
+    lengths = zip(array.shape, shape, strict=False)
+    if array.ndim != len(shape) or any(wanted not in (None, found) for found, wanted in lengths):
+        wanted = str(shape).replace("None", "any")
+        raise ValueError(f"{key} has shape {array.shape}, but the header calls for {wanted}")
+    if finite and not np.isfinite(array).all():
+        raise ValueError(f"{key} holds NaN or infinity")
+    return array
+
+
+def index_field(fields: Fields, key: str, bound: int, *shape: int | None) -> NDArray[np.intp]:
+    """An array of whole numbers from 0 up to `bound`. A file holds them as floats."""
+    array = array_field(fields, key, *shape)
+    if not np.array_equal(array, array.clip(0, bound - 1).round()):
+        raise ValueError(f"{key} must hold whole numbers from 0 to {bound - 1}")
+    return array.astype(np.intp)
+
+
+def column_field(channels: list[Fields], key: str, least: float = -np.inf) -> Floats:
+    """The number that each of several objects holds under `key`."""
+    return np.array([number(key, channel[key], least) for channel in channels])
+
+
+def flag_field(fields: Fields, key: str) -> bool:
+    return bool(choice(key, fields[key], [True, False]))
+
+
+def optional_number(fields: Fields, key: str) -> float | None:
+    return None if fields[key] is None else number(key, fields[key])

@@ -20,7 +20,7 @@ def cached(method: Callable[..., T], most: int | None = None) -> "_lru_cache_wra
 
 
 class Deferred(Generic[T]):
-    """Error bars that are worked out when they are first asked for, since that can outlast a fit."""
+    """Error bars that are worked out when first asked for, since that can outlast a fit."""
 
     def __init__(self, finish: Callable[[], T]) -> None:
         self._finish: Callable[[], T] | None = finish

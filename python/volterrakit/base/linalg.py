@@ -33,7 +33,9 @@ def cholesky(matrix: NDArray[Any], work: Work, overwrite: bool = False) -> Float
 
 
 def _factorised(matrix: NDArray[Any]) -> bool:
-    size, rest, info = _integer(len(matrix)), _integer(len(matrix) - 1), _Integer()
+    size = _integer(len(matrix))
+    rest = _integer(len(matrix) - 1)
+    info = _Integer()
     if not matrix.size:
         return True
     kind = "z" if matrix.dtype.kind == "c" else "d"
@@ -70,7 +72,8 @@ def condition(matrix: Floats, factor: Floats | None, work: Work) -> float:
 def has_condition_under(factor: Floats, limit: float) -> bool:
     """A quick test from the factor alone, for a diagonal of at most 1. It errs towards False."""
     # The eigenvalues sum to at most n, so the least is over the determinant divided by e.
-    determinant, size = math.prod(factor.diagonal().tolist()) ** 2, len(factor)
+    determinant = math.prod(factor.diagonal().tolist()) ** 2
+    size = len(factor)
     return math.e * size < limit * determinant or size * _inverse_norm(factor) < limit
 
 
@@ -89,19 +92,21 @@ def solve(factor: Floats, vectors: Floats) -> Floats:
     """`(factor factorᴴ)⁻¹` times one vector, or times each row."""
     if not vectors.size:
         return vectors
-    if factor.dtype.kind == "c":
-        # LAPACK sees the transposes, which are the conjugates.
-        return lapack.zpotrs(factor.T, vectors.T.conj())[0].T.conj()
+    # LAPACK sees the transposes, which are the conjugates.
+    is_complex = factor.dtype.kind == "c"
     if vectors.size > len(factor):
-        return lapack.dpotrs(factor.T, vectors.T)[0].T
-    halfway = blas.dtrsv(factor.T, vectors.ravel(), trans=1)
-    return blas.dtrsv(factor.T, halfway, overwrite_x=True).reshape(vectors.shape)
+        potrs = lapack.zpotrs if is_complex else lapack.dpotrs
+        return potrs(factor.T, vectors.T.conj())[0].T.conj()
+    trsv = blas.ztrsv if is_complex else blas.dtrsv
+    halfway = trsv(factor.T, vectors.ravel().conj(), trans=2)
+    return trsv(factor.T, halfway, overwrite_x=True).conj().reshape(vectors.shape)
 
 
 def invert_lower(factor: Floats, work: Work) -> Floats:
     """The inverse of a lower triangular matrix."""
     inverse = work.run(PASS_COST * factor.size, partial(np.array, order="C"), factor)
-    size, stride = _integer(len(inverse)), _integer(max(len(inverse), 1))
+    size = _integer(len(inverse))
+    stride = _integer(max(len(inverse), 1))
     arguments = b"U", b"N", size, inverse.ctypes, stride, _Integer()
     work.run(
         len(factor) ** 3 / 6,
@@ -128,7 +133,7 @@ def scaled(matrix: Floats, scales: Floats) -> Floats:
 
 def less_outer(matrix: Floats, share: float, vector: Floats) -> Floats:
     """`matrix - share · vector vectorᵀ`, in the place of a matrix in C order."""
-    if not (share and matrix.size):
+    if not matrix.size:
         return matrix
     return blas.dger(-share, vector, vector, a=matrix.T, overwrite_a=True).T
 
@@ -151,7 +156,9 @@ def _integer(value: int) -> Any:
 
 @cache
 def _routine(name: str) -> Callable[..., None]:
-    capsule, api, text = cython_lapack.__pyx_capi__[name], ctypes.pythonapi, ctypes.c_char_p
+    capsule = cython_lapack.__pyx_capi__[name]
+    api = ctypes.pythonapi
+    text = ctypes.c_char_p
     name_of = ctypes.PYFUNCTYPE(text, ctypes.py_object)(("PyCapsule_GetName", api))
     address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, text)(
         ("PyCapsule_GetPointer", api)

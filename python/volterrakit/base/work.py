@@ -80,9 +80,12 @@ class Work:
 
 class Stage:
     def __init__(self, label: str, total: float | None, shows_bar: Callable[[], bool]) -> None:
-        self._label, self._total, self._shows_bar = label, total, shows_bar
+        self._label = label
+        self._total = total
+        self._shows_bar = shows_bar
         self._bar: Any = None
-        self._done, self._lock = 0.0, threading.Lock()
+        self._done = 0.0
+        self._lock = threading.Lock()
 
     def __enter__(self) -> Callable[[float], None]:
         self._advance(0)

@@ -15,12 +15,11 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, diags_array
 
 from volterrakit import _core
-from volterrakit.base.arguments import Floats
+from volterrakit.base.arguments import Fields, Floats
 from volterrakit.base.caching import Deferred
-from volterrakit.base.fields import Fields
 from volterrakit.base.work import Work
 from volterrakit.bases.finite import Taps
-from volterrakit.fitting.basis_search import Needs
+from volterrakit.fitting.basis_search import BasisConstraints
 from volterrakit.fitting.options import Options
 from volterrakit.fitting.statistics import Statistics
 from volterrakit.fitting.training import Training
@@ -28,10 +27,8 @@ from volterrakit.linear.model import LinearModel
 from volterrakit.signals import runs as rows
 from volterrakit.signals.baseband import to_complex
 from volterrakit.signals.samples import Excerpt, Samples
-from volterrakit.signals.scan import ChannelMoments
-from volterrakit.signals.units import Units, standard_units
-from volterrakit.system.baseband import BasebandSystem
-from volterrakit.system.baseband_terms import BasebandSizes
+from volterrakit.signals.scan import ChannelMoments, Units, standard_units
+from volterrakit.system.baseband import BasebandSizes, BasebandSystem
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.terms import TermLayout
 from volterrakit.system.unknowns import Columns
@@ -105,7 +102,8 @@ class BasebandLayout(Columns, TermLayout):
 
 def hermitian(real: Statistics) -> Statistics:
     """The sums of the complex terms and the complex output, from those of their parts."""
-    gram = np.zeros((1 + real.size // 2,) * 2, complex)
+    gram = np.empty((1 + real.size // 2,) * 2, complex)
+    gram[0] = gram[:, 0] = 0
     parts = real.gram[1:, 1:]
     gram[0, 0] = real.weight
     np.add(parts[::2, ::2], parts[1::2, 1::2], out=gram.real[1:, 1:])
@@ -146,8 +144,10 @@ class BasebandModel(LinearModel):
         options = Options(taps, (0, 0), None, False, skip_missing, outliers, is_complex=True)
         return options.delayed([self.sizes.first] * 2)
 
-    def prepare(self, samples: Samples, options: Options, needs: Needs, work: Work) -> Training:
-        training = super().prepare(samples, options, needs, work)
+    def prepare(
+        self, samples: Samples, options: Options, constraints: BasisConstraints, work: Work
+    ) -> Training:
+        training = super().prepare(samples, options, constraints, work)
         filters, units = self.in_inner_units(options, training.scan.x, training.scan.y)
         return replace(training, filters=filters, output_units=units)
 
@@ -171,7 +171,8 @@ class BasebandModel(LinearModel):
 
     def system(self, facts: Fields, outputs: Sequence[Any], limits: Floats) -> BasebandSystem:
         (fit,) = outputs
-        peak, scale = float(limits[0]), facts["filters"].units.scale[0]
+        peak = float(limits[0])
+        scale = facts["filters"].units.scale[0]
         if not peak:
             raise ValueError("x is zero on the rows of the fit, so it shows nothing of the system.")
         gains = (peak / scale) ** self.sizes.powers / scale

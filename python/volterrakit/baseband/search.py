@@ -14,11 +14,11 @@ from volterrakit.base.work import Work
 from volterrakit.baseband.model import BasebandLayout, BasebandModel, EnvelopeFilters, hermitian
 from volterrakit.baseband.solver import FIRST, ComplexRidgeSolver, held_out_error, tune_strength
 from volterrakit.fitting.folds import N_FOLDS, cut_folds
+from volterrakit.fitting.glitches import without_suspects
+from volterrakit.fitting.moments import MomentJob, choose_route
 from volterrakit.fitting.options import Options
-from volterrakit.fitting.outliers import without_suspects
-from volterrakit.fitting.ridge_folds import RidgeFolds
-from volterrakit.fitting.routes import choose_route
-from volterrakit.fitting.statistics import MomentJob, Statistics
+from volterrakit.fitting.ridge import RidgeFolds
+from volterrakit.fitting.statistics import Statistics
 from volterrakit.fitting.training import check_varies
 from volterrakit.linear.trainer import LinearTrainer
 from volterrakit.signals import runs as rows
@@ -26,15 +26,21 @@ from volterrakit.signals.activity import Activity
 from volterrakit.signals.baseband import to_complex
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt, Samples
-from volterrakit.signals.scan import ChannelMoments, SampleScan, scan_samples, usable_rows
-from volterrakit.signals.units import Units, standard_units
-from volterrakit.system.baseband_terms import BasebandSizes
+from volterrakit.signals.scan import (
+    ChannelMoments,
+    SampleScan,
+    Units,
+    scan_samples,
+    standard_units,
+    usable_rows,
+)
+from volterrakit.system.baseband import BasebandSizes
 
 SAMPLE_ROWS = 2**16
 # A hundred more terms must lower the error by 1%.
 PRICE = 1e-4
 # The search ends when a round of all the sizes gains less than this, and sheds no term.
-LEAST_GAIN = 0.005
+LEAST_ROUND_GAIN = 0.005
 MOST_TERMS, MOST_ORDER = 600, 13
 # The lags on each side of the first model that later ones may use.
 ROOM = 64
@@ -105,13 +111,15 @@ def _choose_sizes(
 
 def sample_of(samples: Samples, found: SampleScan, work: Work, depth: int = 0) -> Excerpt:
     """A few long stretches, from where the input is active, each after `depth` known samples."""
-    runs, activity = usable_rows(samples, found, depth), Activity.of_samples(samples, found.x, work)
+    runs = usable_rows(samples, found, depth)
+    activity = Activity.of_samples(samples, found.x, work)
     return samples.stretches(activity.spread(runs, SAMPLE_ROWS, N_FOLDS), depth, work)
 
 
 def strongest_lag(excerpt: Excerpt) -> int:
     """Where the cross-correlation peaks, within a quarter of the longest stretch either way."""
-    size, most = fft.next_fast_len(2 * len(excerpt.x)), rows.lengths(excerpt.runs).max() // 4
+    size = fft.next_fast_len(2 * len(excerpt.x))
+    most = rows.lengths(excerpt.runs).max() // 4
     x, y = (
         fft.fft(np.nan_to_num(to_complex(each - np.nanmean(each, axis=0))), size)
         for each in (excerpt.x, excerpt.y)
@@ -166,7 +174,7 @@ class SizeSearch:
                     best = self.best_of(best, neighbours(best, name, free))
                     advance(1)
                 gain = self.tried[before][0] - self.tried[best][0]
-                if gain < LEAST_GAIN and best.n_terms >= before.n_terms:
+                if gain < LEAST_ROUND_GAIN and best.n_terms >= before.n_terms:
                     return best
 
     def best_of(self, best: BasebandSizes, others: Iterable[BasebandSizes]) -> BasebandSizes:
@@ -186,20 +194,20 @@ class SizeSearch:
     def score(self, rivals: list[BasebandSizes], start: float) -> None:
         """The rivals differ in one size, so a few sums serve them all. Only the best is tuned."""
         strength = start if self.strength is None else self.strength
-        leader: tuple[BasebandSizes, RidgeFolds] | None = None
+        leader: tuple[BasebandSizes, RidgeFolds, list[int]] | None = None
         places: dict[tuple[int, int, int], int] = {}
         for sizes in sorted(set(rivals) - set(self.tried), key=lambda s: (-s.n_terms, s.delay)):
             terms = [(k, m + sizes.delay, d) for k, m, d in sizes.terms]
             if not places.keys() >= set(terms):
-                places = {term: place for place, term in enumerate(terms, 1)}
-                sums = self.sums(sizes)
-            kept = np.array([0] + [places[term] for term in terms])
-            folds = RidgeFolds([fold.take(kept, [0]) for fold in sums], False, self.work)
-            self.record(sizes, strength, held_out_error(folds, strength))
+                places = {term: place for place, term in enumerate(terms)}
+                folds = RidgeFolds(self.sums(sizes), False, self.work)
+            kept = [places[term] for term in terms]
+            self.record(sizes, strength, held_out_error(folds, strength, kept))
             if leader is None or self.tried[sizes] < self.tried[leader[0]]:
-                leader = sizes, folds
+                leader = sizes, folds, kept
         if leader and self.strength is None:
-            self.record(leader[0], *tune_strength(leader[1], start))
+            sizes, folds, kept = leader
+            self.record(sizes, *tune_strength(folds, start, kept))
 
     def record(self, sizes: BasebandSizes, strength: float, error: float) -> None:
         self.tried[sizes] = np.log(error + 1e-300) + self.price * sizes.n_terms, strength

@@ -12,16 +12,15 @@ from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
 from volterrakit.baseband.model import BasebandFit, hermitian
-from volterrakit.fitting.equations import NormalEquations
 from volterrakit.fitting.folds import N_FOLDS
+from volterrakit.fitting.moments import gather_moments
 from volterrakit.fitting.noise import Noise
-from volterrakit.fitting.ridge_folds import RidgeFolds
+from volterrakit.fitting.ridge import RidgeFolds
 from volterrakit.fitting.sample import Sample
-from volterrakit.fitting.statistics import Statistics, gather_moments
+from volterrakit.fitting.statistics import NormalEquations, Statistics
 from volterrakit.fitting.training import Training
-from volterrakit.linear.error_bars import SandwichTerms
 from volterrakit.linear.model import LinearModel, Problem
-from volterrakit.linear.results import residual_variance
+from volterrakit.linear.solution import SandwichTerms, residual_variance
 from volterrakit.linear.solver import Solver
 from volterrakit.linear.windows import WindowSolver
 from volterrakit.signals.baseband import to_pairs
@@ -39,15 +38,17 @@ ERROR_FLOOR = 1e-12
 Colour = Callable[[], SandwichTerms | None]
 
 
-def held_out_error(folds: RidgeFolds, strength: float) -> float:
-    # A fold's fit sees only the other folds' share of each energy.
-    ridges = strength * (1 - 1 / len(folds.held)) * folds.total.energies + 1e-300
-    return max(float(folds.scores(ridges).errors.sum()), ERROR_FLOOR * folds.total.squares[0])
+def held_out_error(folds: RidgeFolds, strength: float, kept: Any = slice(None)) -> float:
+    """Of a fit of the `kept` terms."""
+    ridges = np.full(len(folds.total.gram), np.inf)
+    ridges[kept] = 1e-300
+    error = folds.scores(ridges, share=max(strength, 1e-15)).errors.sum()
+    return max(float(error), ERROR_FLOOR * folds.total.squares[0])
 
 
-def tune_strength(folds: RidgeFolds, start: float) -> tuple[float, float]:
+def tune_strength(folds: RidgeFolds, start: float, kept: Any = slice(None)) -> tuple[float, float]:
     """The power of 10 that is best near `start`, and its held-out error."""
-    error = cache(lambda power: held_out_error(folds, 10.0**power))
+    error = cache(lambda power: held_out_error(folds, 10.0**power, kept))
 
     def cost(power: int) -> float:
         return error(power) * DECADE_PRICE**-power
@@ -94,7 +95,9 @@ class ComplexRidgeSolver(Solver):
         explained = np.vdot(coefs, 2 * equations.cross[0] - equations.gram @ coefs).real
         error = max(power - explained, ERROR_FLOOR * power)
         colour = colour or partial(_colour, problem.model.layout, coefs, problem.noise_sample)
-        errors = partial(_standard_errors, factor, growth * ridge, error, problem.n_rows, colour)
+        errors = partial(
+            _standard_errors, coefs, factor, growth * ridge, error, problem.n_rows, colour
+        )
         return [BasebandFit(coefs, strength, error / (power or 1), held_out_nmse, errors)]
 
     def for_windows(
@@ -146,9 +149,10 @@ def _colour(
 
 
 def _standard_errors(
-    factor: Floats, ridge: Floats, error: float, n_rows: int, colour: Colour
+    coefs: Floats, factor: Floats, ridge: Floats, error: float, n_rows: int, colour: Colour
 ) -> Floats:
-    """The RMS of each coefficient's complex error."""
+    """The RMS of each coefficient's complex error, with the ridge's estimated bias."""
+    bias = linalg.solve(factor, ridge * coefs)
     root = linalg.invert_lower(factor, Work())
     dof = len(root) - np.sum(abs(root) ** 2 * ridge)
     variance = residual_variance(error, n_rows - dof)
@@ -157,4 +161,4 @@ def _standard_errors(
         inverse = root.T.conj() @ root
         root, absorbed = terms.covariance_root(lambda b: b @ inverse, np.diag(ridge), 1, n_rows)
         variance *= absorbed
-    return np.sqrt(variance * np.sum(abs(root) ** 2, axis=0))
+    return np.sqrt(variance * np.sum(abs(root) ** 2, axis=0) + abs(bias) ** 2)

@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 
 from volterrakit import _core
-from volterrakit.base.arguments import Floats, finite_array, integer, is_list
-from volterrakit.base.limits import MAX_ENTRIES
+from volterrakit.base.arguments import MAX_ENTRIES, Floats, finite_array, integer, is_list
 from volterrakit.base.work import count_threads
 from volterrakit.bases.realisation import Realisation
 from volterrakit.signals.arrays import as_columns, as_signal

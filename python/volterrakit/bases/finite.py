@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from volterrakit import _core
-from volterrakit.base.arguments import Floats
-from volterrakit.base.limits import MAX_LAGS
+from volterrakit.base.arguments import MAX_LAGS, Floats
 from volterrakit.bases.basis import Basis, Orthonormal, Sizes, check_sizes, lag_phases
 
 

@@ -37,5 +37,6 @@ class Realisation(NamedTuple):
         """This system, with its outputs fed to another."""
         a = block_diag(self.a, after.a)
         a[len(self.a) :, : len(self.a)] = after.b @ self.c
-        b, c = np.vstack([self.b, after.b @ self.d]), np.hstack([after.d @ self.c, after.c])
+        b = np.vstack([self.b, after.b @ self.d])
+        c = np.hstack([after.d @ self.c, after.c])
         return type(self)(a, b, c, after.d @ self.d)

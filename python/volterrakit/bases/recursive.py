@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volterrakit import _core
-from volterrakit.base.arguments import Floats, integer, is_auto, number
-from volterrakit.base.limits import MAX_ENTRIES, MAX_LAGS
+from volterrakit.base.arguments import MAX_ENTRIES, MAX_LAGS, Floats, integer, is_auto, number
 from volterrakit.bases.basis import Orthonormal, Sizes, apply_bank, check_sizes
 from volterrakit.bases.realisation import Realisation
 
@@ -58,14 +57,16 @@ class Recursive(Orthonormal, ABC):
         return f", dead_time={self.dead_time}" if self.dead_time else ""
 
     def compile(self) -> _core.Bank:
-        poles, _ = self.known_poles(), self._dead_time
+        poles = self.known_poles()
+        _ = self._dead_time
         return _core.Bank.cascade(poles, self.size, _extent(poles, self.size)[1])
 
     def transfer(self, freqs: Floats) -> NDArray[np.complex128]:
         lag = np.exp(-2j * np.pi * freqs)
         passed = np.exp(-2j * np.pi * self._dead_time * freqs)
         functions: list[NDArray[np.complex128]] = []
-        poles, size = cycle(self.known_poles()), self.size
+        poles = cycle(self.known_poles())
+        size = self.size
         while len(functions) < size:
             pole = next(poles)
             if pole.imag == 0:
@@ -73,7 +74,8 @@ class Recursive(Orthonormal, ABC):
                 functions.append(np.sqrt(1 - pole.real**2) * w)
                 passed = (pole.real - lag) * w
             else:
-                b, c = 2 * pole.real, abs(pole) ** 2
+                b = 2 * pole.real
+                c = abs(pole) ** 2
                 w = passed / (1 - b * lag + c * lag**2)
                 for sign in (1, -1):
                     functions.append(

@@ -220,7 +220,8 @@ def _tell(kind: str, message: object) -> None:
 
 def _repeat_lists(arguments: Sequence[str]) -> list[str]:
     """`--input a b` as `--input a --input b`, since an option takes a fixed number of values."""
-    spelled, listing = [], None
+    spelled = []
+    listing = None
     for previous, argument in zip(["", *arguments], arguments, strict=False):
         if previous in LISTS:
             listing = previous

@@ -79,7 +79,8 @@ class Channels:
             for row, column in np.argwhere(
                 np.isinf(block) if skip_missing else ~np.isfinite(block)
             ):
-                name, sample = self.columns[column], self.rows[start + row] + 1
+                name = self.columns[column]
+                sample = self.rows[start + row] + 1
                 if np.isinf(block[row, column]):
                     raise ValueError(f"{name!r} is infinite at sample {sample:,}. Correct that.")
                 raise ValueError(

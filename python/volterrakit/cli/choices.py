@@ -64,12 +64,12 @@ class Choices:
     refit: bool
 
     def __post_init__(self) -> None:
-        family, sizes, has_pole = self.family, self.sizes, self.pole is not None
+        family = self.family
+        sizes = self.sizes
+        has_pole = self.pole is not None
         n_orders = len(sizes) if len(sizes) > 1 else None
-        is_network, option = (
-            family not in ("auto", "volterra"),
-            "--kautz" if self.kautz else "--laguerre",
-        )
+        is_network = family not in ("auto", "volterra")
+        option = "--kautz" if self.kautz else "--laguerre"
         _refuse_any(
             {
                 "Give one of --lags, --laguerre and --kautz, not both.": sum(

@@ -27,11 +27,13 @@ def run_fit(
 ) -> None:
     read = [path for each in (source, test) if each for path in (each.file, each.output_file)]
     check_destinations({"--save": save, "--report": report}, read)
-    pair, test_pair = Pair.read(source), test and Pair.read(test)
+    pair = Pair.read(source)
+    test_pair = test and Pair.read(test)
     found = _identified(pair, choices)
     if save:
         found.model.save(save)
-    figures, rows = _figures(found, pair), pair.describe()
+    figures = _figures(found, pair)
+    rows = pair.describe()
     rows += [("held out", f"{found.n_held_out:,}")] * bool(found.n_held_out)
     if test_pair:
         errors, linear = (score_pair(model, test_pair) for model in (found.model, found.linear))
@@ -46,8 +48,10 @@ def run_fit(
 
 
 def _identified(pair: Pair, choices: Choices) -> Identification:
-    n_held, delay = round(choices.holdout * len(pair.x)), choices.samples_late
-    n_fitted, missing = len(pair.x) - n_held, "skip" if pair.source.skip_missing else "raise"
+    n_held = round(choices.holdout * len(pair.x))
+    delay = choices.samples_late
+    n_fitted = len(pair.x) - n_held
+    missing = "skip" if pair.source.skip_missing else "raise"
     if n_fitted < 2 or (choices.holdout and n_held < 2):
         raise ValueError(
             f"--holdout {choices.holdout} leaves {n_fitted:,} sample(s) to fit and {n_held:,} to "
@@ -67,7 +71,8 @@ def _identified(pair: Pair, choices: Choices) -> Identification:
 
 
 def _figures(found: Identification, pair: Pair) -> dict[str, Any]:
-    model, outputs = getattr(found.model, "model_", found.model), pair.y.columns
+    model = getattr(found.model, "model_", found.model)
+    outputs = pair.y.columns
     delays = model.system_.dead_times
     return {
         "inputs": pair.x.columns,

@@ -25,7 +25,8 @@ def build_model(choices: Choices, missing: str, is_complex: bool) -> Any:
         return vk.MemoryPolynomial(choices.order or "auto", **settings)
     if choices.family == "ssn":
         return vk.StateSpaceNetwork(**settings)
-    sizes, settings["basis"] = choices.sizes, _basis(choices)
+    sizes = choices.sizes
+    settings["basis"] = _basis(choices)
     order = choices.order or (len(sizes) if len(sizes) > 1 else ORDER)
     if choices.family == "svn":
         return vk.SeparableVolterraNetwork(degree=order, **settings)

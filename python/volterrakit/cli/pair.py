@@ -32,10 +32,8 @@ class Pair:
         x, y = Channels.choose(first, source.inputs), Channels.choose(second, source.outputs)
         if source.output_file:
             shared = set(x.columns) & set(y.columns)
-            x, y = (
-                _by_file(x, source.file, first, shared),
-                _by_file(y, source.output_file, second, shared),
-            )
+            x = _by_file(x, source.file, first, shared)
+            y = _by_file(y, source.output_file, second, shared)
             x, y = _trimmed(x, y)
         elif both := [name for name in y.columns if name in x.columns]:
             raise ValueError(f"The channel {both[0]!r} is both an input and the output.")

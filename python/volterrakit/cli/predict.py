@@ -44,7 +44,8 @@ def run_predict(saved: Path, source: Source, to: Path | None) -> None:
     if source.skip_missing:
         inner.set_params(missing="skip")
     recording = read_recording(source.file, source.rate, source.time_column)
-    x, system = Channels.choose(recording, source.inputs), model.system_
+    x = Channels.choose(recording, source.inputs)
+    system = model.system_
     check_order("--input", x.columns, system.input_names, system.n_inputs)
     x.check_values(inner.missing == "skip")
     options = {"spikes": Channels.choose(recording, source.outputs)} if source.outputs else {}

@@ -18,7 +18,8 @@ from volterrakit.system.summary import Row, tabulate
 
 
 def run_score(saved: Path, source: Source, as_json: bool) -> None:
-    model, pair = load(saved), Pair.read(source)
+    model = load(saved)
+    pair = Pair.read(source)
     errors = score_pair(model, pair)
     if as_json:
         figures = {"outputs": pair.y.columns, "n_samples": len(pair.x)}

@@ -1,18 +1,18 @@
 """A Volterra model that learns from each sample as it comes."""
 
 import os
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from volterrakit import _core
-from volterrakit.base.arguments import Floats, choice, integer, number
-from volterrakit.base.fields import Fields, array_field
+from volterrakit.base.arguments import Fields, Floats, array_field, choice, integer, number
 from volterrakit.base.files import check_writable
 from volterrakit.base.work import BRIEF_WORK
 from volterrakit.bases import Basis
+from volterrakit.estimators.estimator import ResponseMixin
 from volterrakit.estimators.regressor import VolterraRegressor
 from volterrakit.estimators.stored import (
     Stored,
@@ -21,10 +21,8 @@ from volterrakit.estimators.stored import (
     same_settings,
     write_settings,
 )
-from volterrakit.estimators.uses import ResponseMixin
 from volterrakit.signals.arrays import Signal, as_columns, as_signal, check_channels, check_paired
-from volterrakit.signals.scan import check_values
-from volterrakit.signals.units import Units
+from volterrakit.signals.scan import Units, check_values
 from volterrakit.system.archive import write_archive
 from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.filters import InputFilters, check_bases, check_delays
@@ -50,6 +48,7 @@ class _Running:
     largest: float
 
 
+@dataclass(eq=False, repr=False)
 class AdaptiveVolterraFilter(ResponseMixin, Stored):
     """A Volterra model that follows a changing system, sample by sample.
 
@@ -79,29 +78,19 @@ class AdaptiveVolterraFilter(ResponseMixin, Stored):
     [[0.5, 0.0], [0.0, 0.0]]
     """
 
+    order: int = 2
+    _: KW_ONLY
+    n_lags: int | list[int] | None = None
+    basis: Basis | list[Basis] | None = None
+    delay: int | list[int] = 0
+    algorithm: str = "rls"
+    forgetting: float = 0.999
+    step: float = 0.5
+
     kind = "adaptive"
-    _running: _Running | None = None
+    _running = cast(_Running | None, None)
     _position = 0
     _fit_attributes = ("_running", "_position")
-
-    def __init__(
-        self,
-        order: int = 2,
-        *,
-        n_lags: int | list[int] | None = None,
-        basis: Basis | list[Basis] | None = None,
-        delay: int | list[int] = 0,
-        algorithm: str = "rls",
-        forgetting: float = 0.999,
-        step: float = 0.5,
-    ) -> None:
-        self.order = order
-        self.n_lags = n_lags
-        self.basis = basis
-        self.delay = delay
-        self.algorithm = algorithm
-        self.forgetting = forgetting
-        self.step = step
 
     def process(self, x: Any, y: Any = None) -> Floats:
         """The prediction of each sample, made before the filter learns from it.
@@ -124,18 +113,21 @@ class AdaptiveVolterraFilter(ResponseMixin, Stored):
             predictions = running.core.process(values, outputs)
         else:
             # Ctrl-C can come between parts, so they are learned by a copy.
-            old, running = running, self._started(len(values.T), running.input_names)
+            old = running
+            running = self._started(len(values.T), running.input_names)
             running.core.restore(*old.core.state())
             parts = (slice(start, start + step) for start in range(0, len(values), step))
             predictions = np.concatenate(
                 [running.core.process(values[s], outputs[s]) for s in parts]
             )
-        self._running, self._position = running, self._position + len(values)
+        self._running = running
+        self._position = self._position + len(values)
         return predictions
 
     def freeze(self) -> VolterraRegressor:
         """The model as it is now, which later samples do not change. It starts from rest."""
-        system, settings = self.system_, read_settings(self._state.settings)
+        system = self.system_
+        settings = read_settings(self._state.settings)
         own = {name: settings[name] for name in ("order", "n_lags", "basis", "delay")}
         model = VolterraRegressor(**own, penalty=None, initial="zero")
         model.system_ = system
@@ -147,7 +139,8 @@ class AdaptiveVolterraFilter(ResponseMixin, Stored):
 
     def reset(self) -> None:
         """Forgets all that it has learned, and starts from rest."""
-        self._running, self._position = None, 0
+        self._running = None
+        self._position = 0
 
     def save(self, path: str | os.PathLike[str], resumable: bool = False) -> None:
         """As `Model.save`. The loaded filter goes on learning, with its input at rest.
@@ -180,7 +173,8 @@ class AdaptiveVolterraFilter(ResponseMixin, Stored):
             )
             recent = None if fields["recent"] is None else array_field(fields, "recent", None)
             running.core.restore(array_field(fields, "learned", None), recent)
-            self._running, self._position = running, integer("position", fields["position"])
+            self._running = running
+            self._position = integer("position", fields["position"])
 
     def _state_fields(self, running: _Running) -> Fields:
         learned, recent = running.core.state()
@@ -204,10 +198,8 @@ class AdaptiveVolterraFilter(ResponseMixin, Stored):
 
     def _started(self, n_inputs: int, names: tuple[str, ...] | None) -> _Running:
         # Checks the settings, and gives the state before any sample.
-        bases, delays = (
-            check_bases(self.n_lags, self.basis, n_inputs),
-            check_delays(self.delay, n_inputs),
-        )
+        bases = check_bases(self.n_lags, self.basis, n_inputs)
+        delays = check_delays(self.delay, n_inputs)
         if any(basis.is_automatic for basis in bases):
             raise ValueError(
                 "An adaptive filter needs n_lags, or a basis with explicit poles such as "
@@ -217,18 +209,18 @@ class AdaptiveVolterraFilter(ResponseMixin, Stored):
             raise ValueError(
                 "A live filter cannot look ahead. Delay y in place of a negative delay."
             )
-        layout, is_rls = (
-            TermLayout.of(bases, self.order),
-            choice("algorithm", self.algorithm, ["rls", "nlms"]) == "rls",
-        )
+        layout = TermLayout.of(bases, self.order)
+        is_rls = choice("algorithm", self.algorithm, ["rls", "nlms"]) == "rls"
         if is_rls:
             layout.check_size(bases, MAX_RLS_TERMS, "with algorithm='rls'", "algorithm='nlms', ")
         layout.check_size(bases, MAX_NLMS_TERMS, "in an adaptive filter")
-        forgetting, step = number("forgetting", self.forgetting, 0.5, 1), number("step", self.step)
+        forgetting = number("forgetting", self.forgetting, 0.5, 1)
+        step = number("step", self.step)
         if not 0 < step < 2:
             raise ValueError(f"step must lie strictly between 0 and 2, but is {step}.")
         filters = InputFilters(bases, delays, Units.unchanged(n_inputs), np.zeros(n_inputs))
-        largest, size = LARGEST ** (1 / layout.degrees[-1]), 1 + layout.n_terms
+        largest = LARGEST ** (1 / layout.degrees[-1])
+        size = 1 + layout.n_terms
         core = _core.Adaptive(
             filters.compiled, layout.compile(), forgetting if is_rls else None, step, 1 / largest
         )

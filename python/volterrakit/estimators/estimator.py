@@ -3,23 +3,24 @@
 import os
 from abc import abstractmethod
 from copy import deepcopy
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
 from sklearn.exceptions import NotFittedError
 
-from volterrakit.base.arguments import choice, skips_missing
-from volterrakit.base.fields import Fields
+from volterrakit.base.arguments import Fields, Floats, choice, skips_missing
 from volterrakit.base.files import check_writable
 from volterrakit.base.work import Work, blas_threads
 from volterrakit.estimators.stored import Stored, file_header, names_in
-from volterrakit.fitting.guidance import UNGUIDED, Guidance
-from volterrakit.fitting.options import SpikeOutput
-from volterrakit.fitting.training import Training, open_samples
+from volterrakit.fitting.options import COLD_START, SpikeOutput, WarmStart
+from volterrakit.fitting.training import Training
+from volterrakit.signals.pairs import open_samples
 from volterrakit.signals.samples import Samples
 from volterrakit.system.archive import write_archive
+from volterrakit.system.real import About, system_of
 from volterrakit.system.stream import Stream
 from volterrakit.system.summary import Summary, tabulate
 from volterrakit.system.system import System
@@ -29,7 +30,7 @@ class Estimator(Stored):
     """Fits a whole recording, and keeps the result in `system_`."""
 
     @abstractmethod
-    def _fit(self, samples: Samples, guidance: Guidance, spikes: SpikeOutput | None) -> Training:
+    def _fit(self, samples: Samples, warm_start: WarmStart, spikes: SpikeOutput | None) -> Training:
         """Checks the settings, and trains. Only success may change `self`."""
 
     @abstractmethod
@@ -37,7 +38,8 @@ class Estimator(Stored):
 
     @property
     @abstractmethod
-    def system_(self) -> System: ...
+    def system_(self) -> System:
+        """The fitted `System`, which holds all that the model has learned."""
 
     def _open(self, x: Any, y: Any, sample_weight: Any) -> Samples:
         return open_samples(x, y, sample_weight)
@@ -97,15 +99,17 @@ class Estimator(Stored):
         return self.system_.n_parameters
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Regressor(RegressorMixin, Estimator):
     """An estimator whose system gives the output itself."""
 
-    missing: str
-    n_jobs: int | None
-    progress: bool | str
+    missing: str = "raise"
+    outliers: str = "auto"
+    n_jobs: int | None = None
+    progress: bool | str = "auto"
 
     # All that `fit` learns. The attributes that end in an underscore are views of it.
-    _system: Any = None
+    _system = cast(Any, None)
     _fit_attributes: ClassVar[tuple[str, ...]] = ("_system",)
 
     def predict(self, x: Any, history: Any = None, out: Any = None) -> Any:
@@ -120,7 +124,8 @@ class Regressor(RegressorMixin, Estimator):
         out : array or list of arrays, optional
             Where to write the result, such as a `np.memmap`.
         """
-        skip, work = skips_missing(self.missing), self._work()
+        skip = skips_missing(self.missing)
+        work = self._work()
         return self.system_.predict(x, history, out, skip_missing=skip, work=work, owner=self)
 
     def score(self, x: Any, y: Any, history: Any = None, sample_weight: Any = None) -> float:
@@ -153,7 +158,6 @@ class Regressor(RegressorMixin, Estimator):
 
     @property
     def system_(self) -> Any:
-        """The fitted `System`, which holds all that the model has learned."""
         if self._system is None:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._system
@@ -182,13 +186,70 @@ def open_for(model: Estimator, x: Any, y: Any, sample_weight: Any = None) -> Sam
 def fit_samples(
     model: Estimator,
     samples: Samples,
-    guidance: Guidance = UNGUIDED,
+    warm_start: WarmStart = COLD_START,
     spikes: SpikeOutput | None = None,
 ) -> Training:
     """`fit` on samples that are open already."""
     with blas_threads(1):
-        return model._fit(samples, guidance, spikes)
+        return model._fit(samples, warm_start, spikes)
 
 
 def file_fields(model: Estimator, resumable: bool) -> Fields:
     return model._file_fields(resumable)
+
+
+class ResponseMixin:
+    """What every fitted model does, those of spikes and adaptive filters included.
+
+    For a model of spikes, the output here is their probability or their expected count. With a
+    spike history, only `export_c` applies.
+    """
+
+    def linearize(self, about: About = None, dt: float = 1) -> Any:
+        """The exact linear model for small changes about a steady input.
+
+        Parameters
+        ----------
+        about : float, list of float or "mean", optional
+            The steady input. By default, the operating point.
+        dt : float
+            The time between samples.
+
+        Returns
+        -------
+        scipy.signal.StateSpace
+            It has a state for each Laguerre function, past tap and sample of delay.
+        """
+        return system_of(self).linearize(about, dt)
+
+    def harmonics(
+        self, freqs: ArrayLike, amplitude: ArrayLike, n_harmonics: int = 5
+    ) -> NDArray[np.complex128]:
+        """The steady response to `amplitude * cos(2π f n)`, added to the operating point.
+
+        Parameters
+        ----------
+        freqs : float or list of float
+            In cycles per sample, up to 0.5.
+        amplitude : float or list of float
+            The peak, for all inputs or for each. They are driven in phase.
+        n_harmonics : int
+            Up to 256. One above half the sampling rate is given too; `predict` holds its alias.
+
+        Returns
+        -------
+        complex array of shape (len(freqs), n_harmonics)
+            Column k - 1 is the H of `Re(H exp(2πi k f n))`. With a 2-D `y`, outputs come first.
+        """
+        return system_of(self).harmonics(freqs, amplitude, n_harmonics)
+
+    def thd(self, freqs: ArrayLike, amplitude: ArrayLike) -> Floats:
+        """The root sum of squares of `harmonics` 2 to 256, over the first, at each frequency."""
+        return system_of(self).thd(freqs, amplitude)
+
+    def export_c(self, path: str | os.PathLike[str], name: str = "model") -> None:
+        """Writes one C99 header that gives the numbers of `predict`, a sample at a time.
+
+        It defines `name_state`, `name_reset` and `name_step`. See [control](control.md#in-c).
+        """
+        system_of(self).export_c(path, name)

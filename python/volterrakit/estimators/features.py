@@ -1,29 +1,26 @@
 """The regressor matrix, for use with other estimators."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import TransformerMixin
 from sklearn.exceptions import NotFittedError
 
-from volterrakit.base.arguments import Floats, is_auto
-from volterrakit.base.fields import Fields
-from volterrakit.base.limits import MAX_TERMS
+from volterrakit.base.arguments import MAX_TERMS, Fields, Floats, is_auto
 from volterrakit.base.work import Work, blas_threads
 from volterrakit.bases import Basis
 from volterrakit.estimators.stored import Stored, names_in
-from volterrakit.fitting.basis_search import Needs
+from volterrakit.fitting.basis_search import BasisConstraints
 from volterrakit.fitting.delays import choose_delays
 from volterrakit.fitting.options import Options
 from volterrakit.fitting.preparation import prepare_training
-from volterrakit.fitting.training import open_samples
 from volterrakit.signals import runs as rows
 from volterrakit.signals.arrays import as_signal, check_channels, check_names
+from volterrakit.signals.pairs import open_samples
 from volterrakit.signals.samples import Samples, run_job
-from volterrakit.signals.scan import scan_samples
-from volterrakit.signals.units import Units
+from volterrakit.signals.scan import Units, scan_samples
 from volterrakit.system.filters import InputFilters, check_bases, check_delays
 from volterrakit.system.terms import TermLayout
 
@@ -31,12 +28,13 @@ MAX_MATRIX_ENTRIES = 2_000_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class _Columns:
+class _Features:
     filters: InputFilters
     layout: TermLayout
     input_names: tuple[str, ...] | None
 
 
+@dataclass(eq=False, repr=False)
 class VolterraFeatures(TransformerMixin, Stored):
     """The regressor matrix: one row for each sample, raw products, no constant.
 
@@ -57,30 +55,24 @@ class VolterraFeatures(TransformerMixin, Stored):
     ['x[0]', 'x[1]', 'x[0]^2', 'x[0] x[1]', 'x[1]^2']
     """
 
-    kind = "features"
-    _fitted: _Columns | None = None
-    _fit_attributes = ("_fitted",)
+    order: int = 2
+    _: KW_ONLY
+    n_lags: int | list[int] | None = None
+    basis: Basis | list[Basis] | None = None
+    delay: int | list[int] | str = 0
+    n_jobs: int | None = None
 
-    def __init__(
-        self,
-        order: int = 2,
-        *,
-        n_lags: int | list[int] | None = None,
-        basis: Basis | list[Basis] | None = None,
-        delay: int | list[int] | str = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.order = order
-        self.n_lags = n_lags
-        self.basis = basis
-        self.delay = delay
-        self.n_jobs = n_jobs
+    kind = "features"
+    _fitted = cast(_Features | None, None)
+    _fit_attributes = ("_fitted",)
 
     def fit(self, x: Any, y: Any = None) -> Self:
         """Measures the input's mean, and chooses automatic poles."""
-        signal, work = as_signal("x", x), Work(self.n_jobs)
+        signal = as_signal("x", x)
+        work = Work(self.n_jobs)
         bases = check_bases(self.n_lags, self.basis, signal.n_channels)
-        layout, finds_delay = TermLayout.of(bases, self.order), is_auto(self.delay)
+        layout = TermLayout.of(bases, self.order)
+        finds_delay = is_auto(self.delay)
         delays = check_delays(0 if finds_delay else self.delay, len(bases))
         layout.check_size(bases, MAX_TERMS, "in a regressor matrix")
         if finds_delay or any(basis.is_automatic for basis in bases):
@@ -92,23 +84,23 @@ class VolterraFeatures(TransformerMixin, Stored):
                 samples = open_samples(x, y)
                 options = Options(bases, delays, None, from_rest=False, skip_missing=False)
                 delays = choose_delays(samples, options, work) if finds_delay else delays
-                options, needs = (
-                    options.delayed(delays),
-                    Needs(len(layout.sizes), len(layout.sizes)),
-                )
+                options = options.delayed(delays)
+                constraints = BasisConstraints(len(layout.sizes), len(layout.sizes))
                 samples = samples.looking_ahead(options.lookahead)
-                training = prepare_training(samples, options, needs, work)
+                training = prepare_training(samples, options, constraints, work)
             bases, mean = training.filters.bases, training.scan.x.mean
         else:
             mean = scan_samples(Samples(signal), False, work).x.mean
         layout = TermLayout.of(bases, self.order)
         filters = InputFilters(bases, delays, Units.unchanged(len(bases)), mean)
-        self._fitted = _Columns(filters, layout, signal.channel_names)
+        self._fitted = _Features(filters, layout, signal.channel_names)
         return self
 
     def transform(self, x: Any, history: Any = None) -> Any:
         """The `(n, n_terms)` matrix; for a list of records, a list of them."""
-        columns, signal, work = self._state, as_signal("x", x), Work(self.n_jobs)
+        columns = self._state
+        signal = as_signal("x", x)
+        work = Work(self.n_jobs)
         filters, n_terms = columns.filters, columns.layout.n_terms
         check_channels(signal, len(filters.bases), columns.input_names, self)
         if sum(signal.lengths) * n_terms > MAX_MATRIX_ENTRIES:
@@ -117,12 +109,14 @@ class VolterraFeatures(TransformerMixin, Stored):
                 f"{MAX_MATRIX_ENTRIES:,} entries. Transform the record in blocks with history=, "
                 "or use VolterraRegressor, which never forms this matrix."
             )
-        samples, terms = Samples(signal, history=history), columns.layout.compile()
+        samples = Samples(signal, history=history)
+        terms = columns.layout.compile()
         if samples.is_lazy:
             raise TypeError("VolterraFeatures builds its matrix in memory. Pass x.compute().")
         scan_samples(samples, False, work)
         samples = samples.looking_ahead(filters.lookahead, filters.rest)
-        runs, size = rows.as_runs(samples.x.records), int(samples.x.records[-1, 1])
+        runs = rows.as_runs(samples.x.records)
+        size = int(samples.x.records[-1, 1])
         matrix: Floats = np.empty((0, n_terms))
         for _, call in samples.calls(
             filters.block, runs, filters.compiled.depth, size, work.threads
@@ -154,14 +148,15 @@ class VolterraFeatures(TransformerMixin, Stored):
     def _write_fit(self) -> Fields:
         if (columns := self._fitted) is None:
             return {}
-        order, names = len(columns.layout.sizes), columns.input_names
+        order = len(columns.layout.sizes)
+        names = columns.input_names
         return {"order": order, "inputs": columns.filters.to_fields(), "input_names": names}
 
     def _read_fit(self, fields: Fields) -> None:
         if "inputs" in fields:
             filters = InputFilters.from_fields(fields["inputs"])
             layout = TermLayout.of(filters.bases, fields["order"])
-            self._fitted = _Columns(filters, layout, fields["input_names"])
+            self._fitted = _Features(filters, layout, fields["input_names"])
 
     @property
     def basis_(self) -> Basis | list[Basis]:
@@ -184,7 +179,7 @@ class VolterraFeatures(TransformerMixin, Stored):
         return len(self._state.filters.bases)
 
     @property
-    def _state(self) -> _Columns:
+    def _state(self) -> _Features:
         if self._fitted is None:
             raise NotFittedError("This VolterraFeatures is not fitted yet. Call fit first.")
         return self._fitted

@@ -11,13 +11,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from volterrakit.base.arguments import skips_missing
-from volterrakit.base.fields import Fields
+from volterrakit.base.arguments import Fields, skips_missing
 from volterrakit.base.work import Work
 from volterrakit.estimators.estimator import Regressor
 from volterrakit.estimators.stored import read_settings, same_settings, write_settings
-from volterrakit.fitting.guidance import Guidance
-from volterrakit.fitting.options import Options, SpikeOutput
+from volterrakit.fitting.options import Options, SpikeOutput, WarmStart
 from volterrakit.fitting.training import Training
 from volterrakit.linear.running import RunningFit
 from volterrakit.linear.trainer import LinearTrainer
@@ -27,10 +25,10 @@ from volterrakit.signals.arrays import (
     check_channels,
     check_names,
     check_paired,
+    find_breaks,
     window,
 )
 from volterrakit.signals.baseband import as_signal_like
-from volterrakit.signals.index import find_breaks
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.scan import check_values
 from volterrakit.system.system import System
@@ -58,7 +56,7 @@ class LinearRegressor(Regressor):
     def _set_up_pieces(self, n_inputs: int, paused: Fields) -> tuple[LinearTrainer, Options]:
         """As `_set_up`, with no samples to choose from. A `paused` fit gives what it had chosen."""
 
-    def _fit(self, samples: Samples, guidance: Guidance, spikes: SpikeOutput | None) -> Training:
+    def _fit(self, samples: Samples, warm_start: WarmStart, spikes: SpikeOutput | None) -> Training:
         work = self._work()
         trainer, samples, options = self._set_up(samples, spikes, work)
         trained = trainer.train(samples, options, work)
@@ -76,12 +74,15 @@ class LinearRegressor(Regressor):
         """Adds a block of any size to the current record, or with `new_record` starts another.
 
         The model is solved only when a result is asked for. Poles, or a memory polynomial's sizes,
-        must be given. After `fit`, the block starts a new record, and the samples of that fit still count.
+        must be given. After `fit`, the block starts a new record, and that fit's samples still
+        count.
         """
         inputs = self._open_input([x] if np.isscalar(x) else x)
         outputs = as_signal_like("y", [y] if np.isscalar(y) else y, inputs)
         check_paired(inputs, outputs)
-        running, settings, work = self._running, self._sum_settings(), self._work()
+        running = self._running
+        settings = self._sum_settings()
+        work = self._work()
         if running is None and self._system is not None:
             raise ValueError(
                 "partial_fit cannot add to this model, which keeps no sums of its samples: it is "
@@ -116,7 +117,8 @@ class LinearRegressor(Regressor):
                 running = running.add(window(u, start, end), window(v, start, end), is_new, work)
         if self._running is None:
             self._summed_settings = settings
-        self._running, self._system = running, None
+        self._running = running
+        self._system = None
         return self
 
     def _sum_settings(self) -> Fields:
@@ -151,7 +153,9 @@ class LinearRegressor(Regressor):
 
     @system_.setter
     def system_(self, system: System) -> None:
-        self._system, self._running, self._summed_settings = system, None, None
+        self._system = system
+        self._running = None
+        self._summed_settings = None
 
     def _read_fit(self, fields: Fields) -> None:
         super()._read_fit(fields)

@@ -5,7 +5,7 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-from volterrakit.base.fields import Fields
+from volterrakit.base.arguments import Fields
 from volterrakit.base.files import UnreadableError
 from volterrakit.estimators.adaptive import AdaptiveVolterraFilter
 from volterrakit.estimators.counts import CountRegressor

@@ -1,12 +1,12 @@
 """The generalised memory polynomial, for complex baseband signals."""
 
 import os
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
-from volterrakit.base.arguments import Floats, integer, is_auto, number, skips_missing
-from volterrakit.base.fields import Fields
+from volterrakit.base.arguments import Fields, Floats, integer, is_auto, number, skips_missing
 from volterrakit.base.work import Work
 from volterrakit.baseband.migration import paused_from_format_2
 from volterrakit.baseband.model import BasebandModel
@@ -17,17 +17,18 @@ from volterrakit.fitting.options import Options, SpikeOutput, outlier_rule
 from volterrakit.linear.trainer import LinearTrainer
 from volterrakit.signals.arrays import Signal
 from volterrakit.signals.baseband import Complexes, as_baseband
+from volterrakit.signals.pairs import baseband_samples
 from volterrakit.signals.samples import Samples
-from volterrakit.signals.weights import baseband_samples
-from volterrakit.system.baseband_terms import RANGES, BasebandSizes
+from volterrakit.system.baseband import RANGES, BasebandSizes
 
 
+@dataclass(eq=False, repr=False)
 class MemoryPolynomial(LinearRegressor):
     """A model of a power amplifier, from one complex input to one complex output.
 
     It is a weighted sum of the terms `x(n - m) |x(n - m - d)|^k`, with no constant. Where `|x|`
     passes its peak in the fit, the model keeps the gain that it has at that peak.
-    BasebandSizes left at "auto" are chosen by cross-validation. Its signals are complex arrays of shape
+    Sizes left at "auto" are chosen by cross-validation. Its signals are complex arrays of shape
     (n,), or lists of them.
 
     Parameters
@@ -54,33 +55,16 @@ class MemoryPolynomial(LinearRegressor):
     ([(0, 0, 0), (1, 0, 0), (2, 0, 0)], array([2. , 0. , 0.1]))
     """
 
+    order: int | str = "auto"
+    _: KW_ONLY
+    n_lags: int | str = "auto"
+    cross: int | str = "auto"
+    cross_lags: int | str = "auto"
+    delay: int | str = "auto"
+    penalty: float | str | None = "auto"
+
     kind = "memory polynomial"
     _summed_names = (*RANGES, "penalty", "outliers")
-
-    def __init__(
-        self,
-        order: int | str = "auto",
-        *,
-        n_lags: int | str = "auto",
-        cross: int | str = "auto",
-        cross_lags: int | str = "auto",
-        delay: int | str = "auto",
-        penalty: float | str | None = "auto",
-        missing: str = "raise",
-        outliers: str = "auto",
-        n_jobs: int | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self.order = order
-        self.n_lags = n_lags
-        self.cross = cross
-        self.cross_lags = cross_lags
-        self.delay = delay
-        self.penalty = penalty
-        self.missing = missing
-        self.outliers = outliers
-        self.n_jobs = n_jobs
-        self.progress = progress
 
     def _open_input(self, x: Any) -> Signal:
         return as_baseband("x", x)

@@ -7,19 +7,15 @@ from typing import Any, Self
 import numpy as np
 
 import volterrakit as vk
-from volterrakit.base.arguments import Floats
-from volterrakit.base.fields import Fields
+from volterrakit.base.arguments import Fields, Floats
 from volterrakit.estimators.regressor import SUMMED_SETTINGS
 from volterrakit.estimators.stored import Stored, with_old_defaults, write_settings
 from volterrakit.fitting.statistics import Statistics
-from volterrakit.signals.scan import ChannelMoments
-from volterrakit.signals.units import Units
-from volterrakit.system.archive import stamped
-from volterrakit.system.baseband import BasebandSystem
-from volterrakit.system.baseband_terms import BasebandSizes
+from volterrakit.signals.scan import ChannelMoments, Units
+from volterrakit.system.archive import stamped, write_value
+from volterrakit.system.baseband import BasebandSizes, BasebandSystem
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.links import Threshold
-from volterrakit.system.values import write_value
 
 # The classes that were pickled as a call, and the names of their arguments.
 ARGUMENTS = {
@@ -44,8 +40,8 @@ class _Old:
 
 class _OldBaseband(BasebandSystem):
     def __setstate__(self, state: Fields) -> None:
-        stage = vars(state.pop("stage"))
-        sizes = BasebandSizes.checked(vars(stage.pop("sizes")))
+        stage = dict(vars(state.pop("stage")))
+        sizes = BasebandSizes.checked(dict(vars(stage.pop("sizes"))))
         strength = state.pop("penalty")
         system = BasebandSystem(
             **state, **stage, sizes=sizes, strength=strength, warmup=sizes.warmup
@@ -105,7 +101,8 @@ def _estimator(estimator: Stored, state: Fields) -> Fields:
             "summed": pieces.summed and _summed(pieces.summed.sums, pieces.summed),
         } | _paused(options.bases, options.warmup, pieces.buffer)
     elif getattr(fitted, "sums", None):
-        setting, n_channels = fitted.setting, len(fitted.setting.front.bases) + len(fitted.outputs)
+        setting = fitted.setting
+        n_channels = len(fitted.setting.front.bases) + len(fitted.outputs)
         fields["paused"] = {
             "settings": summed | {"order": len(fitted.layout.sizes)},
             **_pick(setting, "input_names flat_output"),
@@ -180,7 +177,8 @@ def _system(fitted: Any, kind: str) -> Fields:
 
 
 def _output(output: Any) -> Fields:
-    readout, fields = output.readout, {"training_nmse": output.nmse, "order_shares": output.shares}
+    readout = output.readout
+    fields = {"training_nmse": output.nmse, "order_shares": output.shares}
     if not hasattr(readout, "layout"):
         layer = _pick(
             readout, "weights biases quantiles polynomials gains constant means covariance"
@@ -201,7 +199,8 @@ def _output(output: Any) -> Fields:
         orders = {str(q): vars(table) for q, table in errors.tables.items()}
         fields["standard_errors"] = {"levels": errors.levels, "orders": orders}
     elif errors:
-        own, noise = errors.coordinates, errors.noise if np.isfinite(errors.noise) else None
+        own = errors.coordinates
+        noise = errors.noise if np.isfinite(errors.noise) else None
         if hasattr(own, "kept"):
             unknowns = {"kept": own.kept, "gains": own.scales}
         else:

@@ -1,5 +1,6 @@
 """What the models of real signals share: their settings, and their kernels."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,11 @@ from numpy.typing import ArrayLike
 
 from volterrakit.base.arguments import Floats
 from volterrakit.bases import Basis
-from volterrakit.estimators.estimator import Regressor
-from volterrakit.estimators.uses import ResponseMixin
+from volterrakit.estimators.estimator import Regressor, ResponseMixin
 from volterrakit.system.real import About
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Model(ResponseMixin, Regressor):
     """What every model takes and does.
 
@@ -52,15 +53,10 @@ class Model(ResponseMixin, Regressor):
         "auto" shows a bar on a terminal or in a notebook, once work passes two seconds.
     """
 
-    n_lags: Any
-    basis: Any
-    loss: str
-    delay: Any
-    warmup: int | str
-    initial: str
-    outliers: str
-    extrapolation: str
-    baseline: str
+    delay: int | list[int] | str = 0
+    warmup: int | str = "auto"
+    initial: str = "mean"
+    baseline: str = "auto"
 
     def kernel(self, q: int, n_lags: int | None = None, about: About = None) -> Any:
         """The symmetric Volterra kernel of order q, in the user's units.
@@ -97,11 +93,6 @@ class Model(ResponseMixin, Regressor):
         return self.system_.wiener_kernel(q, variance, n_lags)
 
     @property
-    def basis_(self) -> Basis | list[Basis]:
-        """The basis with its poles chosen; with several inputs, a list of one for each."""
-        return self.system_.filters.public_bases()
-
-    @property
     def delay_(self) -> int | list[int]:
         """The lag of each kernel's index 0; with several inputs, a list of one for each."""
         return self.system_.filters.public_delays()
@@ -123,3 +114,18 @@ class Model(ResponseMixin, Regressor):
 
         tags.target_tags.multi_output = True
         return tags
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class FeedForwardModel(Model):
+    """A model that sees its inputs through a basis."""
+
+    n_lags: int | list[int] | None = None
+    basis: Basis | list[Basis] | None = None
+    loss: str = "squared"
+    extrapolation: str = "auto"
+
+    @property
+    def basis_(self) -> Basis | list[Basis]:
+        """The basis with its poles chosen; with several inputs, a list of one for each."""
+        return self.system_.filters.public_bases()

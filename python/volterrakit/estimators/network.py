@@ -2,14 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
 from volterrakit.base.arguments import choice, count_or_auto, integer, seed_of
-from volterrakit.estimators.model import Model
+from volterrakit.estimators.model import FeedForwardModel
 from volterrakit.fitting.delays import aligned
-from volterrakit.fitting.guidance import Guidance
-from volterrakit.fitting.options import SpikeOutput
+from volterrakit.fitting.options import SpikeOutput, WarmStart
 from volterrakit.fitting.training import Training
 from volterrakit.networks.designs import Design
 from volterrakit.networks.steps import backpropagation, gauss_newton
@@ -19,7 +19,8 @@ from volterrakit.signals.samples import Samples
 BACKPROP_STEPS = 5000
 
 
-class Network(Model):
+@dataclass(eq=False, repr=False, kw_only=True)
+class Network(FeedForwardModel):
     """A model with one hidden layer.
 
     Parameters
@@ -34,10 +35,10 @@ class Network(Model):
         The same integer gives the same model, on any number of threads.
     """
 
-    n_init: int | str
-    max_iter: int | str
-    solver: str
-    random_state: Any
+    n_init: int | str = "auto"
+    max_iter: int | str = "auto"
+    solver: str = "auto"
+    random_state: Any = 0
 
     _auto_starts: ClassVar[int]
     _auto_steps: ClassVar[int]
@@ -57,11 +58,12 @@ class Network(Model):
             seed_of(self.random_state),
         )
 
-    def _fit(self, samples: Samples, guidance: Guidance, spikes: SpikeOutput | None) -> Training:
-        trainer, work = self._trainer(spikes is not None), self._work()
+    def _fit(self, samples: Samples, warm_start: WarmStart, spikes: SpikeOutput | None) -> Training:
+        trainer = self._trainer(spikes is not None)
+        work = self._work()
         training = trainer.prepare(*aligned(self, samples, work, spikes=spikes), work)
-        strategy = partial(resumed, guidance.start) if guidance.start else None
-        self.system_ = trainer.fit(training, strategy, guidance.rival)
+        strategy = partial(resumed, warm_start.start) if warm_start.start else None
+        self.system_ = trainer.fit(training, strategy, warm_start.rival)
         return training
 
     def unit_curves(self, n_points: int = 200) -> Any:

@@ -1,11 +1,11 @@
 """The three-layer perceptron: a filter and a sigmoid for each unit."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from volterrakit.base.arguments import Floats, choice, count_or_auto, integer, number
-from volterrakit.bases import Basis
 from volterrakit.estimators.network import Network
 from volterrakit.networks.designs import Design, PerceptronDesign
 from volterrakit.system import series
@@ -14,6 +14,7 @@ from volterrakit.system.network_outputs import ACTIVATIONS
 from volterrakit.system.real import About, Evaluate
 
 
+@dataclass(eq=False, repr=False)
 class ThreeLayerPerceptron(Network):
     """A weighted sum of sigmoids, each of one filter's output: Marmarelis and Zhao's eqs. 1 to 5.
 
@@ -48,54 +49,14 @@ class ThreeLayerPerceptron(Network):
     [[2.0, 1.0]]
     """
 
+    n_units: int | str = 8
+    activation: str = "logistic"
+    slope: float = 1.0
+    output_activation: str = "linear"
+
     kind = "perceptron"
     _auto_starts = 3
     _auto_steps = 150
-
-    def __init__(
-        self,
-        n_units: int | str = 8,
-        activation: str = "logistic",
-        slope: float = 1.0,
-        output_activation: str = "linear",
-        *,
-        n_lags: int | None = None,
-        basis: Basis | list[Basis] | None = None,
-        n_init: int | str = "auto",
-        max_iter: int | str = "auto",
-        solver: str = "auto",
-        random_state: Any = 0,
-        loss: str = "squared",
-        delay: int | list[int] | str = 0,
-        warmup: int | str = "auto",
-        initial: str = "mean",
-        missing: str = "raise",
-        outliers: str = "auto",
-        extrapolation: str = "auto",
-        baseline: str = "auto",
-        n_jobs: int | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self.n_units = n_units
-        self.activation = activation
-        self.slope = slope
-        self.output_activation = output_activation
-        self.n_lags = n_lags
-        self.basis = basis
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.solver = solver
-        self.random_state = random_state
-        self.loss = loss
-        self.delay = delay
-        self.warmup = warmup
-        self.initial = initial
-        self.missing = missing
-        self.outliers = outliers
-        self.extrapolation = extrapolation
-        self.baseline = baseline
-        self.n_jobs = n_jobs
-        self.progress = progress
 
     def kernel(
         self,

@@ -1,28 +1,26 @@
 """The Volterra model that is linear in its coefficients."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from volterrakit.base.arguments import Floats, choice
-from volterrakit.base.fields import Fields
+from volterrakit.base.arguments import Fields, Floats, choice
 from volterrakit.base.work import Work
-from volterrakit.bases import Basis
 from volterrakit.estimators.linear import LinearRegressor
-from volterrakit.estimators.model import Model
+from volterrakit.estimators.model import FeedForwardModel
 from volterrakit.fitting.delays import aligned
 from volterrakit.fitting.options import Options, SpikeOutput
 from volterrakit.linear.kernel_penalty import KernelPenalty
 from volterrakit.linear.model import LinearModel
 from volterrakit.linear.trainer import LinearTrainer, solver_for
 from volterrakit.signals.samples import Samples
+from volterrakit.system.archive import read_value
 from volterrakit.system.filters import check_bases
 from volterrakit.system.given import system_of_kernels
 from volterrakit.system.polynomial_output import PolynomialOutput
 from volterrakit.system.real import About
-from volterrakit.system.values import read_value
 
 SUMMED_SETTINGS = [
     "order",
@@ -40,7 +38,8 @@ SUMMED_SETTINGS = [
 ]
 
 
-class VolterraRegressor(Model, LinearRegressor):
+@dataclass(eq=False, repr=False)
+class VolterraRegressor(FeedForwardModel, LinearRegressor):
     """A Volterra model of any order on any basis, fitted by penalized least squares.
 
     Parameters
@@ -66,43 +65,13 @@ class VolterraRegressor(Model, LinearRegressor):
     [[0.0, 0.25], [0.25, 0.0]]
     """
 
+    order: int = 2
+    _: KW_ONLY
+    penalty: KernelPenalty | str | None = "auto"
+    fit_intercept: bool = True
+
     kind = "polynomial"
     _summed_names = SUMMED_SETTINGS
-
-    def __init__(
-        self,
-        order: int = 2,
-        *,
-        n_lags: int | list[int] | None = None,
-        basis: Basis | list[Basis] | None = None,
-        penalty: KernelPenalty | str | None = "auto",
-        fit_intercept: bool = True,
-        loss: str = "squared",
-        delay: int | list[int] | str = 0,
-        warmup: int | str = "auto",
-        initial: str = "mean",
-        missing: str = "raise",
-        outliers: str = "auto",
-        extrapolation: str = "auto",
-        baseline: str = "auto",
-        n_jobs: int | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self.order = order
-        self.n_lags = n_lags
-        self.basis = basis
-        self.penalty = penalty
-        self.fit_intercept = fit_intercept
-        self.loss = loss
-        self.delay = delay
-        self.warmup = warmup
-        self.initial = initial
-        self.missing = missing
-        self.outliers = outliers
-        self.extrapolation = extrapolation
-        self.baseline = baseline
-        self.n_jobs = n_jobs
-        self.progress = progress
 
     @classmethod
     def from_kernels(cls, kernels: list[ArrayLike | None], delay: int | list[int] = 0) -> Self:

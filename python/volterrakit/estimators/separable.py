@@ -1,6 +1,6 @@
 """The separable Volterra network: a filter and a polynomial for each unit."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,27 +9,26 @@ from sklearn.base import clone
 
 from volterrakit.base.arguments import count_or_auto, integer, skips_missing
 from volterrakit.base.work import Work, blas_threads
-from volterrakit.bases import Basis
 from volterrakit.estimators.network import Network
 from volterrakit.fitting.delays import aligned
 from volterrakit.fitting.loss import SQUARED
 from volterrakit.fitting.options import LOSSES, Options
-from volterrakit.fitting.sums import Target
-from volterrakit.fitting.training import open_samples
+from volterrakit.fitting.sums import LossTarget
 from volterrakit.networks.designs import Design, SeparableDesign
 from volterrakit.networks.objective import GradientJob, OutputJob, Point
 from volterrakit.networks.search import NetworkSearch, Run
 from volterrakit.networks.trainer import starting_point
 from volterrakit.signals import runs as rows
+from volterrakit.signals.pairs import open_samples
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
-from volterrakit.signals.scan import scan_samples
-from volterrakit.signals.units import Units
+from volterrakit.signals.scan import Units, scan_samples
 from volterrakit.system import series
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.given import system_of_units
 
 
+@dataclass(eq=False, repr=False)
 class SeparableVolterraNetwork(Network):
     """A sum of polynomials, each of one filter's output: Marmarelis and Zhao's eqs. 24 and 25.
 
@@ -62,50 +61,12 @@ class SeparableVolterraNetwork(Network):
     [[0.0, 1.0, 0.0, 0.0, 1.0]]
     """
 
+    n_units: int | str = "auto"
+    degree: int | str = 3
+
     kind = "separable"
     _auto_starts = 7
     _auto_steps = 100
-
-    def __init__(
-        self,
-        n_units: int | str = "auto",
-        degree: int | str = 3,
-        *,
-        n_lags: int | None = None,
-        basis: Basis | list[Basis] | None = None,
-        n_init: int | str = "auto",
-        max_iter: int | str = "auto",
-        solver: str = "auto",
-        random_state: Any = 0,
-        loss: str = "squared",
-        delay: int | list[int] | str = 0,
-        warmup: int | str = "auto",
-        initial: str = "mean",
-        missing: str = "raise",
-        outliers: str = "auto",
-        extrapolation: str = "auto",
-        baseline: str = "auto",
-        n_jobs: int | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self.n_units = n_units
-        self.degree = degree
-        self.n_lags = n_lags
-        self.basis = basis
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.solver = solver
-        self.random_state = random_state
-        self.loss = loss
-        self.delay = delay
-        self.warmup = warmup
-        self.initial = initial
-        self.missing = missing
-        self.outliers = outliers
-        self.extrapolation = extrapolation
-        self.baseline = baseline
-        self.n_jobs = n_jobs
-        self.progress = progress
 
     @classmethod
     def from_parameters(cls, weights: ArrayLike, polynomials: ArrayLike) -> Self:
@@ -118,7 +79,8 @@ class SeparableVolterraNetwork(Network):
             Ascending powers.
         """
         system = system_of_units(weights, polynomials)
-        (n_units, n_lags), degree = np.shape(weights), system.outputs[0].orders[-1]
+        (n_units, n_lags) = np.shape(weights)
+        degree = system.outputs[0].orders[-1]
         network = cls(n_units, degree, n_lags=n_lags, warmup=n_lags - 1, initial="zero")
         network.system_ = system
         return network
@@ -136,10 +98,8 @@ class SeparableVolterraNetwork(Network):
         trainer = self._trainer()
         trainer = replace(trainer, design=replace(trainer.design, n_units=n_units))
         options = Options.of(self, samples.n_inputs, delay=old.filters.delays)
-        samples, options = (
-            samples.looking_ahead(options.lookahead),
-            replace(options, bases=old.filters.bases, loss=LOSSES[old.loss]),
-        )
+        samples = samples.looking_ahead(options.lookahead)
+        options = replace(options, bases=old.filters.bases, loss=LOSSES[old.loss])
 
         def strategy(search: NetworkSearch, filters: InputFilters, output: int) -> Run:
             return search.prune(starting_point(old, search, filters, output), n_units)
@@ -151,7 +111,8 @@ class SeparableVolterraNetwork(Network):
 
     def fit_curves(self, x: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fits only the polynomials, with one unit on each function of the basis, in its order."""
-        samples, work = open_samples(x, y, sample_weight), self._work()
+        samples = open_samples(x, y, sample_weight)
+        work = self._work()
         trainer = replace(self._trainer(), holds_weights=True)
         degree = integer("degree", self.degree, 1, series.MAX_DEGREE)
 
@@ -174,7 +135,8 @@ class SeparableVolterraNetwork(Network):
             The weights are not held to unit norm. With a 2-D `y`, the result is a list of one
             such pair for each output.
         """
-        system, work = self.system_, self._work()
+        system = self.system_
+        work = self._work()
         samples = system.check_pair(x, y, None, self)
         runs = rows.as_runs(samples.known + np.array([system.warmup, 0]))
         if len(runs) and not (skips_missing(self.missing) or system.filters.lookahead):
@@ -192,16 +154,16 @@ class SeparableVolterraNetwork(Network):
         filters = replace(system.filters, units=Units.unchanged(system.n_inputs))
         results = []
         for index, output in enumerate(system.outputs):
-            weights, polynomials = (
-                output.weights(system.filters),
-                output.polynomials(system.filters, *system.output_units.pairs()[index]),
-            )
-            (n_units, width), degree = weights.shape, polynomials.shape[1] - 1
+            weights = output.weights(system.filters)
+            polynomials = output.polynomials(system.filters, *system.output_units.pairs()[index])
+            (n_units, width) = weights.shape
+            degree = polynomials.shape[1] - 1
             affine = np.column_stack([np.zeros(n_units), weights])
             network = affine, None, polynomials[:, 0].sum(), polynomials[:, 1:], None
             units = Units.unchanged(system.n_outputs)
-            job = OutputJob(GradientJob(network, SQUARED), filters, Target(units, index))
-            cost, depth = 2 * n_units * (width + 2 * degree), filters.compiled.depth
+            job = OutputJob(GradientJob(network, SQUARED), filters, LossTarget(units, index))
+            cost = 2 * n_units * (width + 2 * degree)
+            depth = filters.compiled.depth
             (sums,) = samples.gather(job, [runs], work, "differentiating", depth=depth, cost=cost)
             loss, by_constant, by_powers, by_affine = np.split(
                 sums / rows.count(runs), [1, 2, 2 + n_units * degree]

@@ -11,24 +11,20 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from volterrakit import _core
-from volterrakit.base.arguments import Floats, integer, is_auto, seed_of, skips_missing
-from volterrakit.base.fields import Fields
+from volterrakit.base.arguments import Fields, Floats, integer, is_auto, seed_of, skips_missing
 from volterrakit.base.work import BRIEF_WORK, Work
 from volterrakit.bases import Basis, Taps
-from volterrakit.estimators.estimator import Estimator, file_fields, fit_samples
+from volterrakit.estimators.estimator import Estimator, ResponseMixin, file_fields, fit_samples
 from volterrakit.estimators.model import Model
 from volterrakit.estimators.stored import file_header
-from volterrakit.estimators.uses import ResponseMixin
-from volterrakit.fitting.guidance import Guidance
 from volterrakit.fitting.loss import Loss
-from volterrakit.fitting.options import SpikeOutput
+from volterrakit.fitting.options import SpikeOutput, WarmStart
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 from volterrakit.signals.samples import Samples
 from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.filters import check_delays
-from volterrakit.system.history import SpikeHistory
-from volterrakit.system.links import Conversion, Link, Rate, read_link
+from volterrakit.system.links import Conversion, Link, Rate, SpikeHistory, read_link
 from volterrakit.system.summary import Summary, tabulate
 
 MAX_HISTORY = 1000
@@ -73,7 +69,7 @@ class SpikingModel(ResponseMixin, Estimator):
     def _as_outputs(self, spikes: Floats) -> NDArray[Any]:
         """Numbers of spikes, in the values that `y` had."""
 
-    def _fit(self, samples: Samples, guidance: Guidance, spikes: SpikeOutput | None) -> Training:
+    def _fit(self, samples: Samples, warm_start: WarmStart, spikes: SpikeOutput | None) -> Training:
         if not isinstance(self.model, Model):
             raise TypeError(
                 "model must be a VolterraRegressor, a SeparableVolterraNetwork or a "
@@ -83,10 +79,13 @@ class SpikingModel(ResponseMixin, Estimator):
         model = clone(self.model)
         _check_one_output(samples)
         _check_no_copy(samples, model)
-        training = fit_samples(model, samples, guidance, spikes)
-        link, history = self._fitted_link(model.system_, training), model.system_.history
+        training = fit_samples(model, samples, warm_start, spikes)
+        link = self._fitted_link(model.system_, training)
+        history = model.system_.history
         model.system_ = replace(model.system_, history=None)
-        self.model_, self._link, self._history = model, link, history
+        self.model_ = model
+        self._link = link
+        self._history = history
         return training
 
     def simulate(self, x: Any, n_trials: int = 1, random_state: Any = None) -> Any:
@@ -95,17 +94,17 @@ class SpikingModel(ResponseMixin, Estimator):
         A trial cannot run away: if its history excites it more than any training row's did, that
         excitation is dropped. With `missing="skip"` the result is a float, and NaN in a gap.
         """
-        n_trials, rng = (
-            integer("n_trials", n_trials, 1),
-            np.random.default_rng(seed_of(random_state)),
-        )
-        signal, work = self._trained.system_.check_input(x, self), self._work()
+        n_trials = integer("n_trials", n_trials, 1)
+        rng = np.random.default_rng(seed_of(random_state))
+        signal = self._trained.system_.check_input(x, self)
+        work = self._work()
         if n_trials * sum(signal.lengths) > MAX_SIMULATED:
             raise ValueError(
                 f"{n_trials:,} trials of {sum(signal.lengths):,} bins are over the limit of "
                 f"{MAX_SIMULATED:,} bins. Simulate them in groups."
             )
-        kernel, limit = self.history_kernel_, self._history.limit if self._history else 0.0
+        kernel = self.history_kernel_
+        limit = self._history.limit if self._history else 0.0
         most = self._link.most_mean if isinstance(self._link, Rate) else None
 
         def trials(drive: Any) -> NDArray[Any]:
@@ -139,7 +138,8 @@ class SpikingModel(ResponseMixin, Estimator):
 
     def _read_fit(self, fields: Fields) -> None:
         if self._readout_name in fields:
-            self.model_, self._link = fields[self._readout_name], read_link(fields)
+            self.model_ = fields[self._readout_name]
+            self._link = read_link(fields)
             history = fields.get("spike_history")
             self._history = SpikeHistory.from_fields(history) if history else None
             if not self.model_.system_.flat_output:
@@ -221,7 +221,8 @@ def _check_no_copy(samples: Samples, model: Model) -> None:
     if not len(samples.known):
         return
     delays = check_delays(0 if is_auto(model.delay) else model.delay, samples.n_inputs)
-    suspects, total = np.flatnonzero(np.less_equal(delays, 0)).tolist(), rows.count(samples.known)
+    suspects = np.flatnonzero(np.less_equal(delays, 0)).tolist()
+    total = rows.count(samples.known)
     for size in COPY_LENGTHS:
         firsts = np.linspace(0, max(0, total - size), COPY_STRETCHES).astype(np.int64)
         ranks = rows.merge(np.add.outer(firsts, [0, size]).clip(0, total))

@@ -1,12 +1,12 @@
 """The state-space network's estimator."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from volterrakit.base.arguments import Floats, integer, is_auto, seed_of, skips_missing
 from volterrakit.estimators.model import Model
 from volterrakit.fitting.delays import choose_delays
-from volterrakit.fitting.guidance import Guidance
-from volterrakit.fitting.options import Options, SpikeOutput
+from volterrakit.fitting.options import Options, SpikeOutput, WarmStart
 from volterrakit.fitting.training import Training
 from volterrakit.signals.samples import Samples
 from volterrakit.state_space.search import Sizes
@@ -16,6 +16,7 @@ from volterrakit.system.feedback.running import MOST_START_ROWS
 from volterrakit.system.feedback.system import Paths
 
 
+@dataclass(eq=False, repr=False)
 class StateSpaceNetwork(Model):
     """A linear system with learned curves inside it, which filters may follow and feed back.
 
@@ -47,40 +48,18 @@ class StateSpaceNetwork(Model):
     1.0
     """
 
+    n_states: int | str = "auto"
+    n_units: int | str = "auto"
+    _: KW_ONLY
+    random_state: Any = 0
+
     kind = "state space"
     # It has no basis, and its curves level off by themselves.
     n_lags = basis = None
     extrapolation = "polynomial"
     loss = "squared"
 
-    def __init__(
-        self,
-        n_states: int | str = "auto",
-        n_units: int | str = "auto",
-        *,
-        delay: Any = 0,
-        warmup: int | str = "auto",
-        initial: str = "mean",
-        missing: str = "raise",
-        outliers: str = "auto",
-        baseline: str = "auto",
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self.n_states = n_states
-        self.n_units = n_units
-        self.delay = delay
-        self.warmup = warmup
-        self.initial = initial
-        self.missing = missing
-        self.outliers = outliers
-        self.baseline = baseline
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progress = progress
-
-    def _fit(self, samples: Samples, guidance: Guidance, spikes: SpikeOutput | None) -> Training:
+    def _fit(self, samples: Samples, warm_start: WarmStart, spikes: SpikeOutput | None) -> Training:
         work = self._work()
         if spikes:
             raise ValueError("A StateSpaceNetwork cannot be trained on spikes. Use another model.")
@@ -93,7 +72,7 @@ class StateSpaceNetwork(Model):
                 raise ValueError(
                     f"A StateSpaceNetwork takes up to {MAX_CHANNELS} {name}, but got {count:,}."
                 )
-        trainer = StateSpaceTrainer(sizes, seed_of(self.random_state), work, guidance)
+        trainer = StateSpaceTrainer(sizes, seed_of(self.random_state), work, warm_start)
         options = Options.of(self, samples.n_inputs, delay=0 if is_auto(self.delay) else None)
         if is_auto(self.delay):
             options = options.delayed(choose_delays(samples, options, work, only_leads=True))
@@ -112,7 +91,8 @@ class StateSpaceNetwork(Model):
         initial_output : array or list of arrays, optional
             Each record's first measured outputs, from which its starting state is estimated.
         """
-        skip, work = skips_missing(self.missing), self._work()
+        skip = skips_missing(self.missing)
+        work = self._work()
         return self.system_.predict(
             x, history, out, initial_output=initial_output, skip_missing=skip, work=work, owner=self
         )
@@ -145,10 +125,6 @@ class StateSpaceNetwork(Model):
         if not self.n_units_:
             raise ValueError("This model is linear, so it has no units.")
         return self.system_.unit_paths(integer("unit", unit, 0, self.n_units_ - 1))
-
-    @property
-    def basis_(self) -> Any:
-        raise AttributeError("A StateSpaceNetwork has no basis.")
 
     @property
     def n_states_(self) -> int:

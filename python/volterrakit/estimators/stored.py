@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
-from volterrakit.base.fields import Fields
+from volterrakit.base.arguments import Fields
 from volterrakit.linear.kernel_penalty import KernelPenalty
-from volterrakit.system.archive import check_version, stamped
-from volterrakit.system.values import BASES, Types, read_value, write_value
+from volterrakit.system.archive import BASES, Types, check_version, read_value, stamped, write_value
 
 SETTING_TYPES: Types = {
     **BASES,
@@ -41,7 +40,8 @@ class Stored(BaseEstimator, ABC):
     def _read_fit(self, fields: Fields) -> None: ...
 
     def __getstate__(self) -> Fields:
-        own, names = dict(vars(self)), self._get_param_names()
+        own = dict(vars(self))
+        names = self._get_param_names()
         settings = write_settings({name: own.pop(name) for name in names if name in own})
         fields = stamped({"kind": self.kind, "settings": settings, **self._write_fit()})
         # A subclass, or scikit-learn's configuration, may have added attributes.

@@ -13,9 +13,8 @@ from volterrakit.base.arguments import Floats, choice, number
 from volterrakit.bases import Basis
 from volterrakit.estimators.model import Model
 from volterrakit.estimators.spiking import SpikingModel
-from volterrakit.fitting.guidance import Guidance
 from volterrakit.fitting.loss import LogisticLoss
-from volterrakit.fitting.options import SpikeOutput
+from volterrakit.fitting.options import SpikeOutput, WarmStart
 from volterrakit.fitting.training import Training
 from volterrakit.signals.samples import Samples
 from volterrakit.system.feed_forward import FeedForwardSystem
@@ -60,9 +59,9 @@ class ThresholdClassifier(ClassifierMixin, SpikingModel):
         self.threshold = threshold
         self.spike_history = spike_history
 
-    def _fit(self, samples: Samples, guidance: Guidance, spikes: SpikeOutput | None) -> Training:
+    def _fit(self, samples: Samples, warm_start: WarmStart, spikes: SpikeOutput | None) -> Training:
         self._given_boundary()
-        return super()._fit(samples, guidance, spikes)
+        return super()._fit(samples, warm_start, spikes)
 
     def predict(self, x: Any, history: Any = None, out: Any = None, spikes: Any = None) -> Any:
         """One of `classes_` for each sample. See `Model.predict`.
@@ -84,7 +83,8 @@ class ThresholdClassifier(ClassifierMixin, SpikingModel):
 
     def score(self, x: Any, y: Any, history: Any = None, sample_weight: Any = None) -> float:
         """The area under the ROC curve, without the warm-up. `y` is also the spike history."""
-        system, work = self.system_, self._work()
+        system = self.system_
+        work = self._work()
         samples = system.check_pair(x, y, history, self, sample_weight)
         samples, runs = system.rows_to_score(samples, self._skips_missing, work)
         return Outcomes(system, samples, runs, float(self.classes_[0]), work).roc_auc()
@@ -111,7 +111,8 @@ class ThresholdClassifier(ClassifierMixin, SpikingModel):
         return float(expit(self.boundary_))
 
     def _fitted_link(self, system: FeedForwardSystem, training: Training) -> Threshold:
-        samples, classes = training.samples, np.r_[training.scan.y.low, training.scan.y.high]
+        samples = training.samples
+        classes = np.r_[training.scan.y.low, training.scan.y.high]
         if (boundary := self._given_boundary()) is None:
             boundary = Outcomes(
                 system, samples, training.runs, classes[0], training.work

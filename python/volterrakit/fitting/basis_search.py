@@ -34,7 +34,7 @@ WARNING_ROWS = 5000
 
 
 @dataclass(frozen=True)
-class Needs:
+class BasisConstraints:
     """What a trainer asks of a basis."""
 
     order: int
@@ -54,12 +54,15 @@ class BasisSearch:
     def __init__(
         self,
         training: Training,
-        needs: Needs,
+        constraints: BasisConstraints,
         advance: Callable[[float], None],
         onsets: Sequence[int] | int = 0,
     ) -> None:
-        self.training, self.needs, self.advance = training, needs, advance
-        self.slowest, self.filters = slowest_pole(training), training.filters
+        self.training = training
+        self.constraints = constraints
+        self.advance = advance
+        self.slowest = slowest_pole(training)
+        self.filters = training.filters
         # Automatic functions are tried with this much history, and after as much warm-up.
         known = [b.dead_time if b.is_automatic else b.reach for b in self.filters.bases]
         lags = int(np.max(np.add(self.filters.delays, np.maximum(known, onsets))))
@@ -79,13 +82,13 @@ class BasisSearch:
         self.pilot = replace(self.pilot, levels=levels)
 
     def best(self) -> InputFilters:
-        return self.rough() if self.needs.is_rough else self.refined()
+        return self.rough() if self.constraints.is_rough else self.refined()
 
     def layout(self, filters: InputFilters) -> TermLayout:
         """The terms of a pilot. Orders above the one asked for are cut from given sizes."""
         listed = [len(basis.sizes) for basis in filters.bases if isinstance(basis.sizes, list)]
-        layout = TermLayout.of(filters.bases, max(listed, default=self.needs.order))
-        return layout.keep(range(self.needs.order + 1))
+        layout = TermLayout.of(filters.bases, max(listed, default=self.constraints.order))
+        return layout.keep(range(self.constraints.order + 1))
 
     @property
     def scorer(self) -> Pilot:
@@ -118,7 +121,8 @@ class BasisSearch:
         )
 
     def refined(self) -> InputFilters:
-        filters, order = self.rough(), self._automatic
+        filters = self.rough()
+        order = self._automatic
         # The first inputs' poles are chosen again once the others have theirs.
         for index in order + order[: min(len(order) - 1, 3)]:
             search = best_complex if cast(Recursive, filters.bases[index]).rings else best_real

@@ -10,18 +10,18 @@ from volterrakit import _core
 from volterrakit.base import packed
 from volterrakit.base.caching import cached
 from volterrakit.bases.recursive import Kautz, Laguerre, Recursive, Unchosen
-from volterrakit.fitting.basis_search import MARGINS, BasisSearch, Needs, is_short
+from volterrakit.fitting.basis_search import MARGINS, BasisConstraints, BasisSearch, is_short
 from volterrakit.fitting.levels import Levels
-from volterrakit.fitting.noise import CHANCE_GAIN, DECISIVE, Noise, sure_gain
+from volterrakit.fitting.noise import CRITICAL_DEVIANCE, DECISIVE, Noise, adjusted_deviance
 from volterrakit.fitting.onset import find_onsets
 from volterrakit.fitting.poles import (
     best_complex,
     best_real,
     coarse_real,
+    linear_poles,
     pole_size,
     pole_speed,
 )
-from volterrakit.fitting.rational import linear_poles
 from volterrakit.fitting.ridge import RidgeFit
 from volterrakit.fitting.training import Training
 from volterrakit.system.filters import InputFilters
@@ -41,7 +41,7 @@ N_WINDOWS = 3
 
 
 @dataclass(frozen=True)
-class Candidate:
+class BasisCandidate:
     """For each input, its poles and its dead time; and the functions at orders 1 and 2."""
 
     poles: tuple[tuple[complex, ...], ...]
@@ -52,10 +52,8 @@ class Candidate:
         return replace(self, poles=(poles,) * len(self.poles))
 
     def bases(self, order: int) -> tuple[Recursive, ...]:
-        sizes, pairs = (
-            sizes_by_order(self.sizes, order, len(self.poles)),
-            zip(self.poles, self.dead_times, strict=True),
-        )
+        sizes = sizes_by_order(self.sizes, order, len(self.poles))
+        pairs = zip(self.poles, self.dead_times, strict=True)
         return tuple(
             Laguerre(sizes, poles[0].real, dead_time)
             if len(poles) == 1 and not poles[0].imag
@@ -66,7 +64,8 @@ class Candidate:
 
 def sizes_by_order(rung: tuple[int, int], order: int, n_inputs: int) -> list[int]:
     """Each input's functions at each order. Higher orders get fewer, since their terms multiply."""
-    sizes, budget = [rung[0]], min(ORDER_TERMS * n_inputs, MOST_ORDER_TERMS)
+    sizes = [rung[0]]
+    budget = min(ORDER_TERMS * n_inputs, MOST_ORDER_TERMS)
     for q in range(2, order + 1):
         size = min(sizes[-1], rung[1] if q == 2 else max(8, round(0.65 * sizes[-1])))
         while size > 2 and packed.n_tuples(size * n_inputs, q) > budget:
@@ -75,16 +74,21 @@ def sizes_by_order(rung: tuple[int, int], order: int, n_inputs: int) -> list[int
     return sizes
 
 
-def search_for(training: Training, needs: Needs, advance: Callable[[float], None]) -> BasisSearch:
+def search_for(
+    training: Training, constraints: BasisConstraints, advance: Callable[[float], None]
+) -> BasisSearch:
     kind = DefaultSearch if isinstance(training.filters.bases[0], Unchosen) else BasisSearch
-    return kind(training, needs, advance)
+    return kind(training, constraints, advance)
 
 
 class DefaultSearch(BasisSearch):
-    def __init__(self, training: Training, needs: Needs, advance: Callable[[float], None]) -> None:
+    def __init__(
+        self, training: Training, constraints: BasisConstraints, advance: Callable[[float], None]
+    ) -> None:
         self.onsets = find_onsets(training)
-        self.fit, self.noises = cached(self._fit), cached(self._noises)
-        super().__init__(training, needs, advance, self.onsets)
+        self.fit = cached(self._fit)
+        self.noises = cached(self._noises)
+        super().__init__(training, constraints, advance, self.onsets)
 
     def rough(self) -> InputFilters:
         return self._filters(min(map(self._coarse, self._starts(ROUGH)), key=self.error))
@@ -102,7 +106,7 @@ class DefaultSearch(BasisSearch):
                 [c for start in starts for c in self._rational(start, STATE_COUNTS[:2])]
             ),
         ]
-        if self.needs.order > 1 and self._is_mostly_nonlinear(real):
+        if self.constraints.order > 1 and self._is_mostly_nonlinear(real):
             # With no linear part there are no poles to find, so one is searched for.
             small = replace(real, sizes=(4, 4))
             pole = best_complex(lambda pole: self.error(small.shared(pole)), self.slowest)
@@ -126,44 +130,46 @@ class DefaultSearch(BasisSearch):
         if all(len(poles) == 1 and not poles[0].imag for poles in best.poles):
             best = self._quickened(self._refined(best))
         filters = self._filters(self._own_poles(best))
-        if self.needs.sizes_by_order:
+        if self.constraints.sizes_by_order:
             return filters
         return replace(
             filters, bases=tuple(b.set_params(n_functions=b.size) for b in filters.bases)
         )
 
-    def _starts(self, sizes: tuple[int, int]) -> list[Candidate]:
+    def _starts(self, sizes: tuple[int, int]) -> list[BasisCandidate]:
         """With no dead time, and with one just short of each input's onset."""
         late = tuple(onset - 2 if onset > 3 else 0 for onset in self.onsets)
         sizes = sizes[0], min(sizes[1], max(2, TRIAL_FUNCTIONS // len(late)))
         return [
-            Candidate(((0j,),) * len(late), each, sizes)
+            BasisCandidate(((0j,),) * len(late), each, sizes)
             for each in dict.fromkeys([(0,) * len(late), late])
         ]
 
-    def _coarse(self, start: Candidate) -> Candidate:
+    def _coarse(self, start: BasisCandidate) -> BasisCandidate:
         return start.shared(coarse_real(lambda pole: self.error(start.shared(pole)), self.slowest))
 
-    def _refined(self, start: Candidate) -> Candidate:
+    def _refined(self, start: BasisCandidate) -> BasisCandidate:
         near = start.poles[0][0].real
         return start.shared(
             best_real(lambda pole: self.error(start.shared(pole)), self.slowest, near)
         )
 
-    def _quickened(self, best: Candidate) -> Candidate:
+    def _quickened(self, best: BasisCandidate) -> BasisCandidate:
         """Past the longest record nothing decides a kernel, so the fastest of equal poles wins."""
         if self._filters(best).n_lags <= self.training.lengths.max():
             return best
         speeds = pole_speed(best.poles[0][0].real) - np.arange(3, 0, -0.5)
         return self._first_best([*(best.shared(pole_size(s)) for s in speeds[speeds > 0]), best])
 
-    def _own_poles(self, best: Candidate) -> Candidate:
+    def _own_poles(self, best: BasisCandidate) -> BasisCandidate:
         """Lets each of a few inputs swap the shared poles for a real one of its own."""
         n_inputs = len(best.poles)
         small = 8, max(1, 8 // n_inputs)
         for index in range(n_inputs if 1 < n_inputs <= N_OWN_POLES else 0):
 
-            def own(pole: complex, base: Candidate = best, index: int = index) -> Candidate:
+            def own(
+                pole: complex, base: BasisCandidate = best, index: int = index
+            ) -> BasisCandidate:
                 return replace(base, poles=(*base.poles[:index], (pole,), *base.poles[index + 1 :]))
 
             def error(pole: complex) -> float:
@@ -172,18 +178,19 @@ class DefaultSearch(BasisSearch):
             # Only a pole that pays with few functions is worth a trial with all of them.
             pole = coarse_real(error, self.slowest)
             gain = self.error(replace(best, sizes=small)) - error(pole)
-            if gain * self.pilot.n_rows > CHANCE_GAIN:
+            if gain * self.pilot.n_rows > CRITICAL_DEVIANCE:
                 best = self._first_best([best, own(pole)])
         return best
 
     def _rational(
-        self, start: Candidate, counts: Sequence[int], cleans: bool = False
-    ) -> Iterator[Candidate]:
+        self, start: BasisCandidate, counts: Sequence[int], cleans: bool = False
+    ) -> Iterator[BasisCandidate]:
         """Kautz functions on the poles of linear models. A first pole at 0 allows a direct path."""
-        pilot, filters = self.scorer, self._filters(start)
+        pilot = self.scorer
+        filters = self._filters(start)
         excerpt, units = pilot.sample, pilot.output_units
         y = (excerpt.y - units.centre) / units.scale
-        if cleans and self.fit(start) and self.needs.order > 1:
+        if cleans and self.fit(start) and self.constraints.order > 1:
             readouts = cast(RidgeFit, self.fit(start)).readouts
             is_higher = np.r_[False, readouts[0].layout.term_degrees > 1]
             higher = [
@@ -214,7 +221,7 @@ class DefaultSearch(BasisSearch):
                 )
         yield start
 
-    def _is_mostly_nonlinear(self, candidate: Candidate) -> bool:
+    def _is_mostly_nonlinear(self, candidate: BasisCandidate) -> bool:
         """Whether a linear model explains nothing, or under half of what the nonlinear one does."""
         filters = self._filters(candidate)
         errors = (
@@ -222,87 +229,94 @@ class DefaultSearch(BasisSearch):
             self.error(candidate),
         )
         linear, both = 1 - np.exp(errors)
-        return bool(linear < max(both / 2, CHANCE_GAIN / self.pilot.n_rows))
+        return bool(linear < max(both / 2, CRITICAL_DEVIANCE / self.pilot.n_rows))
 
-    def _pruned(self, best: Candidate) -> Candidate:
+    def _pruned(self, best: BasisCandidate) -> BasisCandidate:
         """Without the poles that the linear model had no use for."""
         for pole in best.poles[0][1:]:
             if len(others := [own for own in best.poles[0] if own != pole]) > 1:
                 best = self._first_best([best.shared(*others), best])
         return best
 
-    def _shortened(self, best: Candidate) -> Candidate:
+    def _shortened(self, best: BasisCandidate) -> BasisCandidate:
         """The best of some dead times. The shortest of equals wins, since it cuts nothing off."""
         if not any(best.dead_times):
             return best
         times = [tuple(max(0, onset - margin) for onset in self.onsets) for margin in MARGINS[::-1]]
         return self._first_best([replace(best, dead_times=each) for each in dict.fromkeys(times)])
 
-    def _sized(self, best: Candidate) -> Candidate:
+    def _sized(self, best: BasisCandidate) -> BasisCandidate:
         """Climbs the ladder until two rungs in a row gain nothing."""
-        rungs = [replace(best, sizes=rung) for rung in LADDER[2 * self.needs.is_penalised :]]
+        rungs = [replace(best, sizes=rung) for rung in LADDER[2 * self.constraints.is_penalised :]]
         rungs = [rung for rung in rungs if self._is_allowed(rung)] or [
             replace(best, sizes=LADDER[0])
         ]
-        best, n_idle = rungs[0], 0
+        best = rungs[0]
+        n_idle = 0
         for rung in rungs[1:]:
             best = self._first_best([best, rung])
             if (n_idle := 0 if best is rung else n_idle + 1) == 2:
                 break
         return best
 
-    def _is_allowed(self, candidate: Candidate) -> bool:
+    def _is_allowed(self, candidate: BasisCandidate) -> bool:
         filters = self._filters(candidate)
         # Without a penalty, the rows must also be enough for the terms.
         most = min(
-            self.needs.most_terms, np.inf if self.needs.is_penalised else self.pilot.n_rows / 2
+            self.constraints.most_terms,
+            np.inf if self.constraints.is_penalised else self.pilot.n_rows / 2,
         )
-        fits = filters.width <= self.needs.most_functions and self.layout(filters).n_terms <= most
+        fits = (
+            filters.width <= self.constraints.most_functions
+            and self.layout(filters).n_terms <= most
+        )
         return fits and all(map(is_short, filters.bases))
 
-    def _first_best(self, candidates: Sequence[Candidate]) -> Candidate:
+    def _first_best(self, candidates: Sequence[BasisCandidate]) -> BasisCandidate:
         """The first that the best does not surely beat."""
-        best, n_rows = min(candidates, key=self.error), self.pilot.n_rows
+        best = min(candidates, key=self.error)
+        n_rows = self.pilot.n_rows
 
-        def is_beaten(other: Candidate) -> bool:
+        def is_beaten(other: BasisCandidate) -> bool:
             if (
                 not (
                     gain := n_rows * (self.error(other) - self.error(best)) if other != best else 0
                 )
-                > CHANCE_GAIN
+                > CRITICAL_DEVIANCE
             ):
                 return False
             if gain > DECISIVE * n_rows:
                 return True
             pairs = zip(self.noises(best), self.noises(other), strict=True)
-            return max(sure_gain(gain, *pair, n_rows) for pair in pairs) > CHANCE_GAIN
+            return max(adjusted_deviance(gain, *pair, n_rows) for pair in pairs) > CRITICAL_DEVIANCE
 
         return next(candidate for candidate in candidates if not is_beaten(candidate))
 
-    def _noises(self, candidate: Candidate) -> list[Noise]:
-        pilot, fit = self.scorer, cast(RidgeFit, self.fit(candidate))
+    def _noises(self, candidate: BasisCandidate) -> list[Noise]:
+        pilot = self.scorer
+        fit = cast(RidgeFit, self.fit(candidate))
         residuals = pilot.centred(pilot.residuals(self._filters(candidate), fit.readouts))
         return [Noise.of(own, pilot.sample.times) for own in residuals.T]
 
-    def _filters(self, candidate: Candidate) -> InputFilters:
-        return replace(self.filters, bases=candidate.bases(self.needs.n_orders))
+    def _filters(self, candidate: BasisCandidate) -> InputFilters:
+        return replace(self.filters, bases=candidate.bases(self.constraints.n_orders))
 
-    def error(self, candidate: Candidate) -> float:
+    def error(self, candidate: BasisCandidate) -> float:
         return fit.error if (fit := self.fit(candidate)) else np.inf
 
-    def _fit(self, candidate: Candidate) -> RidgeFit | None:
+    def _fit(self, candidate: BasisCandidate) -> RidgeFit | None:
         filters = self._filters(candidate)
         return self.ridge_fit(filters) if all(map(is_short, filters.bases)) else None
 
 
 def basis_for_windows(
-    training: Training, needs: Needs, advance: Callable[[float], None]
+    training: Training, constraints: BasisConstraints, advance: Callable[[float], None]
 ) -> InputFilters:
     """Of the bases that suit a few windows, the one that suits them all best.
 
     A fit to the whole record would miss a kernel that changes its sign.
     """
-    searches = [search_for(window, needs, advance) for window in training.windows(N_WINDOWS)]
+    searches = [search_for(window, constraints, advance) for window in training.windows(N_WINDOWS)]
     return min(
         (search.best() for search in searches),
         key=lambda filters: sum(search.ridge_fit(filters).error for search in searches),

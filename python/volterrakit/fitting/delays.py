@@ -17,10 +17,10 @@ from volterrakit.bases.basis import Basis
 from volterrakit.bases.recursive import Laguerre
 from volterrakit.fitting.basis_search import MARGINS
 from volterrakit.fitting.default_basis import N_OWN_POLES, TRIAL
-from volterrakit.fitting.noise import CHANCE_GAIN, Noise, sure_gain
+from volterrakit.fitting.glitches import without_suspects
+from volterrakit.fitting.noise import CRITICAL_DEVIANCE, Noise, adjusted_deviance
 from volterrakit.fitting.onset import signed_onsets
 from volterrakit.fitting.options import Options, SpikeOutput
-from volterrakit.fitting.outliers import without_suspects
 from volterrakit.fitting.pilot import Pilot
 from volterrakit.fitting.poles import coarse_real, slowest_pole
 from volterrakit.fitting.ridge import RidgeFit
@@ -37,7 +37,7 @@ MOST_FUNCTIONS = 100
 # An output that leads its input is unusual, so a lead must lower the log of the error by this.
 LEAD_GAIN = 0.02
 # Another delay swaps a dozen terms for others, which can gain this much deviance by chance.
-SWAP_GAIN = 3 * CHANCE_GAIN
+SWAP_GAIN = 3 * CRITICAL_DEVIANCE
 
 Delays = tuple[int, ...]
 
@@ -64,7 +64,8 @@ def choose_delays(
 
     `only_leads` is for a model that finds its own dead time: it gets none above 0.
     """
-    none, plain = (0,) * samples.n_inputs, replace(options, warmup=None, from_rest=False)
+    none = (0,) * samples.n_inputs
+    plain = replace(options, warmup=None, from_rest=False)
 
     def training_at(delays: Delays) -> Training:
         own = plain.delayed(delays)
@@ -99,7 +100,8 @@ class _Trials:
     """Pilots of order 2 at any delays, all on the same rows."""
 
     def __init__(self, training: Training, longest: int) -> None:
-        self.training, self.fit = training, cached(self._fit)
+        self.training = training
+        self.fit = cached(self._fit)
         self.is_given = all(
             not basis.is_automatic and basis.size <= MOST_FUNCTIONS
             for basis in training.filters.bases
@@ -117,11 +119,15 @@ class _Trials:
         return next(each for each in listed if not self.beats(best, each))
 
     def beats(self, delays: Delays, other: Delays, least: float = 0.0) -> bool:
-        gain, n_rows = self.fit(other)[0].error - self.fit(delays)[0].error, self.pilot.n_rows
+        gain = self.fit(other)[0].error - self.fit(delays)[0].error
+        n_rows = self.pilot.n_rows
         if not gain > max(least, SWAP_GAIN / n_rows):
             return False
         pairs = zip(self._noises(delays), self._noises(other), strict=True)
-        return max(sure_gain(gain * n_rows, *pair, n_rows) for pair in pairs) > CHANCE_GAIN
+        return (
+            max(adjusted_deviance(gain * n_rows, *pair, n_rows) for pair in pairs)
+            > CRITICAL_DEVIANCE
+        )
 
     def _noises(self, delays: Delays) -> list[Noise]:
         fit, filters = self.fit(delays)

@@ -15,7 +15,7 @@ MAX_DAMPING = 1e8
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class Iterate:
     parameters: Floats
     # Summed over the rows, without and with the penalty.
     loss: float
@@ -23,11 +23,11 @@ class Step:
 
 
 # A problem may keep more with each step, such as the sums that its expansion needs.
-S = TypeVar("S", bound=Step)
+S = TypeVar("S", bound=Iterate)
 
 
 @dataclass(frozen=True, eq=False)
-class Expansion(Generic[S]):
+class QuadraticModel(Generic[S]):
     """Near a step, a change d of its parameters costs `cost + 2 gradient · d + d matrix d`.
 
     With a leading axis, `gradient`, `matrix` and `scales` are those of independent problems.
@@ -44,12 +44,12 @@ class Expansion(Generic[S]):
     least_gain: float = -np.inf
     # Gives Jᵀ times the errors' second derivative along a change. With it, steps follow a curved
     # valley: Transtrum and Sethna's geodesic acceleration.
-    bend: Callable[[Floats], Floats] | None = None
+    geodesic_term: Callable[[Floats], Floats] | None = None
 
 
 def levenberg_marquardt(
     current: S,
-    expand: Callable[[S], Expansion[S]],
+    expand: Callable[[S], QuadraticModel[S]],
     work: Work,
     damping: float,
     tolerance: float = 0.0,
@@ -60,7 +60,8 @@ def levenberg_marquardt(
     while n_small < 2 and np.isfinite(current.cost):
         near = expand(current)
         diagonal = np.einsum("...ii->...i", near.matrix)
-        undamped, growth = diagonal.copy(), 2.0
+        undamped = diagonal.copy()
+        growth = 2.0
         while True:
             diagonal[...] = undamped + damping * near.scales
             solve = _solver(near.matrix, work)
@@ -68,15 +69,16 @@ def levenberg_marquardt(
             predicted = float(np.vdot(change, damping * near.scales * change - near.gradient))
             if 0 <= predicted < near.least_gain:
                 return
-            if near.bend:
-                turn = solve(-near.bend(change)) / 2
+            if near.geodesic_term:
+                turn = solve(-near.geodesic_term(change)) / 2
                 change = (
                     change + turn if near.scales @ turn**2 < near.scales @ change**2 else change
                 )
             current = near.reach(change.ravel())
             if current.cost < near.cost:
                 break
-            damping, growth = damping * growth, 2 * growth
+            damping = damping * growth
+            growth = 2 * growth
             if damping > MAX_DAMPING:
                 return
         # Nielsen's rule: the damping falls if the gain is near the predicted one.

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
-from volterrakit.fitting.offsets import refit_levels, subtract_levels
+from volterrakit.fitting.nuisance import refit_levels, subtract_levels
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 from volterrakit.signals.samples import Excerpt
-from volterrakit.signals.units import Units
+from volterrakit.signals.scan import Units
 from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.filters import InputFilters
-from volterrakit.system.history import SpikeHistory
+from volterrakit.system.links import SpikeHistory
 from volterrakit.system.output import Bound, Output, Readout, evaluate_all
 from volterrakit.system.real import RealSystem
 
@@ -70,7 +70,8 @@ def with_levels(system: S, training: Training) -> S:
 
 def with_baselines(system: S, offsets: Floats, has_rows: NDArray[np.bool_]) -> S:
     """The system's constant becomes the mean of the records', which those without rows also get."""
-    units, mean = system.output_units, offsets[has_rows].mean(axis=0)
+    units = system.output_units
+    mean = offsets[has_rows].mean(axis=0)
     baselines = (offsets - mean) * units.scale * has_rows[:, None] if len(offsets) > 1 else None
     return replace(
         system,
@@ -85,7 +86,8 @@ def with_bounds(system: FeedForwardSystem, training: Training) -> FeedForwardSys
     curved = [index for index, output in enumerate(system.outputs) if output.orders != [1]]
     if not curved:
         return system
-    v, outputs = training.sample(LINEAR_ROWS, with_outputs=False).v, list(system.outputs)
+    v = training.sample(LINEAR_ROWS, with_outputs=False).v
+    outputs = list(system.outputs)
     centred = v - v.mean(axis=0)
     gram = centred.T @ centred
     factor, _ = linalg.guarded_cholesky(
@@ -105,7 +107,8 @@ def with_bounds(system: FeedForwardSystem, training: Training) -> FeedForwardSys
         job, [training.runs], "bounding", system.predictor.cost + 100 * len(curved)
     )
     for (index, _, linear), own in zip(parts, found, strict=True):
-        (departures, errors), usual = own.rows.T, own.squares / training.n_rows
+        (departures, errors) = own.rows.T
+        usual = own.squares / training.n_rows
         misfit = np.sqrt(max(np.mean(errors**2) - usual, 0) + NOISE_SHARE * usual)
         # With a link, errors are not in the readout's units, and extremes are uncertain.
         ratio = 0 if training.loss.has_link else departures.max() / max(misfit, 1e-15)

@@ -21,7 +21,7 @@ from volterrakit.system.terms import TermLayout
 DRIFT_DEGREES = (1, 3)
 # Levels must explain this much, and this much more for each parameter, in units of what the noise
 # would give one parameter. They must also be this share of the error, to be worth a parameter.
-LEAST_GAIN, GAIN_EACH, LEAST_SHARE = 25.0, 3.0, 0.01
+LEAST_LEVEL_GAIN, GAIN_EACH, LEAST_SHARE = 25.0, 3.0, 0.01
 # Drift is looked for only where records have this many rows.
 DRIFT_ROWS = 200
 
@@ -38,10 +38,8 @@ def choose_levels(
     """The simplest levels beyond which a pilot's errors are no more than noise would leave."""
     assert pilot.levels is not None
     times, work, records = pilot.sample.times, pilot.work, pilot.levels.records
-    moments, sums = (
-        pilot.moments(filters, layout),
-        pilot.level_sums(filters, layout, Levels(records, degrees[-1])),
-    )
+    moments = pilot.moments(filters, layout)
+    sums = pilot.level_sums(filters, layout, Levels(records, degrees[-1]))
 
     @cache
     def left(degree: int | None) -> Floats:
@@ -74,7 +72,8 @@ def choose_levels(
 
     best: int | None = 0 if per_record and 0 in degrees else None
     # The fit beside the richest levels flatters any levels, so if it shows none there are none.
-    richest, rivals = degrees[-1], [degree for degree in degrees if degree != best]
+    richest = degrees[-1]
+    rivals = [degree for degree in degrees if degree != best]
     if rivals and pays(
         errors(best, richest), errors(richest, richest), size(rivals[0]) - size(best)
     ):
@@ -94,12 +93,14 @@ def exceeds_noise(
     n_rows: int,
     is_curved: bool = False,
 ) -> bool:
-    """Whether levels with so many more parameters lower the squared error by more than luck."""
-    luck = (LEAST_GAIN + GAIN_EACH * n_parameters) * max(noise.slow_power, noise.variance)
+    """Whether levels with so many more parameters lower the squared error by more than chance."""
+    critical_value = (LEAST_LEVEL_GAIN + GAIN_EACH * n_parameters) * max(
+        noise.slow_power, noise.variance
+    )
     if is_curved and noise.variance:
         # A curve can follow a misfit's few slow swings, and so hides them from the noise model.
-        luck *= max(1.0, noise.slow_power / noise.variance)
-    return before - after > max(luck, LEAST_SHARE * before, 1e-12 * n_rows)
+        critical_value *= max(1.0, noise.slow_power / noise.variance)
+    return before - after > max(critical_value, LEAST_SHARE * before, 1e-12 * n_rows)
 
 
 def warn_of_levels() -> None:

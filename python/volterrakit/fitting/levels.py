@@ -31,7 +31,8 @@ class Levels:
     def functions(self, times: NDArray[np.int64]) -> tuple[NDArray[np.intp], Floats]:
         """The record of each row of the timeline, and the polynomials of time there."""
         owners = self.records[:, 1].searchsorted(times, "right").clip(0, len(self.records) - 1)
-        starts, lengths = self.records[owners, 0], rows.lengths(self.records)[owners]
+        starts = self.records[owners, 0]
+        lengths = rows.lengths(self.records)[owners]
         return owners, legvander(
             2 * (times - starts + 0.5) / np.maximum(lengths, 1) - 1, self.degree
         )
@@ -106,7 +107,8 @@ class LevelSums:
 
     def solve(self, n_records: int) -> Floats:
         """The least-squares coefficients of each record. One without rows gets zeros."""
-        own, coefs = self.merged(), np.zeros((n_records, *self.sums.shape[1:]))
+        own = self.merged()
+        coefs = np.zeros((n_records, *self.sums.shape[1:]))
         coefs[own.owners] = np.linalg.pinv(own.grams, 1e-10, hermitian=True) @ own.sums
         return coefs
 

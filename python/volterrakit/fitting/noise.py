@@ -15,7 +15,7 @@ from volterrakit.base.arguments import Floats
 
 MAX_NOISE_ORDER = 16
 # In deviance, which is the rows times the log of the error: what a useless change can gain.
-CHANCE_GAIN = 8.0
+CRITICAL_DEVIANCE = 8.0
 # A gain of this much in the log of the error needs no look at the noise.
 DECISIVE = 1.0
 
@@ -31,7 +31,8 @@ class Noise:
     @classmethod
     def of(cls, residuals: Floats, times: NDArray[np.int64]) -> Self:
         """By Yule–Walker, at the order with the least Bayesian information criterion."""
-        n, series = len(residuals), spaced(residuals, times)
+        n = len(residuals)
+        series = spaced(residuals, times)
         n_lags = 1 + min(MAX_NOISE_ORDER, n // 10)
         moments = np.correlate(series, series[:-MAX_NOISE_ORDER])[:n_lags] / n
         factor, failed = lapack.dpotrf(toeplitz(moments), lower=True)
@@ -73,11 +74,11 @@ class Noise:
         return lfilter([np.sqrt(self.innovation / self.variance)], self.whitener, columns, axis=0)
 
 
-def sure_gain(gain: float, noise: Noise, other: Noise, n_rows: int) -> float:
+def adjusted_deviance(gain: float, noise: Noise, other: Noise, n_rows: int) -> float:
     """The part of a gain in deviance that drifting noise cannot account for.
 
     The noises are those of the better and the worse model, on the same `n_rows` rows. A record
-    holds only a few swings of a slow drift, which a wrong model can match by luck in every fold.
+    holds only a few swings of a slow drift, which a wrong model can match by chance in every fold.
     It cannot also match what is new in each sample.
     """
     whitened = n_rows * np.log((other.innovation + 1e-300) / (noise.innovation + 1e-300))

@@ -52,9 +52,11 @@ def find_onset(x: Floats, y: Floats) -> tuple[int, int]:
     """
     if np.isfinite(x + y).sum() < LEAST_LENGTH:
         return 0, 0
-    x, n, most = _tamed(x), len(x), len(x) // 4
+    x, n, most = _winsorised(x), len(x), len(x) // 4
     length = next_fast_len(n + most, real=True)
-    output, *inputs = (rfft(_whitened(each), length) for each in (_tamed(y), x, _tamed(x * x)))
+    output, *inputs = (
+        rfft(_whitened(each), length) for each in (_winsorised(y), x, _winsorised(x * x))
+    )
     scores = np.zeros(2 * most)
     for spectrum in inputs:
         sizes = abs(np.roll(irfft(spectrum.conj() * output, length), most)[: 2 * most])
@@ -73,7 +75,7 @@ def find_onset(x: Floats, y: Floats) -> tuple[int, int]:
     return int(min(starts[-1:].sum(), 0)), int(np.argmax(is_clear(scores[most:])))
 
 
-def _tamed(signal: Floats) -> Floats:
+def _winsorised(signal: Floats) -> Floats:
     """Centred, with gaps at zero, and clipped so that a few peaks do not decide."""
     centred = np.nan_to_num(signal - np.nanmean(signal))
     clipped = (

@@ -1,8 +1,10 @@
-"""The settings that every model takes."""
+"""What a trainer is told: the settings that every model takes, and what earlier fits found."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from volterrakit.base.arguments import choice, integer, is_auto, skips_missing
 from volterrakit.bases.basis import Basis
@@ -86,7 +88,8 @@ class Options:
         """Options that do not look ahead yet, with these delays of either sign."""
         if tuple(delays) == self.delays:
             return self
-        ahead, warmup = max(0, -min(delays)), self.warmup
+        ahead = max(0, -min(delays))
+        warmup = self.warmup
         if ahead and (warmup is not None or self.from_rest):
             warmup = (warmup or 0) + ahead
         delays = tuple(delay + ahead for delay in delays)
@@ -113,3 +116,16 @@ def capped_warmup(cap: int, delay: int) -> int:
 def outlier_rule(setting: Any, is_plain: bool) -> str:
     outliers = choice("outliers", setting, ["auto", "drop", "keep"])
     return outliers.replace("auto", "warn" if is_plain else "drop")
+
+
+@dataclass(frozen=True, eq=False)
+class WarmStart:
+    # A network of the same kind, basis and delays, to go on from in place of a search.
+    start: Any = None
+    # The NMSE that another model has reached. A search that stays far above it ends early.
+    rival: float = np.inf
+    # The share of its usual work that a search may take.
+    effort: float = 1.0
+
+
+COLD_START = WarmStart()

@@ -11,15 +11,15 @@ from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
 from volterrakit.fitting.folds import cut_folds
 from volterrakit.fitting.levels import Levels, LevelSums
+from volterrakit.fitting.moments import MomentJob, Route
 from volterrakit.fitting.ridge import RidgeFit, ridge_fit
-from volterrakit.fitting.routes import Route
-from volterrakit.fitting.statistics import MomentJob, Statistics
+from volterrakit.fitting.statistics import Statistics
 from volterrakit.fitting.sums import UnknownSums, without_levels
 from volterrakit.fitting.training import Training
 from volterrakit.signals.activity import Activity
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt
-from volterrakit.signals.units import Units, inner_outputs
+from volterrakit.signals.scan import Units, inner_outputs
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.output import evaluate_all
 from volterrakit.system.polynomial import Polynomial
@@ -43,7 +43,9 @@ class Pilot:
     @classmethod
     def of(cls, training: Training, warmup: int, depth: int, n_rows: int = PILOT_ROWS) -> Self:
         """`warmup` is cut short if it would cost much of the input's energy."""
-        samples, scan, activity = training.samples, training.scan, training.activity()
+        samples = training.samples
+        scan = training.scan
+        activity = training.activity()
         if training.options.warmup is not None or training.options.from_rest:
             warmup = training.options.warmup or 0
         else:

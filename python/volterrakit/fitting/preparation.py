@@ -5,15 +5,20 @@ from dataclasses import replace
 
 from volterrakit.base.warn import warn
 from volterrakit.base.work import Work
-from volterrakit.fitting.basis_search import BasisSearch, Needs
+from volterrakit.fitting.basis_search import BasisConstraints, BasisSearch
 from volterrakit.fitting.default_basis import basis_for_windows, search_for
 from volterrakit.fitting.folds import N_FOLDS
-from volterrakit.fitting.glitches import GlitchCheck
+from volterrakit.fitting.glitches import (
+    Event,
+    GlitchCheck,
+    find_suspects,
+    input_rows,
+    without_events,
+)
 from volterrakit.fitting.level_search import choose_levels, level_degrees, warn_of_levels
 from volterrakit.fitting.levels import Levels
-from volterrakit.fitting.offsets import estimate_levels
+from volterrakit.fitting.nuisance import estimate_levels
 from volterrakit.fitting.options import Options
-from volterrakit.fitting.outliers import Event, find_suspects, input_rows, without_events
 from volterrakit.fitting.spikes import in_spike_units, with_first_offsets
 from volterrakit.fitting.training import Training
 from volterrakit.signals.samples import Samples
@@ -28,7 +33,7 @@ LEAST_PILOT_ROWS = 30
 def prepare_training(
     samples: Samples,
     options: Options,
-    needs: Needs,
+    constraints: BasisConstraints,
     work: Work,
     centred: tuple[bool, bool] = (True, True),
 ) -> Training:
@@ -38,13 +43,14 @@ def prepare_training(
             raise ValueError("baseline='per_record' needs constants, but fit_intercept is False.")
         options = replace(options, baseline="shared")
     scan = scan_samples(samples, options.skip_missing, work)
-    glitches, judged = find_glitches(samples, scan, options, needs, work, centred)
+    glitches, judged = find_glitches(samples, scan, options, constraints, work, centred)
     if glitches and options.outliers == "warn":
         places = input_rows(glitches, samples.n_inputs, options.lookahead)
         record, index = samples.x.locator.locate(places[0])
         warn_of_glitches(len(places), index, record if samples.x.signal.is_list else None)
-        glitches, judged = [], None
-    training = judged or _prepared(samples, scan, glitches, options, needs, work, centred)[0]
+        glitches = []
+        judged = None
+    training = judged or _prepared(samples, scan, glitches, options, constraints, work, centred)[0]
     return with_first_offsets(training) if options.loss.has_link else training
 
 
@@ -52,7 +58,7 @@ def find_glitches(
     samples: Samples,
     scan: SampleScan,
     options: Options,
-    needs: Needs,
+    constraints: BasisConstraints,
     work: Work,
     centred: tuple[bool, bool] = (True, True),
 ) -> tuple[list[Event], Training | None]:
@@ -63,12 +69,13 @@ def find_glitches(
         # A high count is the response itself, which no pilot of the squared loss can judge.
         events = [e for e in suspects.events if e.channel < samples.n_inputs or e.is_absurd]
         suspects = replace(suspects, events=events)
-    glitches, training = [event for event in suspects.events if event.is_absurd], None
+    glitches = [event for event in suspects.events if event.is_absurd]
+    training = None
     if len(glitches) < len(suspects.events):
         quiet = replace(options, baseline=options.baseline.replace("warn", "shared"))
         try:
             training, search = _prepared(
-                samples, scan, suspects.events, quiet, needs, work, centred, True
+                samples, scan, suspects.events, quiet, constraints, work, centred, True
             )
         except ValueError:
             # The suspects' gaps leave nothing to fit, so they are what the recording is about.
@@ -87,7 +94,7 @@ def _prepared(
     scan: SampleScan,
     events: Sequence[Event],
     options: Options,
-    needs: Needs,
+    constraints: BasisConstraints,
     work: Work,
     centred: tuple[bool, bool],
     needs_pilot: bool = False,
@@ -102,12 +109,12 @@ def _prepared(
         if events:
             left_out = input_rows(events, samples.n_inputs, options.lookahead)
             training = replace(training, outliers=left_out)
-        return _with_basis(training, needs, advance, needs_pilot)
+        return _with_basis(training, constraints, advance, needs_pilot)
 
 
 def _with_basis(
     training: Training,
-    needs: Needs,
+    constraints: BasisConstraints,
     advance: Callable[[float], None],
     needs_pilot: bool,
 ) -> tuple[Training, BasisSearch | None]:
@@ -120,7 +127,8 @@ def _with_basis(
         is_long = training.n_rows >= (N_FOLDS if baseline == "per_record" else LEAST_PILOT_ROWS)
         if not (is_long and (may_have_levels or needs_pilot)):
             return training, None
-    search, levels = search_for(training, needs, advance), None
+    search = search_for(training, constraints, advance)
+    levels = None
     degrees = level_degrees(records, search.pilot.n_rows, may_drift)
     if may_have_levels and degrees:
         # Slow functions could stand in for levels, so the pilot's are chosen with all levels out.
@@ -130,7 +138,7 @@ def _with_basis(
         levels = choose_levels(search.pilot, rough, layout, degrees, baseline == "per_record")
         search.set_levels(levels)
     if is_automatic and training.options.window:
-        training = training.with_filters(basis_for_windows(training, needs, advance))
+        training = training.with_filters(basis_for_windows(training, constraints, advance))
     elif is_automatic:
         training = training.with_filters(search.best())
     if levels and baseline == "warn":

@@ -1,23 +1,80 @@
-"""A plain ridge fit from each fold's sums, with its strength found by cross-validation."""
+"""Ridge fits from each fold's sums, with their strengths found by cross-validation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
-from volterrakit.fitting.ridge_folds import RidgeFolds
-from volterrakit.fitting.statistics import Statistics
+from volterrakit.fitting.statistics import NormalEquations, Statistics, total_of
 from volterrakit.system.polynomial import Polynomial
 from volterrakit.system.terms import TermLayout
 
 # Ridges are powers of 10, relative to the mean energy of each order's terms.
 WEAKEST, FIRST, STRONGEST = -11, -3, 1
 # In the log of the error.
-LEAST_GAIN = 1e-4
+LEAST_STEP_GAIN = 1e-4
+
+
+class Scores(NamedTuple):
+    """The first two axes are the folds and the outputs."""
+
+    # The summed squared error on the held-out fold, and its gradient in the log of each ridge.
+    errors: Floats
+    slopes: Floats
+    # The fit to the other folds: a constant, then the terms.
+    thetas: Floats
+
+
+class RidgeFolds:
+    def __init__(self, folds: Sequence[Statistics], has_constant: bool, work: Work) -> None:
+        self.held = folds
+        self.whole = total_of(folds)
+        self.work = work
+
+        def without(fold: Statistics | None) -> NormalEquations:
+            return NormalEquations.of(self.whole - fold if fold else self.whole, has_constant)
+
+        self.total, *self.fitted = work.map(50 * self.whole.gram.size, without, [None, *folds])
+
+    def scores(self, ridges: Floats, outputs: slice = slice(None), share: float = 1e-14) -> Scores:
+        """A term whose ridge is infinite is left out. Each also gets this share of its energy."""
+        indexes = np.flatnonzero(ridges < np.inf)
+        # Terms ascend by order, so those that are kept usually come first.
+        end = indexes[-1] + 1
+        is_leading = indexes[-1] < len(indexes)
+        kept: Any = slice(end) if is_leading else indexes
+        ridge = ridges[kept]
+
+        def on_fold(index: int) -> tuple[Floats, Floats, Floats]:
+            equations, held = self.fitted[index], self.held[index]
+            loaded = ridge + share * equations.energies[kept]
+            gram = equations.gram
+            gram = gram[kept, kept] if is_leading else gram.take(kept, 0).take(kept, 1)
+            factor, _ = linalg.guarded_cholesky(gram, loaded, self.work)
+            coefs = linalg.solve(factor, equations.cross[outputs, kept])
+            means = equations.means[kept]
+            thetas = np.zeros((len(coefs), held.size), coefs.dtype)
+            thetas[:, 0] = equations.output_means[outputs] - coefs @ means
+            thetas[:, 1:][:, kept] = coefs
+            used = thetas[:, : 1 + end]
+            cross = held.cross[outputs, : 1 + end]
+            gradients = (used.conj() @ held.gram[: 1 + end, : 1 + end]).conj() - cross
+            errors = held.squares[outputs] + np.vecdot(used, gradients - cross).real
+            # By implicit differentiation, dθ = -(XᵀX + Λ)⁻¹ dΛ θ.
+            adjoint = linalg.solve(factor, gradients[:, 1:][:, kept] - gradients[:, :1] * means)
+            slopes = np.zeros((len(coefs), held.size - 1))
+            slopes[:, kept] = (-2 * adjoint.conj() * ridge * coefs).real
+            return errors, slopes, thetas
+
+        # A complex product takes four real ones.
+        cost = len(ridge) ** 3 / 6 * (self.total.gram.itemsize / 8) ** 2
+        results = self.work.map(cost, on_fold, range(len(self.held)))
+        return Scores(*map(np.array, zip(*results, strict=True)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +93,8 @@ class RidgeFit:
 def ridge_fit(folds: Sequence[Statistics], layout: TermLayout, work: Work) -> RidgeFit:
     """The lowest order is also tried alone, since the higher ones may be dropped in the end."""
     validator = RidgeFolds(folds, True, work)
-    total, tried = validator.total, {}
+    total = validator.total
+    tried = {}
     energies = np.concatenate(
         [
             np.full(o.n_terms, total.energies[o.span.start - 1 : o.span.stop - 1].mean())
@@ -53,14 +111,16 @@ def ridge_fit(folds: Sequence[Statistics], layout: TermLayout, work: Work) -> Ri
         return float(np.log(errors).sum()), float(np.sum(scores.slopes.sum(axis=(0, 2)) / errors))
 
     for size in {layout.orders[0].n_terms, layout.n_terms}:
-        power, (least, slope) = FIRST, error(size, FIRST)
+        power = FIRST
+        (least, slope) = error(size, FIRST)
         # Strong ridges differ more in their effect than weak ones, so steps up are shorter.
         step, reach = (1, -9) if slope < 0 else (-2, 1)
         # To first order the error is linear in the ridge, so a step gains `reach * slope`.
-        while WEAKEST <= power + step <= STRONGEST and reach * slope > LEAST_GAIN:
-            power, last = power + step, least
+        while WEAKEST <= power + step <= STRONGEST and reach * slope > LEAST_STEP_GAIN:
+            power = power + step
+            last = least
             least, slope = error(size, power)
-            if not least < last - LEAST_GAIN:
+            if not least < last - LEAST_STEP_GAIN:
                 break
 
     @cache
@@ -72,7 +132,8 @@ def ridge_fit(folds: Sequence[Statistics], layout: TermLayout, work: Work) -> Ri
         coefs[:, 0] = total.output_means - coefs[:, 1:] @ total.means
         return coefs
 
-    keys, table = list(tried), np.array(list(tried.values()))
+    keys = list(tried)
+    table = np.array(list(tried.values()))
     readouts = [
         Polynomial(layout, solved(*keys[best])[o]) for o, best in enumerate(table.argmin(axis=0))
     ]

@@ -17,7 +17,7 @@ from volterrakit.signals import runs as rows
 from volterrakit.signals.activity import Activity
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt, block_of_columns
-from volterrakit.signals.units import Units, inner_outputs
+from volterrakit.signals.scan import Units, inner_outputs
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.unknowns import Columns
 
@@ -47,7 +47,8 @@ class Sample:
     def of(
         cls, excerpt: Excerpt, filters: InputFilters, units: Units, levels: Levels | None = None
     ) -> Self:
-        v, y = filters.collect(excerpt), inner_outputs(excerpt, units)
+        v = filters.collect(excerpt)
+        y = inner_outputs(excerpt, units)
         return cls(v, y, excerpt.times, excerpt.threads, excerpt.used_weights, levels)
 
     @classmethod
@@ -105,7 +106,8 @@ class Sample:
 
     def by_fold(self, columns: Columns) -> Iterator[Floats]:
         """The regressors without their gains, on each fold."""
-        terms, variables = columns.compile(), columns.variables(self.v)
+        terms = columns.compile()
+        variables = columns.variables(self.v)
         for fold in self.folds:
             yield terms.regressors(
                 block_of_columns(variables, variables[:, :0], fold), self.threads

@@ -8,15 +8,14 @@ import numpy as np
 from volterrakit.base.arguments import Floats
 from volterrakit.fitting.levels import Levels
 from volterrakit.fitting.loss import LogisticLoss
-from volterrakit.fitting.offsets import HISTORY_RIDGE, MAX_LEVEL, refit_levels
+from volterrakit.fitting.nuisance import HISTORY_RIDGE, MAX_LEVEL, refit_levels
 from volterrakit.fitting.sample import Sample
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 from volterrakit.signals.samples import Excerpt, block_of_columns
-from volterrakit.signals.units import Units
+from volterrakit.signals.scan import Units
 from volterrakit.system.filters import InputFilters
-from volterrakit.system.history import SpikeHistory
-from volterrakit.system.links import Rate, Threshold, check_outcomes
+from volterrakit.system.links import Rate, SpikeHistory, Threshold, check_outcomes
 from volterrakit.system.polynomial import Polynomial
 from volterrakit.system.terms import TermLayout
 
@@ -129,7 +128,8 @@ def with_first_offsets(training: Training) -> Training:
     ridge = np.r_[np.ones(layout.n_terms), np.full(past.shape[1], HISTORY_RIDGE)]
     # Starting at the output itself keeps the first steps from overshooting.
     f = loss.link((y + np.average(y, weights=sample.weights)) / 2)
-    low, high = f.min() - MAX_LEVEL, f.max() + MAX_LEVEL / 2
+    low = f.min() - MAX_LEVEL
+    high = f.max() + MAX_LEVEL / 2
     for _ in range(PILOT_STEPS):
         gradients, curvatures = loss.derivatives(y, f)
         weights = (curvatures + 1e-6) * (1 if sample.weights is None else sample.weights)

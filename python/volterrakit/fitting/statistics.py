@@ -1,30 +1,19 @@
-"""The one pass over the samples: sums that add up across blocks, folds, threads and machines."""
+"""Sums that add up across blocks, folds, threads and machines, and their normal equations."""
 
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from volterrakit import _core
 from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
-from volterrakit.fitting.routes import FILLING_COST, PLANNING_COST, Route, choose_route, route_costs
-from volterrakit.fitting.training import Training
-from volterrakit.signals import runs as rows
-from volterrakit.signals.runs import Runs
-from volterrakit.signals.samples import Excerpt
-from volterrakit.signals.units import Units
-from volterrakit.system.filters import InputFilters
+from volterrakit.base.work import Work
 from volterrakit.system.output import as_shares
-from volterrakit.system.terms import TermLayout
-
-# Outputs are summed this many at a time, since the core also sums their products with each other.
-OUTPUT_GROUP = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,10 +69,12 @@ class Statistics:
 
     def shares(self, degrees: NDArray[np.intp], coefs: Floats) -> dict[int, float]:
         """Each order's share of the summed variances of the orders' outputs."""
-        variances, ends = {}, np.bincount(degrees).cumsum().tolist()
+        variances = {}
+        ends = np.bincount(degrees).cumsum().tolist()
         for q, (start, end) in enumerate(pairwise(ends), 1):
             if end > start:
-                own, span = coefs[start:end], slice(1 + start, 1 + end)
+                own = coefs[start:end]
+                span = slice(1 + start, 1 + end)
                 total = float(self.gram[0, span] @ own)
                 variances[q] = own @ self.gram[span, span] @ own - total**2 / self.weight
         return as_shares(variances)
@@ -104,65 +95,53 @@ def total_of(parts: Sequence[Statistics]) -> Statistics:
     return total
 
 
-@dataclass(frozen=True)
-class MomentJob:
-    """Gives the statistics of one excerpt."""
+@dataclass(frozen=True, eq=False)
+class NormalEquations:
+    """Sums of products of deviations from `means` and `output_means`, over `n_rows` rows.
 
-    filters: InputFilters
-    output_units: Units
-    layout: TermLayout
-    route: Route
+    Without a constant the means are zero.
+    """
 
-    def plan(self, n_outputs: int) -> _core.Moments:
-        # A plan is as large as a Gram matrix, so only the latest large one is kept.
-        build = _small_plan if self.layout.n_terms <= 2000 else _large_plan
-        return build(self.layout, min(n_outputs, OUTPUT_GROUP), self.route)
+    gram: Floats
+    # One row, and one value, for each output.
+    cross: Floats
+    squares: Floats
+    means: Floats
+    output_means: Floats
+    n_rows: int
+    weight: float
+    has_constant: bool
 
-    def __call__(self, excerpt: Excerpt) -> Statistics:
-        if (n_outputs := len(self.output_units.scale)) <= OUTPUT_GROUP:
-            block = self.filters.block(excerpt, self.output_units)
-            matrix = self.plan(n_outputs).gram(block, excerpt.threads)
-            return Statistics.of(matrix, n_outputs, block.n_rows)
-        crosses, squares = [], []
-        for first in range(0, n_outputs, OUTPUT_GROUP):
-            group = slice(first, first + OUTPUT_GROUP)
-            job = replace(self, output_units=self.output_units.of_channels(group))
-            own = job(excerpt.only_outputs(group))
-            crosses.append(own.cross.copy())
-            squares.append(own.squares.copy())
-        return replace(own, cross=np.concatenate(crosses), squares=np.concatenate(squares))
+    @classmethod
+    def of(cls, statistics: Statistics, has_constant: bool) -> Self:
+        share = has_constant / (statistics.weight or 1)
+        sums = statistics.gram[0, 1:]
+        output_sums = statistics.cross[:, 0]
+        means, output_means = share * sums, share * output_sums
+        gram = statistics.gram[1:, 1:]
+        if has_constant:
+            gram = linalg.less_outer(gram.copy(), share, sums)
+        cross = statistics.cross[:, 1:] - output_sums[:, None] * means
+        squares = np.maximum(statistics.squares - (output_sums * output_means).real, 0)
+        counts = statistics.n_rows, statistics.weight
+        return cls(gram, cross, squares, means, output_means, *counts, has_constant)
 
+    @cached_property
+    def energies(self) -> Floats:
+        """The summed square of each term, before its mean was taken out."""
+        return (self.gram.diagonal() + self.weight * self.means**2).real
 
-def _plan(layout: TermLayout, n_outputs: int, route: Route) -> _core.Moments:
-    return _core.Moments(layout.compile(), n_outputs, route.lags, route.frame)
+    def with_constant(self, coefs: Floats, output: int) -> Floats:
+        """The best constant for these coefficients, followed by them."""
+        return np.concatenate([[self.output_means[output] - self.means @ coefs], coefs])
 
+    def least_squares(self, work: Work) -> tuple[Floats, Floats]:
+        """Each output's coefficients and squared error. Dependent terms get a tiny ridge."""
+        factor, _ = linalg.guarded_cholesky(self.gram, 1e-11 * self.energies + 1e-30, work)
+        coefs = linalg.solve(factor, self.cross)
+        errors = np.maximum(self.squares - np.sum(self.cross * coefs, axis=1), 1e-10 * self.squares)
+        return np.column_stack([self.output_means - coefs @ self.means, coefs]), errors
 
-_small_plan, _large_plan = lru_cache(8)(_plan), lru_cache(1)(_plan)
-
-
-def least_cost(training: Training, layout: TermLayout, n_rows: int) -> float:
-    """Of the moments of so many rows in one run. It is infinite if they cannot use shifts."""
-    if training.filters.taps is None or training.samples.is_weighted:
-        return np.inf
-    return min(route_costs(layout, training.filters.taps, n_rows, 1).values())
-
-
-def gather_moments(
-    training: Training, layout: TermLayout, row_sets: Sequence[Runs]
-) -> list[Statistics]:
-    """The statistics of each set of rows, with no regard to the output's levels."""
-    largest = max(row_sets, key=rows.count)
-    # Weights break shift invariance.
-    taps = None if training.samples.is_weighted else training.filters.taps
-    route = choose_route(layout, taps, rows.count(largest), len(largest))
-    job = MomentJob(training.filters, training.output_units, layout, route)
-    try:
-        cost = training.work.run(
-            PLANNING_COST * layout.n_terms**2, job.plan, training.samples.n_outputs
-        ).cost
-        cost *= -(-training.samples.n_outputs // OUTPUT_GROUP)
-        # A block is made long enough to outweigh filling in its Gram matrix.
-        least_rows = 30 * FILLING_COST * layout.n_terms**2 / cost
-        return training.gather(job, row_sets, "summing moments", cost, least_rows)
-    finally:
-        _large_plan.cache_clear()
+    def residual(self, coefs: Floats, output: int) -> float:
+        """The summed squared error of these coefficients."""
+        return max(0.0, self.squares[output] - coefs @ (2 * self.cross[output] - self.gram @ coefs))

@@ -15,13 +15,14 @@ from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
 from volterrakit.fitting.levels import Levels, LevelSums
 from volterrakit.fitting.loss import SQUARED, Loss
-from volterrakit.fitting.statistics import Statistics, gather_moments
+from volterrakit.fitting.moments import gather_moments
+from volterrakit.fitting.statistics import Statistics
 from volterrakit.fitting.training import Training
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt
-from volterrakit.signals.units import Units, inner_outputs
+from volterrakit.signals.scan import Units, inner_outputs
 from volterrakit.system.filters import InputFilters
-from volterrakit.system.history import SpikeHistory
+from volterrakit.system.links import SpikeHistory
 from volterrakit.system.terms import TermLayout
 from volterrakit.system.unknowns import Columns, ScaledTerms
 
@@ -54,7 +55,9 @@ class UnknownSums:
     """The Rust plans for some unknowns, which are made once and not sent to workers."""
 
     def __init__(self, unknowns: Columns, loss: Loss = SQUARED, n_models: int = 1) -> None:
-        self.unknowns, self.loss, self.n_models = unknowns, loss, n_models
+        self.unknowns = unknowns
+        self.loss = loss
+        self.n_models = n_models
         self.gains = np.r_[1, unknowns.gains]
         self._plans: dict[int, _core.Moments] = {}
 
@@ -112,7 +115,7 @@ class UnknownSums:
         offsets: "Offsets | None" = None,
     ) -> list[T]:
         """Sums a job, which takes `cost` multiply-adds a row, over each set of rows."""
-        target = Target(training.output_units, output, offsets)
+        target = LossTarget(training.output_units, output, offsets)
         run = partial(_run, job, self.unknowns, training.filters, target)
         if isinstance(self.unknowns, ScaledTerms):
             return training.gather(run, row_sets, "summing moments", cost, 20_000)
@@ -159,7 +162,7 @@ class Offsets:
 
 
 @dataclass(frozen=True)
-class Target:
+class LossTarget:
     """Outputs as a loss sees them: after what offsets the readout, if anything does."""
 
     units: Units
@@ -168,7 +171,8 @@ class Target:
 
     def of(self, excerpt: Excerpt) -> tuple[Excerpt, Units]:
         own = self.output if isinstance(self.output, slice) else slice(self.output, self.output + 1)
-        excerpt, units = excerpt.only_outputs(own), self.units.of_channels(own)
+        excerpt = excerpt.only_outputs(own)
+        units = self.units.of_channels(own)
         if self.offsets is None:
             return excerpt, units
         offsets = self.offsets.at(excerpt)
@@ -180,7 +184,7 @@ def _run(
     job: Callable[[_core.Block, int], T],
     unknowns: Columns,
     filters: InputFilters,
-    target: Target,
+    target: LossTarget,
     excerpt: Excerpt,
 ) -> T:
     return job(unknowns.block(filters, *target.of(excerpt)), excerpt.threads)
@@ -212,10 +216,12 @@ def without_levels(parts: Sequence[Statistics], sums: Sequence[LevelSums]) -> li
 
     Least squares on those equals least squares with a regressor for every level.
     """
-    every, size = reduce(operator.add, sums), parts[0].size
+    every = reduce(operator.add, sums)
+    size = parts[0].size
     coefs = every.solve(every.owners.max() + 1)
     coefs[:, 0] -= every.sums[:, 0].sum(axis=0) / every.grams[:, 0, 0].sum()
-    spent, results = np.diff(np.linspace(0, every.n_parameters, len(parts) + 1).round()), []
+    spent = np.diff(np.linspace(0, every.n_parameters, len(parts) + 1).round())
+    results = []
     for part, own, n_spent in zip(parts, sums, spent.astype(int).tolist(), strict=True):
         # (Z - NΓ)ᵀ(Z - NΓ) = ZᵀZ - ΓᵀE - EᵀΓ, with E = NᵀZ - NᵀNΓ / 2.
         both = coefs[own.owners], own.sums - own.grams @ coefs[own.owners] / 2

@@ -3,14 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from volterrakit.base.arguments import Floats
-from volterrakit.base.fields import Fields
-from volterrakit.base.limits import MAX_OUTPUTS
+from volterrakit.base.arguments import Fields, Floats
 from volterrakit.base.work import Work
 from volterrakit.fitting.folds import Folds, cut_folds
 from volterrakit.fitting.levels import Levels
@@ -19,15 +17,12 @@ from volterrakit.fitting.options import Options
 from volterrakit.fitting.sample import Sample
 from volterrakit.signals import runs as rows
 from volterrakit.signals.activity import Activity
-from volterrakit.signals.arrays import as_signal, as_signal_beside
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt, Samples
-from volterrakit.signals.scan import ChannelMoments, SampleScan, usable_rows
-from volterrakit.signals.units import Units, standard_units
-from volterrakit.signals.weights import paired_samples
+from volterrakit.signals.scan import ChannelMoments, SampleScan, Units, standard_units, usable_rows
 from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.filters import InputFilters
-from volterrakit.system.history import SpikeHistory
+from volterrakit.system.links import SpikeHistory
 from volterrakit.system.output import Output
 
 T = TypeVar("T")
@@ -36,25 +31,6 @@ N_STRETCHES = 10
 NOISE_ROWS = 8192
 # With many outputs, a sample is cut to this many values, but not below this many rows.
 SAMPLE_VALUES, LEAST_ROWS = 2**22, 1000
-
-
-def open_samples(x: Any, y: Any, sample_weight: Any = None) -> Samples:
-    """The samples of a fit. Only their types and shapes are checked."""
-    inputs = as_signal("x", x)
-    if inputs.lengths == [1] and inputs.n_channels > 1:
-        raise ValueError(
-            f"x has shape (1, {inputs.n_channels}), which is 1 sample of {inputs.n_channels} "
-            "inputs. Time runs along axis 0: pass a column, such as x.ravel()."
-        )
-    outputs = as_signal_beside("y", y, inputs)
-    if inputs.lengths[0] < inputs.n_channels == outputs.n_channels:
-        raise ValueError(f"x and y have more channels than samples.{inputs.transpose_hint()}")
-    if outputs.n_channels > MAX_OUTPUTS:
-        raise ValueError(
-            f"y has {outputs.n_channels:,} outputs, over the limit of {MAX_OUTPUTS:,}. "
-            f"Fit them in groups.{outputs.transpose_hint()}"
-        )
-    return paired_samples(inputs, outputs, None, sample_weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,13 +91,15 @@ class Training:
     @property
     def lengths(self) -> NDArray[np.int64]:
         """Of the unbroken stretches that one fit sees."""
-        lengths, window = rows.lengths(self.scan.segments(self.samples)), self.options.window
+        lengths = rows.lengths(self.scan.segments(self.samples))
+        window = self.options.window
         return lengths if window is None else np.minimum(lengths, window)[[lengths.argmax()]]
 
     def windows(self, count: int) -> list[Self]:
         """Some windows that share the input's energy, for choices that all windows are to share."""
         assert self.options.window is not None
-        runs, size = self.scan.usable(self.samples, self.warmup_cap), self.options.window
+        runs = self.scan.usable(self.samples, self.warmup_cap)
+        size = self.options.window
         middles = self.activity().ranks(runs, (np.arange(count) + 0.5) / count)
         firsts = np.unique((middles - size // 2).clip(0, max(0, rows.count(runs) - size)))
         parts = (

@@ -73,7 +73,8 @@ class KernelForm(QuadraticPenalty):
                 _check_semidefinite(matrix, work)
 
     def matrix(self, layout: TermLayout, filters: InputFilters, work: Work) -> Floats:
-        matrices, blocks = self._by_order(layout), []
+        matrices = self._by_order(layout)
+        blocks = []
         for order in layout.orders:
             matrix = matrices[order.degree]
             if matrix is None:
@@ -95,7 +96,8 @@ class KernelForm(QuadraticPenalty):
         return block_diag(*blocks)
 
     def _by_order(self, layout: TermLayout) -> dict[int, Floats | None]:
-        n_orders, given = len(layout.sizes), self.given
+        n_orders = len(layout.sizes)
+        given = self.given
         if not isinstance(given, list | tuple) or any(np.ndim(item) == 1 for item in given):
             given = [given] * n_orders
         if len(given) != n_orders:
@@ -111,7 +113,8 @@ class KernelForm(QuadraticPenalty):
 
 def _lags_of(matrix: Floats, order: Order, layout: TermLayout, bases: tuple[Basis, ...]) -> int:
     """The lags of each input that R spans."""
-    size, sizes = len(matrix), layout.sizes[order.degree - 1]
+    size = len(matrix)
+    sizes = layout.sizes[order.degree - 1]
     if matrix.shape != (size, size):
         raise ValueError(f"matrix must be square, but has shape {matrix.shape}.")
     if not all(basis.is_finite for basis in bases):

@@ -11,15 +11,15 @@ from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
 from volterrakit.base.warn import warn
 from volterrakit.base.work import Work
-from volterrakit.fitting.equations import NormalEquations
 from volterrakit.fitting.loss import Loss
+from volterrakit.fitting.moments import gather_moments
 from volterrakit.fitting.sample import Sample
-from volterrakit.fitting.statistics import gather_moments
+from volterrakit.fitting.statistics import NormalEquations
 from volterrakit.fitting.sums import UnknownSums
 from volterrakit.fitting.training import Training
 from volterrakit.linear.model import Choice, LinearModel, Problem
 from volterrakit.linear.penalty import Factored, TermSelection
-from volterrakit.linear.results import Solution, build_output
+from volterrakit.linear.solution import Solution, build_output
 from volterrakit.linear.solver import PolynomialSolver
 from volterrakit.system.polynomial_output import PolynomialOutput
 from volterrakit.system.terms import TermLayout
@@ -138,7 +138,8 @@ def factorise(
     scaled = partial(
         work.run, linalg.PASS_COST * equations.gram.size, linalg.scaled, equations.gram, scales
     )
-    every, factor = np.arange(len(scales)), linalg.cholesky(scaled(), work, overwrite=True)
+    every = np.arange(len(scales))
+    factor = linalg.cholesky(scaled(), work, overwrite=True)
     if factor is not None and linalg.has_condition_under(factor, WELL_CONDITIONED):
         return Factored(factor, every, scales, WELL_CONDITIONED)
     condition = linalg.condition(matrix := scaled(), factor, work)
@@ -181,10 +182,12 @@ def _independent_terms(
     """Pivoted Cholesky in order of degree, so an effect stays in the lowest order possible."""
     # SciPy's pivoted Cholesky holds the GIL, so it is given only blocks.
     step = 512
-    columns, kept = np.zeros_like(matrix), np.zeros(0, dtype=np.intp)
+    columns = np.zeros_like(matrix)
+    kept = np.zeros(0, dtype=np.intp)
     for order in layout.orders:
         for start in range(order.span.start - 1, order.span.stop - 1, step):
-            end, rank = min(start + step, order.span.stop - 1), len(kept)
+            end = min(start + step, order.span.stop - 1)
+            rank = len(kept)
             known = columns[start:, :rank]
             rest = matrix[start:, start:end] - linalg.multiply(known, known[: end - start].T, work)
             if rest.diagonal().max() <= DEPENDENT:
@@ -209,6 +212,7 @@ def _correction(
     sums = UnknownSums(ScaledTerms.every(layout))
     job = partial(sums.slopes, coefs[None], False)
     (slopes,) = sums.over_rows(job, training, output, [training.runs], 16 * len(coefs))
-    total, products = -slopes.gradients[0, 0], -slopes.gradients[0, 1:]
+    total = -slopes.gradients[0, 0]
+    products = -slopes.gradients[0, 1:]
     step = factored.solve(products - total * equations.means)
     return np.r_[equations.has_constant * total / equations.weight - step @ equations.means, step]

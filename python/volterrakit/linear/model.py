@@ -8,11 +8,10 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from volterrakit.base.arguments import Floats
-from volterrakit.base.fields import Fields
+from volterrakit.base.arguments import Fields, Floats
 from volterrakit.base.work import Work
 from volterrakit.bases.basis import Basis
-from volterrakit.fitting.basis_search import Needs
+from volterrakit.fitting.basis_search import BasisConstraints
 from volterrakit.fitting.finishing import finish_system
 from volterrakit.fitting.options import Options
 from volterrakit.fitting.preparation import prepare_training
@@ -20,8 +19,7 @@ from volterrakit.fitting.sample import Sample
 from volterrakit.fitting.statistics import Statistics, total_of
 from volterrakit.fitting.training import Training
 from volterrakit.signals.samples import Samples
-from volterrakit.signals.scan import ChannelMoments
-from volterrakit.signals.units import Units, standard_units
+from volterrakit.signals.scan import ChannelMoments, Units, standard_units
 from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.output import Evidence
@@ -50,8 +48,10 @@ class LinearModel:
         """Whether centring the inputs, and the outputs, leaves a least-squares fit as it is."""
         return self.has_constant and self.layout.can_be_centred, self.has_constant
 
-    def prepare(self, samples: Samples, options: Options, needs: Needs, work: Work) -> Training:
-        return prepare_training(samples, options, needs, work, self.centred)
+    def prepare(
+        self, samples: Samples, options: Options, constraints: BasisConstraints, work: Work
+    ) -> Training:
+        return prepare_training(samples, options, constraints, work, self.centred)
 
     def in_inner_units(
         self, options: Options, x: ChannelMoments, y: ChannelMoments

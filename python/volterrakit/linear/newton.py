@@ -12,7 +12,7 @@ from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
 from volterrakit.base.warn import warn
 from volterrakit.base.work import Work
-from volterrakit.fitting.descent import Expansion, Step, levenberg_marquardt, solve_or_nan
+from volterrakit.fitting.descent import Iterate, QuadraticModel, levenberg_marquardt, solve_or_nan
 from volterrakit.fitting.loss import Loss
 from volterrakit.fitting.sample import Sample
 from volterrakit.fitting.statistics import Statistics
@@ -37,12 +37,12 @@ MeasureSlopes = Callable[[Floats, bool], Slopes]
 
 
 @dataclass(frozen=True, eq=False)
-class _Measured(Step):
+class _Measured(Iterate):
     slopes: Slopes
 
 
 @dataclass(frozen=True, eq=False)
-class _FoldsStep(Step):
+class _FoldsStep(Iterate):
     """Each field has a row for each fold. The parameters are those rows, joined."""
 
     # Half the gradient and half the Hessian of the cost on the other folds.
@@ -99,25 +99,31 @@ class NewtonProblem:
         """BFGS from a guess at the Hessian, for as long as it gains. It sums no curvature."""
 
         def at(theta: Floats) -> tuple[float, Floats]:
-            slopes, pull = measure(theta, False), penalty @ theta
+            slopes = measure(theta, False)
+            pull = penalty @ theta
             return slopes.losses[0] + theta @ pull, slopes.gradients[0, self.free] + pull
 
-        matrix, (cost, gradient) = linalg.add_ridge(guess + penalty, 1e-30), at(theta)
+        matrix = linalg.add_ridge(guess + penalty, 1e-30)
+        (cost, gradient) = at(theta)
         gain = 0.0
         for _ in range(ROUGH_STEPS):
             change = solve_or_nan(matrix, -gradient, self.work)
-            last, gain = gain, float(-change @ gradient)
+            last = gain
+            gain = float(-change @ gradient)
             # Gains fall by a steady factor, so the next can be foreseen.
             if gain >= 0 and (gain < LONG_SHARE * cost or 10 * gain**2 < LONG_SHARE * cost * last):
                 return theta + change
             lower, after = at(theta + change)
-            turn, push = after - gradient, matrix @ change
+            turn = after - gradient
+            push = matrix @ change
             if not (lower < cost and turn @ change > 0):
                 break
             matrix += np.outer(turn, turn / (turn @ change)) - np.outer(
                 push, push / (push @ change)
             )
-            theta, cost, gradient = theta + change, lower, after
+            theta = theta + change
+            cost = lower
+            gradient = after
         return theta
 
     def minimise(
@@ -130,14 +136,14 @@ class NewtonProblem:
             (loss,) = (slopes := measure(theta, True)).losses
             return _Measured(theta, loss, loss + theta @ penalty @ theta, slopes)
 
-        def expand(step: _Measured) -> Expansion[_Measured]:
+        def expand(step: _Measured) -> QuadraticModel[_Measured]:
             slopes = step.slopes
             matrix = linalg.add_ridge(self.hessian(slopes.curvature) + penalty, 1e-30)
             # Far from the optimum the curvature can be all but zero, so the largest so far damps.
             np.maximum(scales, matrix.diagonal(), out=scales)
             gradient = slopes.gradients[0, self.free] + penalty @ step.parameters
             least = 1e-9 + share * step.cost
-            return Expansion(
+            return QuadraticModel(
                 step.cost, gradient, matrix, scales, lambda d: reach(step.parameters + d), least
             )
 
@@ -160,14 +166,18 @@ class NewtonFolds:
 
     def __init__(self, problem: NewtonProblem) -> None:
         self.problem = problem
-        self.folds, n_folds = problem.sample.folds, len(problem.sample.folds)
+        self.folds = problem.sample.folds
+        n_folds = len(problem.sample.folds)
         self.sums = UnknownSums(problem.unknowns, problem.loss, n_folds)
         self.thetas = np.tile(problem.start, (n_folds, 1))
 
     def validate(self, matrix: Floats) -> tuple[Floats, Floats]:
         """Each fold's held-out loss, and the gradient of their sum in the penalty's diagonal."""
-        problem, penalty, shape = self.problem, self.problem.penalty(matrix), self.thetas.shape
-        others, counter = 1 - np.eye(len(self.thetas)), itertools.count()
+        problem = self.problem
+        penalty = self.problem.penalty(matrix)
+        shape = self.thetas.shape
+        others = 1 - np.eye(len(self.thetas))
+        counter = itertools.count()
 
         def reach(thetas: Floats, matrices: Floats | None) -> _FoldsStep:
             parts = [
@@ -179,17 +189,18 @@ class NewtonFolds:
             # The axes are the fold whose rows are summed, then the fold whose fit is scored.
             losses = np.array([part.losses for part in parts])
             gradients = np.array([part.gradients[:, problem.free] for part in parts])
-            pulls, loss = thetas.reshape(shape) @ penalty, np.vdot(others, losses)
+            pulls = thetas.reshape(shape) @ penalty
+            loss = np.vdot(others, losses)
             fitted = np.einsum("fk,fki->ki", others, gradients) + pulls
             held = losses.diagonal(), np.einsum("kki->ki", gradients)
             return _FoldsStep(thetas, loss, loss + np.vdot(pulls, thetas), fitted, matrices, *held)
 
-        def expand(step: _FoldsStep) -> Expansion[_FoldsStep]:
+        def expand(step: _FoldsStep) -> QuadraticModel[_FoldsStep]:
             # A Hessian costs as much as many steps, so one serves several.
             near = (
                 reach(step.parameters, None) if (taken := next(counter)) % 3 == 0 < taken else step
             )
-            return Expansion(
+            return QuadraticModel(
                 near.cost,
                 near.gradients,
                 near.matrices.copy(),
@@ -202,7 +213,8 @@ class NewtonFolds:
         last = next(steps)
         for step in itertools.islice(steps, MAX_STEPS):
             change = (last.parameters - step.parameters).reshape(shape)
-            gains, last = np.sum(last.gradients * change, axis=1), step
+            gains = np.sum(last.gradients * change, axis=1)
+            last = step
             # A damped step gains little even far from the least cost.
             is_newton = np.vdot(change, step.matrices @ change[..., None]) > gains.sum() / 2
             if is_newton and gains.max() < min(FOLD_GAIN, FOLD_SHARE * step.cost):

@@ -9,21 +9,21 @@ from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
 from volterrakit.base.arguments import Floats
-from volterrakit.fitting.equations import NormalEquations
 from volterrakit.fitting.folds import N_FOLDS, held_out_gain
 from volterrakit.fitting.loss import Loss
 from volterrakit.fitting.sample import Sample
+from volterrakit.fitting.statistics import NormalEquations
 from volterrakit.fitting.sums import Offsets, Slopes, UnknownSums
 from volterrakit.fitting.training import Training
 from volterrakit.linear.model import Choice, LinearModel
 from volterrakit.linear.newton import LONG_SHARE, NewtonFolds, NewtonProblem
-from volterrakit.linear.results import Solution, build_output, inverse_root
+from volterrakit.linear.solution import Solution, build_output, inverse_root
 from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt, block_of_columns
 from volterrakit.system.eigenterms import Eigenterms
 from volterrakit.system.filters import InputFilters
-from volterrakit.system.history import SpikeHistory
+from volterrakit.system.links import SpikeHistory
 from volterrakit.system.output import Evidence
 from volterrakit.system.polynomial import Polynomial
 from volterrakit.system.polynomial_output import PolynomialOutput
@@ -42,7 +42,9 @@ class _WithHistory(Columns):
     """A model's own columns, and then those of a spike history. So is its v."""
 
     def __init__(self, own: Columns, history: SpikeHistory) -> None:
-        self.own, self.history, self.width = own, history, history.filters.width
+        self.own = own
+        self.history = history
+        self.width = history.filters.width
         self.gains = np.r_[own.gains, np.ones(self.width)]
 
     def products(self) -> tuple[int, list[NDArray[np.uint32]]]:
@@ -69,13 +71,13 @@ class NewtonFit:
 
     def fit(self, output: int) -> tuple[PolynomialOutput, SpikeHistory | None]:
         """On the sample, then on all rows. Error bars are Laplace's approximation."""
-        model, choice, history, work = (
-            self.model,
-            self.choice,
-            self.training.history,
-            self.training.work,
-        )
-        unknowns, size, matrix = choice.unknowns, len(choice.matrix), choice.matrix
+        model = self.model
+        choice = self.choice
+        history = self.training.history
+        work = self.training.work
+        unknowns = choice.unknowns
+        size = len(choice.matrix)
+        matrix = choice.matrix
         sample = self.sample
         joint: Columns = unknowns
         if history and sample.past is not None:
@@ -86,7 +88,8 @@ class NewtonFit:
         assert slopes.curvature is not None
         equations = NormalEquations.of(slopes.curvature, model.has_constant)
         root, dof = inverse_root(equations, matrix, 1e-12 * equations.energies + 1e-30, work)
-        own, means = theta[1 : 1 + size], equations.means[:size]
+        own = theta[1 : 1 + size]
+        means = equations.means[:size]
         coefs = np.r_[theta[0], unknowns.coefficients(own)]
         low_rank = unknowns.low_rank(theta[0], own, choice.layout)
         readout = Polynomial(choice.layout, coefs, low_rank=low_rank)
@@ -97,7 +100,8 @@ class NewtonFit:
             readouts += sample.past @ theta[1 + size :]
             history = replace(history, weights=theta[1 + size :], root=_triangle(root[:, size:]))
             # The constant also moves with the history's weights, which are summed out here.
-            shift, root = root @ equations.means, root[:, :size]
+            shift = root @ equations.means
+            root = root[:, :size]
             means = np.asarray(np.linalg.lstsq(root, shift)[0], np.float64)
             constant_variance = float(np.sum((shift - root @ means) ** 2))
             root = _triangle(root)
@@ -146,16 +150,15 @@ class NewtonFit:
         training, n_rows = self.training, self.training.n_rows
         problem = NewtonProblem(self.model, self.loss, columns, sample, training.work)
         on_sample = partial(problem.on_sample, UnknownSums(columns, self.loss), None)
-        penalty, is_whole = problem.penalty(matrix), len(sample.y) >= n_rows
+        penalty = problem.penalty(matrix)
+        is_whole = len(sample.y) >= n_rows
         share = 1e-12 if is_whole else START_SHARE
         first, slopes = problem.minimise(on_sample, penalty, problem.start, share)
         if is_whole:
             return problem.padded(first)[0], slopes, first
         on_rows = self._on_rows(problem, output)
-        few, measure = (
-            training.spread(n_rows // GUESS_THINNING, 64),
-            partial(on_rows, training.runs),
-        )
+        few = training.spread(n_rows // GUESS_THINNING, 64)
+        measure = partial(on_rows, training.runs)
         guess = problem.hessian(on_rows(few, first, True).curvature) * n_rows / rows.count(few)
         near = problem.approach(measure, penalty, first, guess)
         theta, slopes = problem.minimise(measure, penalty, near, LONG_SHARE)
@@ -164,19 +167,23 @@ class NewtonFit:
     def _on_rows(self, problem: NewtonProblem, output: int) -> Callable[..., Slopes]:
         """As a `MeasureSlopes`, on the runs that it is given first."""
         training, own, layout = self.training, self.choice.unknowns, self.choice.layout
-        columns, to_terms = problem.unknowns, None
+        columns = problem.unknowns
+        to_terms = None
         if isinstance(own, Eigenterms) and layout.n_terms <= 2 * len(own.gains):
             # The terms themselves are summed straight from the input, with no mixing on each row.
-            columns, pairs = ScaledTerms.every(layout), zip(own.orders, layout.orders, strict=True)
+            columns = ScaledTerms.every(layout)
+            pairs = zip(own.orders, layout.orders, strict=True)
             maps = [products.project(np.eye(order.n_terms), 1).T for products, order in pairs]
             if training.history:
                 columns = _WithHistory(columns, training.history)
                 maps.append(np.eye(columns.width))
             to_terms = block_diag(1.0, *maps)
-        sums, offsets = UnknownSums(columns, self.loss), Offsets.of(training.levels)
+        sums = UnknownSums(columns, self.loss)
+        offsets = Offsets.of(training.levels)
 
         def measure(runs: Runs, theta: Floats, curved: bool) -> Slopes:
-            thetas, size = problem.padded(theta), len(sums.gains)
+            thetas = problem.padded(theta)
+            size = len(sums.gains)
             job = partial(sums.slopes, thetas if to_terms is None else thetas @ to_terms, curved)
             cost = size * (size / 8 if curved else 8)
             (slopes,) = sums.over_rows(job, training, output, [runs], cost, offsets)
@@ -191,14 +198,17 @@ class NewtonFit:
             return {}
         # A fold may be separable where the whole is not, which a faint ridge keeps finite.
         matrix = matrix + FOLD_RIDGE * np.diag(matrix.diagonal() < FOLD_RIDGE)
-        whole, gains = len(sample.y) * sample.best_constant(self.loss)[1], {}
+        whole = len(sample.y) * sample.best_constant(self.loss)[1]
+        gains = {}
 
         def without(is_out: NDArray[np.bool_]) -> Floats:
             if is_out.all():
                 # A column that is held at zero stands for none.
-                is_kept, own = np.arange(len(is_out)) == 0, np.full((1, 1), 1e20)
+                is_kept = np.arange(len(is_out)) == 0
+                own = np.full((1, 1), 1e20)
             else:
-                is_kept, own = ~is_out, matrix[np.ix_(~is_out, ~is_out)]
+                is_kept = ~is_out
+                own = matrix[np.ix_(~is_out, ~is_out)]
             columns = SomeColumns(unknowns, is_kept)
             folds = NewtonFolds(
                 NewtonProblem(self.model, self.loss, columns, sample, self.training.work)

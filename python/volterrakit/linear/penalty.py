@@ -11,7 +11,7 @@ from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
 from volterrakit.bases.basis import Basis
-from volterrakit.fitting.equations import NormalEquations
+from volterrakit.fitting.statistics import NormalEquations
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.terms import TermLayout
 

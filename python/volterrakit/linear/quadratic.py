@@ -13,17 +13,16 @@ from scipy.optimize import minimize_scalar
 from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
-from volterrakit.fitting.equations import NormalEquations
 from volterrakit.fitting.folds import N_FOLDS, folds_of_sums
 from volterrakit.fitting.loss import Loss
 from volterrakit.fitting.sample import Sample
-from volterrakit.fitting.statistics import Statistics
+from volterrakit.fitting.statistics import NormalEquations, Statistics
 from volterrakit.fitting.training import Training
 from volterrakit.linear.least_squares import LEAST_RIDGE, summed_equations, unit_gains
 from volterrakit.linear.model import Choice, LinearModel, Problem
 from volterrakit.linear.newton import NewtonFolds, NewtonProblem
 from volterrakit.linear.penalty import QuadraticPenalty
-from volterrakit.linear.results import build_output, degrees_of_freedom, solve_by_root
+from volterrakit.linear.solution import build_output, degrees_of_freedom, solve_by_root
 from volterrakit.linear.solver import PolynomialSolver
 from volterrakit.system.polynomial_output import PenaltyCurve, PolynomialOutput
 from volterrakit.system.unknowns import ScaledTerms
@@ -154,12 +153,14 @@ class Pencil:
         """A grid from where no direction is shrunk to where all that can be are."""
         both = (self.data > 0) & (self.penalty > 0)
         turning = np.log10(self.data[both] / self.penalty[both]) if both.any() else np.zeros(1)
-        low, high = turning.min() - 4, turning.max() + 3
+        low = turning.min() - 4
+        high = turning.max() + 3
         return np.logspace(low, high, int((high - low) * POINTS_PER_DECADE))
 
     def gcv(self, strengths: Floats, projections: Floats, output: int) -> Floats:
         """Written in the shrinkage of each direction, which stays accurate as λ goes to 0."""
-        seen, n_rows = self.data > 0, self.equations.n_rows
+        seen = self.data > 0
+        n_rows = self.equations.n_rows
         explained = projections[seen] ** 2 / self.data[seen]
         spare = n_rows - self.equations.has_constant - np.count_nonzero(seen)
         floor = max(0, self.equations.squares[output] - explained.sum()) if spare else 0
@@ -216,7 +217,8 @@ def choose_by_folds(
 
     def on_fold(others: Statistics, held: Statistics) -> list[Floats]:
         equations = NormalEquations.of(others, pencil.equations.has_constant)
-        rest, errors = Pencil.of(equations, penalty, work), []
+        rest = Pencil.of(equations, penalty, work)
+        errors = []
         for output in range(held.n_outputs):
             path = linalg.multiply(rest.gains(grid) * rest.projections(output), rest.vectors, work)
             coefs = np.array([equations.with_constant(each, output) for each in path])

@@ -12,28 +12,24 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from volterrakit.base.arguments import Floats, integer
-from volterrakit.base.fields import Fields, array_field, flag_field
+from volterrakit.base.arguments import Fields, Floats, array_field, flag_field, integer
 from volterrakit.base.work import Work, blas_threads
-from volterrakit.fitting.basis_search import Needs
+from volterrakit.fitting.basis_search import BasisConstraints
+from volterrakit.fitting.glitches import Event, event_rows, input_rows
 from volterrakit.fitting.levels import Levels
+from volterrakit.fitting.moments import gather_moments
 from volterrakit.fitting.options import Options
-from volterrakit.fitting.outliers import Event, event_rows, input_rows
 from volterrakit.fitting.preparation import find_glitches, warn_of_glitches
-from volterrakit.fitting.statistics import gather_moments
 from volterrakit.fitting.sums import UnknownSums
 from volterrakit.fitting.training import Training, check_varies
-from volterrakit.linear.kept_sample import resampled, training_of
-from volterrakit.linear.summed import Summed, as_one_record
-from volterrakit.linear.summed_fit import SummedFit
+from volterrakit.linear.summed import Summed, SummedFit, as_one_record, resampled, training_of
 from volterrakit.linear.trainer import LinearTrainer, Trained
 from volterrakit.signals.arrays import Signal, as_columns, as_signal
 from volterrakit.signals.samples import Samples
-from volterrakit.signals.scan import ChannelMoments, SampleScan, scan_samples
-from volterrakit.signals.units import Units
+from volterrakit.signals.scan import ChannelMoments, SampleScan, Units, scan_samples
+from volterrakit.system.archive import write_value
 from volterrakit.system.system import System
 from volterrakit.system.unknowns import ScaledTerms
-from volterrakit.system.values import write_value
 
 # The buffer holds this many values, but no fewer rows than this.
 BUFFER_VALUES, BUFFER_ROWS = 2**19, 20_000
@@ -171,11 +167,13 @@ class RunningFit:
                 *(np.full((1, n), np.nan) for n in (self.n_inputs, self.n_outputs))
             )
             state = replace(state, starts=(*self.starts, state.length), pending=None)
-        step, done = max(BUFFER_ROWS, BUFFER_VALUES // self.buffer.shape[1]), 0
+        step = max(BUFFER_ROWS, BUFFER_VALUES // self.buffer.shape[1])
+        done = 0
         while done < x.shape[0]:
             end = done + max(1, step + state.n_summed - state.length)
             state, outputs = state.delaying(as_columns(y[done:end]))
-            state, done = state.appended(as_columns(x[done:end]), outputs), end
+            state = state.appended(as_columns(x[done:end]), outputs)
+            done = end
             if state.length - state.n_summed >= step:
                 with blas_threads(1):
                     state = state.flushed(work, exact_units=False)
@@ -190,7 +188,8 @@ class RunningFit:
         return replace(self, pending=joined[len(y) :].copy()), joined[: len(y)]
 
     def appended(self, x: Floats, y: Floats) -> Self:
-        buffer, end = self.buffer, self.length + len(x)
+        buffer = self.buffer
+        end = self.length + len(x)
         if end > len(buffer):
             buffer = np.empty((max(end, 2 * self.length), buffer.shape[1]))
             buffer[: self.length] = self.buffer[: self.length]
@@ -230,7 +229,8 @@ class RunningFit:
 
     def _fresh_inputs(self, values: Floats) -> Floats:
         x = values[self.n_summed :, : self.n_inputs]
-        return x[~np.isnan(x).any(axis=1)]
+        is_missing = np.isnan(x)
+        return x[~is_missing.any(axis=1)] if is_missing.any() else x
 
     def flushed(self, work: Work, exact_units: bool) -> Self:
         """With the buffer added to the sums, whose units follow the signals if those drift."""
@@ -238,7 +238,8 @@ class RunningFit:
         samples = self._records(values)
         found = scan_samples(samples, True, work) if len(samples.known) else None
         summed = self._in_new_units(values, found, exact_units)
-        owners, sample = self._places(np.arange(len(values)))[:, 0], self.sample
+        owners = self._places(np.arange(len(values)))[:, 0]
+        sample = self.sample
         summed = replace(summed, outliers=np.vstack([summed.outliers, self._places(glitches)]))
         if found and len(found.usable(samples, self.options.warmup or 0)):
             summed = self._with_sums(
@@ -268,15 +269,15 @@ class RunningFit:
 
     def _screened(self, work: Work) -> tuple[Floats, NDArray[np.int64]]:
         """The buffer without its glitches, and their rows."""
-        values, model = self.buffer[: self.length], self.trainer.model
-        samples, options = self._records(values), replace(self.options, baseline="shared")
+        values = self.buffer[: self.length]
+        model = self.trainer.model
+        samples = self._records(values)
+        options = replace(self.options, baseline="shared")
         events: list[Event] = []
         if len(samples.known):
-            scan, needs = (
-                scan_samples(samples, True, work),
-                Needs(model.highest, len(model.layout.sizes)),
-            )
-            events = find_glitches(samples, scan, options, needs, work)[0]
+            scan = scan_samples(samples, True, work)
+            constraints = BasisConstraints(model.highest, len(model.layout.sizes))
+            events = find_glitches(samples, scan, options, constraints, work)[0]
         # The context was judged with the last buffer.
         events = [event for event in events if event.start >= self.n_summed]
         if events and options.outliers == "warn":
@@ -301,14 +302,18 @@ class RunningFit:
         filters, units = model.in_inner_units(self.options, x, y)
         is_near = _is_near(filters.units, old.filters.units) and _is_near(units, old.output_units)
         if is_near and not exact:
-            filters, units = replace(filters, units=old.filters.units), old.output_units
+            filters = replace(filters, units=old.filters.units)
+            units = old.output_units
         return replace(old.in_units(filters, units, model), x=x, y=y)
 
     def _with_sums(self, summed: Summed, training: Training, first_record: int) -> Summed:
         """Each fold gets its share of the buffer's energy."""
-        layout, folds, records = self.trainer.model.layout, list(summed.folds), list(summed.records)
+        layout = self.trainer.model.layout
+        folds = list(summed.folds)
+        records = list(summed.records)
         row_sets = training.folds.held if 1 < len(folds) <= training.n_rows else [training.runs]
-        parts, spans = gather_moments(training, layout, row_sets), training.samples.x.records
+        parts = gather_moments(training, layout, row_sets)
+        spans = training.samples.x.records
         if len(spans) == 1 or self.options.baseline == "shared":
             sums = [as_one_record(part, 0) for part in parts]
         else:

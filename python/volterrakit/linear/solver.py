@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from volterrakit.base.limits import MAX_DENSE_TERMS, MAX_TERMS
+from volterrakit.base.arguments import MAX_DENSE_TERMS, MAX_TERMS
 from volterrakit.base.work import Work
 from volterrakit.fitting.loss import Loss
 from volterrakit.fitting.options import Options
@@ -52,7 +52,7 @@ class Solver(ABC):
 
 
 class PolynomialSolver(Solver):
-    """It can also settle its penalty beforehand, as a `Choice`, which any loss can be fitted under."""
+    """It can also settle its penalty beforehand, as a `Choice`, which serves any loss."""
 
     def __init__(self, penalty: Penalty) -> None:
         self.penalty = penalty

@@ -8,14 +8,13 @@ from typing import Any, Self
 from volterrakit.base.arguments import Floats, is_auto
 from volterrakit.base.work import Work
 from volterrakit.bases.recursive import Unchosen
-from volterrakit.fitting.basis_search import Needs
-from volterrakit.fitting.offsets import HISTORY_RIDGE, subtract_levels
+from volterrakit.fitting.basis_search import BasisConstraints
+from volterrakit.fitting.nuisance import HISTORY_RIDGE, fit_with_scales, subtract_levels
 from volterrakit.fitting.options import Options
-from volterrakit.fitting.scales import fit_with_scales
 from volterrakit.fitting.spikes import samples_by_output
 from volterrakit.fitting.statistics import Statistics
 from volterrakit.fitting.training import Training
-from volterrakit.linear.auto.penalty import GaussianPrior, PriorSolver
+from volterrakit.linear.auto.solver import GaussianPrior, PriorSolver
 from volterrakit.linear.kernel_penalty import KernelForm, KernelPenalty
 from volterrakit.linear.least_squares import LEAST_RIDGE, IndependentTerms, SubsetSolver
 from volterrakit.linear.model import LinearModel, Problem
@@ -43,8 +42,10 @@ class LinearTrainer:
         model, solver = self.model, self.solver
         n_orders = len(model.layout.sizes)
         most = solver.most_terms(options.loss)
-        needs = Needs(model.highest, n_orders, True, not solver.is_plain, most_terms=most)
-        training = model.prepare(samples, options, needs, work)
+        constraints = BasisConstraints(
+            model.highest, n_orders, True, not solver.is_plain, most_terms=most
+        )
+        training = model.prepare(samples, options, constraints, work)
         if isinstance(options.bases[0], Unchosen):
             model = replace(model, layout=TermLayout.of(training.filters.bases, n_orders))
             solver.check(model, replace(options, bases=training.filters.bases), work)
@@ -53,10 +54,12 @@ class LinearTrainer:
     def train(self, samples: Samples, options: Options, work: Work) -> "Trained":
         """If the highest orders do not pay, it starts again as if they had not been asked for."""
         chosen, training = self.prepare(samples, options, work)
-        model, folds = chosen.model, None
+        model = chosen.model
+        folds = None
         if training.loss.is_quadratic:
             problem = self.solver.problem(model, training)
-            outputs, folds = self.solver.solve(problem), problem.folds
+            outputs = self.solver.solve(problem)
+            folds = problem.folds
         else:
             outputs, training = fit_with_scales(training, partial(self._descend, model))
         lower = self._without_idle_orders(outputs)

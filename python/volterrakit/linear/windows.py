@@ -8,14 +8,19 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from volterrakit.fitting.equations import NormalEquations
 from volterrakit.fitting.folds import N_FOLDS
-from volterrakit.fitting.statistics import Statistics
+from volterrakit.fitting.statistics import NormalEquations, Statistics
 from volterrakit.fitting.sums import UnknownSums
 from volterrakit.fitting.training import Training
-from volterrakit.linear.error_bars import SandwichTerms, sandwich_terms
 from volterrakit.linear.model import Choice, LinearModel
-from volterrakit.linear.results import EXACT, build_output, inverse_root, solve_by_root
+from volterrakit.linear.solution import (
+    EXACT,
+    SandwichTerms,
+    build_output,
+    inverse_root,
+    sandwich_terms,
+    solve_by_root,
+)
 from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
 from volterrakit.system.polynomial_output import PolynomialOutput
@@ -91,7 +96,8 @@ class ChosenWindows:
         self._sums = UnknownSums(self.choice.unknowns)
 
     def summed(self, runs: Runs) -> Statistics:
-        sums, cost = self._sums, self.size**2 / 2
+        sums = self._sums
+        cost = self.size**2 / 2
         return sums.over_rows(sums.statistics, self.training, self.output, [runs], cost)[0]
 
     def solved(self, total: Statistics) -> PolynomialOutput:
@@ -137,7 +143,8 @@ def _sliding_sums(
     pieces = iter(pairwise(edges))
     leaving: list[tuple[int, Statistics | None]] = []
     arrived: list[tuple[int, Statistics | None]] = []
-    recent, reached = None, edges[0]
+    recent = None
+    reached = edges[0]
     for start, end in spans.tolist():
         while reached < end:
             first, reached = next(pieces)
@@ -148,11 +155,9 @@ def _sliding_sums(
             leaving.pop()
         if not leaving:
             firsts, parts = zip(*(each for each in arrived[::-1] if each[0] >= start), strict=True)
-            leaving, arrived, recent = (
-                list(zip(firsts, accumulate(parts, _add), strict=True)),
-                [],
-                None,
-            )
+            leaving = list(zip(firsts, accumulate(parts, _add), strict=True))
+            arrived = []
+            recent = None
         yield _add(leaving[-1][1], recent)
 
 

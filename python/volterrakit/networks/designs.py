@@ -8,8 +8,8 @@ import numpy as np
 from volterrakit.base.arguments import Floats
 from volterrakit.fitting.training import Training
 from volterrakit.networks.objective import Point
-from volterrakit.signals.units import Units
-from volterrakit.system import distribution, series
+from volterrakit.signals.scan import Units
+from volterrakit.system import series
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.layers import Perceptron, Separable
 from volterrakit.system.network_outputs import (
@@ -50,8 +50,9 @@ class SeparableDesign(Design):
         # A unit is the same with its sum negated. The largest weight is made positive.
         weights = affine[:, 1:] / filters.scales
         signs = np.sign(np.take_along_axis(weights, abs(weights).argmax(axis=1)[:, None], axis=1))
-        affine, polynomials = affine * signs, series.shifted(polynomials, 0, signs[:, 0])
-        quantiles = distribution.summarise(affine[:, 0] + v @ affine[:, 1:].T)
+        affine = affine * signs
+        polynomials = series.shifted(polynomials, 0, signs[:, 0])
+        quantiles = series.summarise(affine[:, 0] + v @ affine[:, 1:].T)
         readout = Separable(affine[:, 1:], affine[:, 0], quantiles, polynomials)
         return SeparableOutput(readout, None, {}, np.linalg.norm(weights, axis=1))
 
@@ -68,7 +69,8 @@ class PerceptronDesign(Design):
         return ACTIVATIONS[self.activation].sigmoid, outer.sigmoid if outer else None
 
     def output_units(self, training: Training) -> Units:
-        outer, y = ACTIVATIONS.get(self.output_activation), training.scan.y
+        outer = ACTIVATIONS.get(self.output_activation)
+        y = training.scan.y
         if outer is None:
             return training.output_units
         # Noise may carry single samples outside the range, but not far, and not the bulk of them.
@@ -86,13 +88,14 @@ class PerceptronDesign(Design):
         self, point: Point, affine: Floats, v: Floats, filters: InputFilters
     ) -> NetworkOutput:
         # Both inner sigmoids are odd, so every output weight can be made positive.
-        affine, (hidden, outer) = affine * np.where(point.coefs < 0, -1, 1), self.sigmoids
+        affine = affine * np.where(point.coefs < 0, -1, 1)
+        (hidden, outer) = self.sigmoids
         sums = affine[:, 0] + v @ affine[:, 1:].T
         deviations = sums - sums.mean(axis=0)
         readout = Perceptron(
             affine[:, 1:],
             affine[:, 0],
-            distribution.summarise(sums),
+            series.summarise(sums),
             hidden,
             abs(point.coefs[:, 0]),
             float(point.constant),

@@ -1,4 +1,4 @@
-"""What training minimises: a loss summed over rows, plus a ridge on the parameters."""
+"""What training minimises, a loss plus a ridge, and the coordinates that it works in."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,24 +7,89 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import block_diag
 
 from volterrakit import _core
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
+from volterrakit.bases import Basis, Laguerre
 from volterrakit.fitting.folds import Folds, cut_folds
 from volterrakit.fitting.loss import Loss
 from volterrakit.fitting.sample import Sample
-from volterrakit.fitting.sums import Offsets, Target
+from volterrakit.fitting.sums import LossTarget, Offsets
 from volterrakit.fitting.training import Training
-from volterrakit.networks.directions import Directions
 from volterrakit.signals.activity import Activity
 from volterrakit.signals.runs import Runs, count
 from volterrakit.signals.samples import Excerpt, block_of_columns
 from volterrakit.system import series
 from volterrakit.system.filters import InputFilters
 
+# Training widens through this many functions of each input, then takes all.
+STAGES = (8, 12, 16)
+# Added to each direction's variance. The ridge on a unit then keeps its weights small in
+# directions that the input hardly excites, where full whitening would fit noise.
+FLOOR = 1e-3
+
 # A mean squared error, in inner units, that counts as an exact fit.
 NOISE_FLOOR = 1e-20
+
+
+@dataclass(frozen=True, eq=False)
+class Directions:
+    """The coordinates `z = rows @ [1, v]`: uncorrelated, and the smoothest first."""
+
+    rows: Floats
+    # The mean of z zᵀ: the identity, but for directions that the input hardly excites.
+    covariance: Floats
+    # The numbers of leading directions to train on in turn. The last is all of them.
+    stages: tuple[int, ...]
+
+    @classmethod
+    def of(cls, v: Floats, bases: tuple[Basis, ...], with_bias: bool) -> Self:
+        """Whitens the sample `v`. The first direction is the constant if `with_bias`."""
+        mean = v.mean(axis=0)
+        covariance = (v - mean).T @ (v - mean) / len(v)
+        # A constant column, such as that of a function which is zero, takes the others' floor.
+        powers = covariance.diagonal()
+        powers = np.where(powers > 1e-20 * powers.max(), powers, powers.max() or 1.0)
+
+        ranks = np.concatenate([_ranks(basis) for basis in bases])
+        ordered = block_diag(*map(_smoothest_first, bases))[np.argsort(ranks, kind="stable")]
+        # A triangular factor keeps the span of each leading set of directions.
+        factor = np.linalg.cholesky(ordered @ (covariance + FLOOR * np.diag(powers)) @ ordered.T)
+        whitening = np.linalg.solve(factor, ordered)
+
+        rows = np.column_stack([-whitening @ mean, whitening])
+        covariance = whitening @ covariance @ whitening.T
+        if with_bias:
+            rows = np.vstack([np.eye(1, len(v.T) + 1), rows])
+            covariance = block_diag(1, covariance)
+        sizes = {int(np.sum(ranks < stage)) + with_bias for stage in STAGES}
+        return cls(rows, covariance, tuple(sorted({*sizes, len(rows)})))
+
+    def random(self, rng: np.random.Generator, n_units: int, n_directions: int) -> Floats:
+        """Weights of unit norm, with no part along a direction that the input leaves out."""
+        excited = self.covariance[:n_directions, :n_directions] + 1e-14 * np.eye(n_directions)
+        weights = rng.normal(size=(n_units, n_directions)) @ excited
+        return weights / np.linalg.norm(weights, axis=1, keepdims=True)
+
+    def coordinates(self, weights: Floats) -> Floats:
+        """Weights on v in these coordinates, which must be without a bias."""
+        return np.asarray(np.linalg.solve(self.rows[:, 1:].T, weights.T)).T
+
+
+def _ranks(basis: Basis) -> Floats:
+    """Each function's place from the smoothest. A user's bank has no such order."""
+    return np.arange(basis.size, dtype=np.float64) * basis.is_ordered
+
+
+def _smoothest_first(basis: Basis) -> Floats:
+    """Orthonormal combinations of the functions. On taps, Laguerre functions that fill the lags."""
+    m = basis.size
+    if not basis.is_taps or m <= STAGES[0]:
+        return np.eye(m)
+    smooth = Laguerre(min(m, STAGES[-1]), (m - STAGES[0]) / (m + STAGES[0])).impulse_responses(m)
+    return np.linalg.qr(smooth.T, mode="complete")[0].T
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +118,8 @@ class Point:
 
     def with_flat(self, flat: Floats) -> Self:
         """A network of this size with other parameters."""
-        coefs, weights = flat[1 : self.n_linear], flat[self.n_linear :]
+        coefs = flat[1 : self.n_linear]
+        weights = flat[self.n_linear :]
         return type(self)(flat[0], coefs.reshape(self.coefs.shape), weights.reshape(len(self), -1))
 
     def moved(self, step: Floats) -> Self:
@@ -129,7 +195,7 @@ class AllRows:
         on_excerpt = OutputJob(
             job,
             training.filters,
-            Target(
+            LossTarget(
                 training.output_units, self.output, Offsets.of(training.levels, training.history)
             ),
         )
@@ -142,7 +208,7 @@ class OutputJob:
 
     job: BlockJob
     filters: InputFilters
-    target: Target
+    target: LossTarget
 
     def __call__(self, excerpt: Excerpt) -> Floats:
         return self.job(self.filters.block(*self.target.of(excerpt)), excerpt.threads)
@@ -214,7 +280,9 @@ class Objective:
     def ridge(self, point: Point, loss: float) -> Floats:
         """The factor on each parameter's square: the noise's variance over the prior's."""
         noise = min(loss / self.rows.n_rows, self.null_loss) + NOISE_FLOOR
-        ridge, coefs, caution = np.zeros(len(point.flat)), slice(1, point.n_linear), self.caution
+        ridge = np.zeros(len(point.flat))
+        coefs = slice(1, point.n_linear)
+        caution = self.caution
         if self.loss.has_link:
             on_powers = 1e-4 + 10 * caution**2
             on_sigmoids = 0.01 + 0.3 * caution

@@ -9,12 +9,12 @@ from itertools import islice
 
 import numpy as np
 
-from volterrakit.fitting.descent import Step
+from volterrakit.fitting.descent import Iterate
 from volterrakit.fitting.folds import N_FOLDS
 from volterrakit.networks.objective import Objective, Point, SampleRows
 from volterrakit.signals.runs import Runs
 
-Solver = Callable[[Objective, Point, bool], Iterator[Step]]
+Solver = Callable[[Objective, Point, bool], Iterator[Iterate]]
 
 MAX_PARAMETERS = 4000
 MAX_GROWN_UNITS = 16
@@ -56,7 +56,8 @@ class NetworkSearch:
 
     def descend(self, run: Run, share: float = 1, linear: bool = False) -> Run:
         """Takes up to a share of `max_iter` steps. A run that overflows ends with infinite loss."""
-        n_steps, steps = max(1, round(share * self.max_iter)), []
+        n_steps = max(1, round(share * self.max_iter))
+        steps = []
         with np.errstate(all="ignore"):
             for step in islice(
                 self.solver(self.objective, run.point, linear or self.holds_weights), 1 + n_steps
@@ -79,10 +80,12 @@ class NetworkSearch:
                 break
             # The criterion trusts the errors to be white. On real recordings they seldom are, and
             # it would add units without end.
-            before, held_out = held_out or self._validate(best), self._validate(grown)
+            before = held_out or self._validate(best)
+            held_out = self._validate(grown)
             if not held_out < before:
                 break
-            best, pace = grown, best.loss / grown.loss
+            pace = best.loss / grown.loss
+            best = grown
             if len(best.point) > 2 and best.loss > rival * min(pace, 1e9) ** CATCHING_UP:
                 break
         return best

@@ -6,18 +6,18 @@ import numpy as np
 
 from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
-from volterrakit.fitting.descent import Expansion, Step, levenberg_marquardt, solve_or_nan
+from volterrakit.fitting.descent import Iterate, QuadraticModel, levenberg_marquardt, solve_or_nan
 from volterrakit.networks.objective import NOISE_FLOOR, Objective, Point
 
 # Levenberg–Marquardt stops after two steps in a row that each gain less than this share.
 TOLERANCE = 1e-4
 
 
-def _step(point: Point, loss: float, ridge: Floats) -> Step:
-    return Step(point.flat, loss, loss + float(ridge @ point.flat**2))
+def _step(point: Point, loss: float, ridge: Floats) -> Iterate:
+    return Iterate(point.flat, loss, loss + float(ridge @ point.flat**2))
 
 
-def _settle(objective: Objective, point: Point, ridge: Floats) -> Step:
+def _settle(objective: Objective, point: Point, ridge: Floats) -> Iterate:
     """The point under its constraint, and with the best coefficients if one solve finds them."""
     point = objective.constrained(point)
     if not objective.is_projected:
@@ -27,29 +27,31 @@ def _settle(objective: Objective, point: Point, ridge: Floats) -> Step:
     # Units that coincide make the matrix singular, and an exact fit has no ridge to prevent that.
     system = linalg.add_ridge(matrix.copy(), own)
     change = solve_or_nan(system, -gradient - own * point.flat[: point.n_linear], objective.work)
-    point, reached = point.moved(change), loss + float(change @ (2 * gradient + matrix @ change))
+    point = point.moved(change)
+    reached = loss + float(change @ (2 * gradient + matrix @ change))
     if not (objective.loss.is_quadratic and reached > 1e-6 * loss):
         # The formula holds only for squares, and only if not too much has cancelled.
         reached = objective.gradient(point)[0]
     return _step(point, reached, ridge)
 
 
-def gauss_newton(objective: Objective, start: Point, linear: bool = False) -> Iterator[Step]:
+def gauss_newton(objective: Objective, start: Point, linear: bool = False) -> Iterator[Iterate]:
     """Yields the start, then each step until they no longer gain. `linear` fixes the weights.
 
     Where `_settle` solves for the coefficients, only the weights are damped: variable projection.
     """
 
-    def expand(step: Step) -> Expansion[Step]:
+    def expand(step: Iterate) -> QuadraticModel[Iterate]:
         point = start.with_flat(step.parameters)
         loss, gradient, matrix = objective.equations(point, linear)
-        ridge, size = objective.ridge(point, loss), len(gradient)
+        ridge = objective.ridge(point, loss)
+        size = len(gradient)
         scales = _damping_scales(
             objective, point, linalg.add_ridge(matrix, ridge[:size]).diagonal()
         )
         if objective.sigmoid is None and not linear:
             _keep_norms(point, matrix)
-        return Expansion(
+        return QuadraticModel(
             _step(point, loss, ridge).cost,
             gradient + (ridge * point.flat)[:size],
             matrix,
@@ -84,17 +86,19 @@ def _keep_norms(point: Point, matrix: Floats) -> None:
         matrix[own, own] += stiffness * point.weights[unit] * point.weights[unit, :, None]
 
 
-def backpropagation(objective: Objective, point: Point, linear: bool = False) -> Iterator[Step]:
+def backpropagation(objective: Objective, point: Point, linear: bool = False) -> Iterator[Iterate]:
     """As `gauss_newton`, by gradient descent with momentum on all the rows at once.
 
     A fixed rate diverges on high degrees. So a step that raises the cost is taken back, along with
     the momentum and half the rate, and each that lowers it raises the rate a little.
     """
     momentum, window = 0.95, 100
-    point, n_rows = objective.constrained(point), objective.rows.n_rows
+    point = objective.constrained(point)
+    n_rows = objective.rows.n_rows
     loss, gradient = objective.gradient(point)
     yield _step(point, loss, objective.ridge(point, loss))
-    rate, velocity = 0.01, np.zeros(point.n_linear if linear else len(gradient))
+    rate = 0.01
+    velocity = np.zeros(point.n_linear if linear else len(gradient))
     gains: list[float] = []
     while rate > 1e-30 and NOISE_FLOOR * n_rows < loss < np.inf:
         ridge = objective.ridge(point, loss)
@@ -105,9 +109,13 @@ def backpropagation(objective: Objective, point: Point, linear: bool = False) ->
         new_loss, new_gradient = objective.gradient(moved)
         current = _step(moved, new_loss, ridge)
         if not current.cost < cost:
-            rate, velocity = rate / 2, np.zeros_like(velocity)
+            rate = rate / 2
+            velocity = np.zeros_like(velocity)
             continue
-        point, loss, gradient, rate = moved, new_loss, new_gradient, 1.02 * rate
+        point = moved
+        loss = new_loss
+        gradient = new_gradient
+        rate = 1.02 * rate
         yield current
         gains = [*gains[-window:], 1 - current.cost / cost]
         if len(gains) > window and sum(gains) < TOLERANCE:

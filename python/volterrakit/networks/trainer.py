@@ -13,18 +13,16 @@ from volterrakit.base.warn import warn
 from volterrakit.base.work import Work
 from volterrakit.bases.basis import Basis
 from volterrakit.bases.recursive import Unchosen
-from volterrakit.fitting.basis_search import Needs
+from volterrakit.fitting.basis_search import BasisConstraints
 from volterrakit.fitting.finishing import finish_system
-from volterrakit.fitting.offsets import refit_history, subtract_levels
+from volterrakit.fitting.nuisance import fit_with_scales, refit_history, subtract_levels
 from volterrakit.fitting.options import Options
 from volterrakit.fitting.poles import MAX_REACH
 from volterrakit.fitting.preparation import prepare_training
-from volterrakit.fitting.scales import fit_with_scales
 from volterrakit.fitting.spikes import samples_by_output
 from volterrakit.fitting.training import Training
 from volterrakit.networks.designs import Design
-from volterrakit.networks.directions import Directions
-from volterrakit.networks.objective import AllRows, Objective, Point, SampleRows
+from volterrakit.networks.objective import AllRows, Directions, Objective, Point, SampleRows
 from volterrakit.networks.search import MAX_PARAMETERS, NetworkSearch, Run, Solver
 from volterrakit.signals import runs as rows
 from volterrakit.signals.samples import Samples
@@ -68,7 +66,7 @@ class NetworkTrainer:
         # A level would have to be added inside an output sigmoid, which no pilot has.
         options = replace(options, baseline="shared") if design.sigmoids[1] else options
         training = prepare_training(
-            samples, options, Needs(order, order, False, most_functions=most), work
+            samples, options, BasisConstraints(order, order, False, most_functions=most), work
         )
         if isinstance(options.bases[0], Unchosen):
             bases = widened(training.filters.bases, training.warmup_cap // 2, most)
@@ -156,10 +154,12 @@ class NetworkTrainer:
         unsorted = output_of(run.point).readout
         variances = unsorted.activations(unsorted.sums(v)).var(axis=0)
         order = np.argsort(-variances * (not self.holds_weights), kind="stable")
-        output, shares = output_of(run.point.reordered(order)), {}
+        output = output_of(run.point.reordered(order))
+        shares = {}
         if objective.output_sigmoid is None:
             readout = output.readout
-            powers, distances = readout.expansions(0 * v[0]), readout.sums(v) - readout.biases
+            powers = readout.expansions(0 * v[0])
+            distances = readout.sums(v) - readout.biases
             orders = range(1, powers.shape[1])
             shares = as_shares({q: float(np.var(distances**q @ powers[:, q])) for q in orders})
         if training.loss.has_link:
@@ -204,10 +204,8 @@ def starting_point(
     """The units of a trained network, for other rows. Their coefficients are still to be found."""
     layer = old.outputs[output].readout
     assert isinstance(layer, Layer)
-    weights, directions = (
-        layer.weights * filters.scales / old.filters.scales,
-        search.objective.directions,
-    )
+    weights = layer.weights * filters.scales / old.filters.scales
+    directions = search.objective.directions
     if isinstance(layer, Separable):
         return Point(0.0, np.zeros_like(layer.polynomials[:, 1:]), directions.coordinates(weights))
     affine = np.column_stack([layer.sums(old.filters.steady(filters.units.centre)), weights])
@@ -221,7 +219,8 @@ def resumed(
 ) -> Run:
     """With as few directions as the old search kept."""
     point = starting_point(old, search, filters, output)
-    sizes, stages = abs(point.weights), search.objective.directions.stages
+    sizes = abs(point.weights)
+    stages = search.objective.directions.stages
     count = next(n for n in stages if sizes[:, n:].max(initial=0) <= 1e-9 * sizes.max())
     start = Run(point.resized(n_directions=count))
     return search.descend(search.descend(start, linear=True))

@@ -12,8 +12,8 @@ from volterrakit.baseband.search import sample_of, strongest_lag
 from volterrakit.plot import style
 from volterrakit.plot.style import Unit
 from volterrakit.signals.baseband import Complexes, to_complex
+from volterrakit.signals.pairs import baseband_samples
 from volterrakit.signals.scan import scan_samples
-from volterrakit.signals.weights import baseband_samples
 from volterrakit.system.leakage import power_spectrum
 
 N_POINTS = 4000
@@ -48,7 +48,8 @@ def am_pm(x: Any, y: Any, *, ax: Axes | None = None) -> Axes:
 
 def spectrum(y: Any, *, rate: float | None = None, ax: Axes | None = None) -> Axes:
     """The power spectrum of a complex signal, in dB from its peak; or of a dict of them."""
-    unit, signals = Unit.of_frequency(rate), _by_label(y)
+    unit = Unit.of_frequency(rate)
+    signals = _by_label(y)
     unit = Unit(unit.factor / 1000, "MHz") if unit.factor > 4000 else unit
     spectra = {name: power_spectrum("y", each, skip_missing=True) for name, each in signals.items()}
     axes: Axes = style.one_axes(ax)
@@ -70,12 +71,15 @@ def _by_label(y: Any) -> dict[str, Any]:
 
 
 def _aligned(x: Any, y: Any) -> dict[str, tuple[Complexes, Complexes]]:
-    pairs, work = {}, Work()
+    pairs = {}
+    work = Work()
     for name, output in _by_label(y).items():
         samples = baseband_samples(x, output)
         found = scan_samples(samples, True, work)
         excerpt = sample_of(samples, found, work)
-        lag, u, v = strongest_lag(excerpt), to_complex(excerpt.x), to_complex(excerpt.y)
+        lag = strongest_lag(excerpt)
+        u = to_complex(excerpt.x)
+        v = to_complex(excerpt.y)
         times = np.arange(max(0, lag), len(u) + min(0, lag))
         times = times[np.isfinite(u[times - lag] + v[times])]
         # The largest samples are few, and show the most.

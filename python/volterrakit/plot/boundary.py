@@ -42,7 +42,8 @@ def trigger_boundary(
         raise TypeError(f"Only a ThresholdClassifier has a boundary, not {classifier!r}.")
     record = Record.of(classifier, x, y, 0, None, None)
     view = record.view
-    index, system = view.check_input(input), view.system
+    index = view.check_input(input)
+    system = view.system
     functions, names = _plane(record, index, lags)
     # A lag is shown in the input's own units, and a mode's output about its mean.
     origin = 0.0 if lags is None else system.input_mean[index]

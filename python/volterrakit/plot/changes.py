@@ -35,9 +35,11 @@ def track(
     """
     if not isinstance(found, Track):
         raise TypeError(f"This plot takes the result of vk.track, not a {type(found).__name__}.")
-    fitted, q = [model for model in found.models if model], integer("q", q, 1, 9)
+    fitted = [model for model in found.models if model]
+    q = integer("q", q, 1, 9)
     view = View.of(fitted[len(fitted) // 2], output, about)
-    index, time = view.check_input(input), Unit.of_time(rate, found.centres[-1])
+    index = view.check_input(input)
+    time = Unit.of_time(rate, found.centres[-1])
     if frequency is None:
         n_lags = visible_lags(view, index, q) if n_lags is None else integer("n_lags", n_lags, 1)
         columns = view.at_lags(index, n_lags)
@@ -46,7 +48,8 @@ def track(
         columns = view.at_frequencies(index, np.array([cycles]))
     values = found.each(lambda model: View.of(model, output, about).diagonal(q, columns))
     axes: Axes = style.one_axes(ax, (6.4, 3.2))
-    times, words = found.centres * time.factor, f"time ({time.name})"
+    times = found.centres * time.factor
+    words = f"time ({time.name})"
     if frequency is not None:
         axes.plot(
             times, abs(values[:, 0]), color=style.MODEL, marker="." if len(times) <= 50 else ""

@@ -15,9 +15,9 @@ from volterrakit.plot import style
 from volterrakit.plot.lags import VISIBLE, lag_label
 from volterrakit.plot.style import Unit
 from volterrakit.plot.view import View, input_name
+from volterrakit.system.archive import write_value
 from volterrakit.system.feedback.system import StateSpaceSystem
 from volterrakit.system.network_outputs import NetworkOutput
-from volterrakit.system.values import write_value
 
 # More curves than this cannot be told apart. Those left out are the least important.
 MAX_MODES = 5
@@ -40,7 +40,8 @@ def modes(
     A list of models gives the modes that they share. By default it draws those that matter, up to
     five. `highest` low-passes them, as in `kernel`.
     """
-    is_several, cutoff = isinstance(model, list | tuple), style.in_cycles(highest, rate)
+    is_several = isinstance(model, list | tuple)
+    cutoff = style.in_cycles(highest, rate)
     views = [View.of(each, 0, "mean", cutoff) for each in (model if is_several else [model])]
     systems = [view.system for view in views]
     found = principal_modes(systems if is_several else systems[0], n_modes)
@@ -124,7 +125,8 @@ def mode_curves(
     ]
     if not views or (names is not None and len(names) != len(views)):
         raise ValueError("Give at least one network, and a name for each or for none.")
-    filters, curves = views[0].system.filters, []
+    filters = views[0].system.filters
+    curves = []
     for view in views:
         fit, own = view.fit, view.filters
         if not (isinstance(fit, NetworkOutput) and _is_identity(fit.weights(own))):
@@ -173,15 +175,14 @@ def _loop_units(view: View, index: int, rate: float | None, axes: Sequence[Axes]
     n_units = system.dynamics.n_units
     if not n_units:
         raise ValueError("This network is linear, so it has no units. Draw its kernel.")
-    n_lags, names = system.n_lags, [f"unit {unit}" for unit in range(n_units)]
+    n_lags = system.n_lags
+    names = [f"unit {unit}" for unit in range(n_units)]
     pulses = [
         [np.array(dimpulse(path, n=n_lags)[1]) for path in system.unit_paths(unit)]
         for unit in range(n_units)
     ]
-    row, no_delay = (
-        style.row_of_axes(axes, 4),
-        replace(system.filters, delays=(0,) * system.n_inputs),
-    )
+    row = style.row_of_axes(axes, 4)
+    no_delay = replace(system.filters, delays=(0,) * system.n_inputs)
     inner = replace(view, system=replace(system, filters=no_delay))
     panels = [
         (view, row[0], "The filter before", [own[0][index, :, 0] for own in pulses]),
@@ -203,12 +204,14 @@ def _loop_units(view: View, index: int, rate: float | None, axes: Sequence[Axes]
 def _draw_filters(
     view: View, index: int, filters: Floats, names: list[str], rate: float | None, ax: Axes
 ) -> None:
-    bank, filters = view.filters, view.smoothed(filters)
+    bank = view.filters
+    filters = view.smoothed(filters)
     if not view.has_own_length(index):
         sizes = abs(filters).max(axis=0)
         filters = filters[:, : int(1.2 * np.flatnonzero(sizes >= VISIBLE * sizes.max())[-1]) + 4]
     lags = bank.delays[index] + np.arange(filters.shape[1])
-    unit, marker = Unit.of_time(rate, abs(lags).max()), "." if len(lags) <= 30 else ""
+    unit = Unit.of_time(rate, abs(lags).max())
+    marker = "." if len(lags) <= 30 else ""
     for i, (values, name) in enumerate(zip(filters, names, strict=True)):
         ax.plot(lags * unit.factor, values, color=f"C{i}", marker=marker, label=name)
     style.zero_line(ax)

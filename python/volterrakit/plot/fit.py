@@ -44,7 +44,8 @@ def prediction(
         What to call the output.
     """
     record = Record.of(model, x, y, output, start, stop)
-    length, unit = record.stop - record.start, Unit.of_time(rate, record.stop)
+    length = record.stop - record.start
+    unit = Unit.of_time(rate, record.stop)
     width = 1 if length <= MAX_POINTS else -(-length // N_BINS)
     blocks = record.blocks(width * max(1, BLOCK // width))
     ranges = [_ranges(np.array([y, y_hat, y - y_hat]), width) for _, y, y_hat in blocks]

@@ -44,8 +44,11 @@ def distortion(
     highest : float, optional
         The last frequency. By default half the rate.
     """
-    view, unit = View.of(model, output), Unit.of_frequency(rate)
-    system, index, top = view.system, view.check_input(input), style.in_cycles(highest, rate) or 0.5
+    view = View.of(model, output)
+    unit = Unit.of_frequency(rate)
+    system = view.system
+    index = view.check_input(input)
+    top = style.in_cycles(highest, rate) or 0.5
     usual = np.sqrt(2) * system.input_std[index] or 1.0
     amplitude = usual if amplitude is None else number("amplitude", amplitude, 0)
 
@@ -60,7 +63,8 @@ def distortion(
     levels = amplitude * np.geomspace(0.02, 2, N_LEVELS)
     by_level = np.vstack([spectra(held, level) for level in levels])
 
-    panels, name = style.row_of_axes(axes, 2), input_name(system, index)
+    panels = style.row_of_axes(axes, 2)
+    name = input_name(system, index)
     title = view.title("Distortion") + f", at amplitude {amplitude:.3g}"
     _draw(panels[0], freqs * unit.factor, freqs, by_frequency, title, f"frequency ({unit.name})")
     title = view.title("Distortion") + f", at {held * unit.factor:.3g} {unit.name}"
@@ -75,7 +79,8 @@ def _draw(ax: Axes, x: Floats, freqs: Floats, spectra: Array, title: str, label:
         total, *each = np.maximum(20 * np.log10(shares), FLOOR)
     ax.semilogx(x, total, color=style.RECORDING, linewidth=2.5, label="THD")
     for k, values in enumerate(each, 2):
-        colour, in_band = f"C{k - 2}", np.where(k * freqs <= 0.5, values, np.nan)
+        colour = f"C{k - 2}"
+        in_band = np.where(k * freqs <= 0.5, values, np.nan)
         ax.semilogx(x, values, ":", color=colour, linewidth=1)
         ax.semilogx(x, in_band, color=colour, linewidth=1.2, label=f"harmonic {k}")
     peak = total[np.isfinite(total)].max(initial=FLOOR)

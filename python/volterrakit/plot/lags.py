@@ -60,10 +60,8 @@ def kernel(
         At order 2, greys out the entries whose 95% band holds zero. By chance, up to one in twenty
         of those that are truly zero still shows.
     """
-    view, q = (
-        View.of(model, output, about, style.in_cycles(highest, rate)),
-        integer("q", q, 1, MAX_DRAWN_ORDER),
-    )
+    view = View.of(model, output, about, style.in_cycles(highest, rate))
+    q = integer("q", q, 1, MAX_DRAWN_ORDER)
     is_surface = choice("kind", kind, ["map", "surface"]) == "surface" and q > 1
     chosen = [view.check_input(index) for index in np.atleast_1d(inputs)]
     if not 1 <= len(chosen) <= min(q, 3):
@@ -92,10 +90,8 @@ def kernel(
             np.ix_(shown, shown)
         ]
         values = np.ma.masked_where(~(abs(values) > 1.96 * std), values)
-        colours["cmap"], note = (
-            colormaps[style.DIVERGING].with_extremes(bad=style.MASKED),
-            ", grey within error of 0",
-        )
+        colours["cmap"] = colormaps[style.DIVERGING].with_extremes(bad=style.MASKED)
+        note = ", grey within error of 0"
     if is_surface:
         ax = style.one_axes(ax, (5.2, 4.2), projection="3d")
         _surface(ax, x, y, values, colours)
@@ -149,7 +145,8 @@ def visible_lags(view: View, index: int, q: int) -> int:
     if view.has_own_length(index):
         by_order = basis.sizes[q - 1 :] if isinstance(basis.sizes, list) else []
         return max(by_order, default=0) or basis.reach
-    columns, step = view.at_lags(index, basis.reach), _step(q, basis.reach)
+    columns = view.at_lags(index, basis.reach)
+    step = _step(q, basis.reach)
     coarse = columns[:, ::step]
     # The diagonal alone would miss products of far-apart lags, so a whole plane is searched.
     if q == 1:

@@ -37,7 +37,8 @@ def report(
     with matplotlib.style.context(["default", SVG_STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figures = "\n".join(sections.figures(subject))
-    (heading, *candidates), model = found.table(), found.model
+    (heading, *candidates) = found.table()
+    model = found.model
     settings = [(name, repr(value)) for name, value in model.get_params(deep=False).items()]
     findings = (f"<li><em>{each.kind}:</em> {escape(each.message)}</li>" for each in found.findings)
     source = found.study.source

@@ -29,7 +29,8 @@ class Record:
         cls, model: Any, x: Any, y: Any, output: int, start: int | None, stop: int | None
     ) -> Self:
         view = View.of(model, output)
-        inputs, outputs = view.system.check_input(x, model), as_signal("y", y)
+        inputs = view.system.check_input(x, model)
+        outputs = as_signal("y", y)
         check_paired(inputs, outputs)
         if inputs.is_list:
             raise TypeError("x and y must be one record. Draw each record by itself.")
@@ -48,11 +49,10 @@ class Record:
         """x, y and its prediction; with a link, the spikes and their expected number."""
         system = self.view.system
         lead = min(start, system.memory)
-        span, own = (
-            slice(start - lead, stop + system.lookahead),
-            slice(lead, lead + stop - start),
-        )
-        x, y = as_columns(self.x[span]), as_columns(self.y[span])[:, self.view.output]
+        span = slice(start - lead, stop + system.lookahead)
+        own = slice(lead, lead + stop - start)
+        x = as_columns(self.x[span])
+        y = as_columns(self.y[span])[:, self.view.output]
         y_hat = as_columns(system.predict(x, skip_missing=True, spikes=y))[own, self.view.output]
         return x[own], system.link.observed(y[own]) if system.link else y[own], y_hat
 

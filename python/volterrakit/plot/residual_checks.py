@@ -41,11 +41,13 @@ def residuals(
         The samples to check; those before are their history. By default, all past the warm-up.
     """
     record = Record.of(model, x, y, output, start, stop)
-    index, filters = record.view.check_input(input), record.view.filters
+    index = record.view.check_input(input)
+    filters = record.view.filters
     memory = max(0, filters.delays[index]) + 3 * filters.bases[index].reach // 2
     n_lags = max(2, min(max(memory, 20), (record.stop - record.start) // 4, STRETCH // 2))
     # The gaps between stretches keep any lag from reaching across them.
-    gap, parts = np.full((3, n_lags), np.nan), []
+    gap = np.full((3, n_lags), np.nan)
+    parts = []
     for stretch in record.stretches():
         inputs, recorded, predicted = record.read(*stretch)
         parts += [np.array([inputs[:, index], predicted, recorded - predicted]), gap]
@@ -53,9 +55,11 @@ def residuals(
     known = np.isfinite(errors)
     n_known = integer("The number of samples with a value", int(known.sum()), 2)
 
-    row, unit = style.row_of_axes(axes, 3), Unit.of_time(rate, n_lags)
+    row = style.row_of_axes(axes, 3)
+    unit = Unit.of_time(rate, n_lags)
     _against_prediction(row[0], predicted[known], errors[known])
-    lags, name = np.arange(n_lags) * unit.factor, input_name(record.view.system, index)
+    lags = np.arange(n_lags) * unit.factor
+    name = input_name(record.view.system, index)
     own = _correlation(errors, errors, n_lags)
     square = (signal - np.nanmean(signal)) ** 2
     for values, words, colour in [(signal, "input", style.MODEL), (square, "square", style.ERROR)]:

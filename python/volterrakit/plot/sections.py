@@ -136,18 +136,17 @@ def _amplifier(subject: Subject) -> Iterator[str]:
 
 
 def _prediction(subject: Subject) -> Iterator[str]:
-    study, (system, x, y, spans) = subject.found.study, subject.scored()
+    study = subject.found.study
+    (system, x, y, spans) = subject.scored()
     start, stop = spans[runs.lengths(spans).argmax()].tolist()
     if stop - start < 2:
         return
     which = "longest held-out" if study.is_held.any() else "longest training"
     yield _heading("Prediction", f"On the {which} stretch, by the model as it was scored.")
     offset = int(study.source.x.locator.locate(study.origins[start])[1]) - start
-    shifted, start, stop = (
-        (_Shifted(each, offset) for each in (x, y)),
-        start + offset,
-        stop + offset,
-    )
+    shifted = (_Shifted(each, offset) for each in (x, y))
+    start = start + offset
+    stop = stop + offset
     own = {"rate": subject.rate, "output": subject.output, "name": subject.name, "start": start}
     draw = partial(fit.prediction, system, *shifted, **own)
     yield _row("The prediction against the recording", [partial(draw, stop=stop)], fill=True)
@@ -162,7 +161,8 @@ def _kernels(subject: Subject) -> Iterator[str]:
         "Order 1 is the response to a small pulse. Order 2 is what two pulses add by acting "
         "together. Order 3 is shown as one slice. Red is positive and blue negative.",
     )
-    kernel, orders = subject.plot(lags.kernel), subject.orders
+    kernel = subject.plot(lags.kernel)
+    orders = subject.orders
     for index in subject.inputs:
         panels = [partial(kernel, q, inputs=index) for q in orders]
         yield _row("The kernels", panels)
@@ -210,7 +210,8 @@ def _distortion(subject: Subject) -> Iterator[str]:
 
 def _filters(subject: Subject) -> Iterator[str]:
     kind = subject.system.kind
-    has_loops, is_network = kind == "state space", kind in ("separable", "perceptron")
+    has_loops = kind == "state space"
+    is_network = kind in ("separable", "perceptron")
     if not is_network and 2 not in subject.orders:
         return
     text = "The principal modes are the few filters that the first two kernels are made of."

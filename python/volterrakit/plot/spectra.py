@@ -47,8 +47,10 @@ def frequency_response(
     inputs : int or pair of int
         A pair gives a cross term of order 2.
     """
-    view, q = View.of(model, output, about), integer("q", q, 1, MAX_DRAWN_ORDER)
-    is_gain, unit = choice("part", part, ["gain", "phase"]) == "gain", Unit.of_frequency(rate)
+    view = View.of(model, output, about)
+    q = integer("q", q, 1, MAX_DRAWN_ORDER)
+    is_gain = choice("part", part, ["gain", "phase"]) == "gain"
+    unit = Unit.of_frequency(rate)
     chosen = [view.check_input(index) for index in np.atleast_1d(inputs)]
     if not 1 <= len(chosen) <= 1 + (q == 2):
         raise ValueError(f"inputs must be one input, or at order 2 a pair, but is {inputs}.")
@@ -96,7 +98,8 @@ def _map(
         rows, columns = np.nonzero(sizes >= VISIBLE * sizes.max())
         top = min(0.5, 1.2 * trial[max(1, rows.max(), abs(columns - N_MAP_POINTS).max())])
     freqs = np.linspace(0, top, N_MAP_POINTS)
-    response, x = evaluate(freqs), freqs * unit.factor
+    response = evaluate(freqs)
+    x = freqs * unit.factor
     values = abs(response) if is_gain else np.angle(response, deg=True)
     scale = {"cmap": "Blues", "vmin": 0} if is_gain else {"cmap": "twilight", "clim": (-180, 180)}
     bar = style.draw_map(ax, x, np.r_[-x[:0:-1], x], values, **scale)

@@ -48,10 +48,8 @@ def raster(
     """
     if not isinstance(model, SpikingModel):
         raise _no_spikes(model)
-    n_trials, smoothing = (
-        integer("n_trials", n_trials, 1, MAX_TRIALS),
-        number("smoothing", smoothing, 0.01, 1e4),
-    )
+    n_trials = integer("n_trials", n_trials, 1, MAX_TRIALS)
+    smoothing = number("smoothing", smoothing, 0.01, 1e4)
     record = Record.of(model, x, y, 0, start, stop)
     system, first = record.view.system, record.start
     last = record.stop if stop is not None else min(record.stop, first + RASTER_BINS)
@@ -124,14 +122,17 @@ def time_rescaling(
     system = _spiking_system(model)
     record = Record.of(model, x, y, 0, start, stop)
     _, counts, means = record.read(record.start, min(record.stop, record.start + CHECKED_BINS))
-    known, rng = np.isfinite(counts + means), np.random.default_rng(random_state)
+    known = np.isfinite(counts + means)
+    rng = np.random.default_rng(random_state)
     intervals = rescaled_intervals(
         counts[known], means[known], isinstance(system.link, Threshold), rng
     )
     if (n := len(intervals)) < 2:
         raise ValueError("These samples hold too few spikes to check their intervals.")
-    found, expected = np.sort(-np.expm1(-intervals)), (np.arange(n) + 0.5) / n
-    distance, band = abs(found - expected).max() + 0.5 / n, kstwo.ppf(0.95, n)
+    found = np.sort(-np.expm1(-intervals))
+    expected = (np.arange(n) + 0.5) / n
+    distance = abs(found - expected).max() + 0.5 / n
+    band = kstwo.ppf(0.95, n)
     shown = np.unique(np.linspace(0, n - 1, N_POINTS).astype(int))
     axes: Axes = style.one_axes(ax, (3.9, 3.9))
     ends = np.array([0, 1])
@@ -166,7 +167,8 @@ def spike_history(model: Any, *, rate: float | None = None, ax: Axes | None = No
     if system.history is None:
         raise ValueError("This model has no spike history. Fit it with spike_history=.")
     kernel, std = system.history.kernel, system.history.kernel_std
-    unit, axes = Unit.of_time(rate, len(kernel)), style.one_axes(ax)
+    unit = Unit.of_time(rate, len(kernel))
+    axes = style.one_axes(ax)
     style.draw_curve(axes, unit.factor * np.arange(1, len(kernel) + 1), kernel, std)
     readout = "log-odds" if isinstance(system.link, Threshold) else "log of the rate"
     style.label(

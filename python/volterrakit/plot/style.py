@@ -71,7 +71,8 @@ def draw_curve(ax: Axes, x: np.ndarray, values: Floats, std: Floats | None) -> N
     """With a 95% band, if there are standard errors."""
     ax.plot(x, values, color=MODEL, marker="." if len(x) <= 50 else "")
     if std is not None and np.isfinite(std).any():
-        low, high = values - 1.96 * std, values + 1.96 * std
+        low = values - 1.96 * std
+        high = values + 1.96 * std
         ax.fill_between(x, low, high, color=MODEL, alpha=0.2, linewidth=0, label="95% band")
         legend(ax)
     zero_line(ax)

@@ -111,7 +111,8 @@ class View:
 
     def _placed(self, index: int, responses: Array) -> Array:
         filters = self.filters
-        before, after = sum(filters.widths[:index]), sum(filters.widths[index + 1 :])
+        before = sum(filters.widths[:index])
+        after = sum(filters.widths[index + 1 :])
         return np.pad(responses / filters.units.scale[index], [(before, after), (0, 0)])
 
     def whole(self, q: int, columns: Array) -> Array:

@@ -18,7 +18,8 @@ class _Mended(io.FileIO):
         self._patch = dict(enumerate(patch, start=offset))
 
     def readinto(self, buffer: Any) -> int:
-        start, count = self.tell(), super().readinto(buffer) or 0
+        start = self.tell()
+        count = super().readinto(buffer) or 0
         for position, byte in self._patch.items():
             if start <= position < start + count:
                 memoryview(buffer)[position - start] = byte

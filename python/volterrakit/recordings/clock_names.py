@@ -45,7 +45,8 @@ def stated_unit(label: str, unit: str = "") -> float | None:
 
 def seconds_per(label: str, unit: str = "") -> float | None:
     """The seconds in one unit of a column that is named as a time; None for any other column."""
-    words, scale = words_of(label), stated_unit(label, unit)
+    words = words_of(label)
+    scale = stated_unit(label, unit)
     rest = [word for word in words if not _TIME.fullmatch(word)]
     is_plain = all(word in SECONDS or _QUALIFIER.fullmatch(word) for word in rest)
     if is_plain and len(rest) < len(words):

@@ -77,7 +77,8 @@ def _read_clock(contents: Contents, name: str) -> Clock | None:
     if times is None:
         return None
     steps = np.diff(times[np.isfinite(times)])
-    rises, falls = np.sum(steps > 0), np.sum(steps < 0)
+    rises = np.sum(steps > 0)
+    falls = np.sum(steps < 0)
     runs_one_way = min(rises, falls) < _MOST_STEPS_BACK * (rises + falls)
     channels = [
         other
@@ -109,7 +110,8 @@ def _stamped_seconds(contents: Contents, name: str) -> np.ndarray | None:
         if days is not None and np.isfinite(days).all():
             return days + seconds
     # Without a date, a step back by most of a day is midnight.
-    known, seconds = np.isfinite(seconds), seconds.copy()
+    known = np.isfinite(seconds)
+    seconds = seconds.copy()
     if np.ptp(seconds[known]) < DAY:
         seconds[known] = np.unwrap(seconds[known], period=DAY, discont=0.9 * DAY)
     return seconds

@@ -16,7 +16,8 @@ def read_frame(frame: Any) -> Contents:
     if (is_timed or frame.index.name) and frame.index.name not in frame.columns:
         columns.insert(0, (frame.index.name or "time", frame.index.to_series()))
     for label, column in columns:
-        name, kind = str(label), column.dtype.kind
+        name = str(label)
+        kind = column.dtype.kind
         if kind in "biufc":
             values = column.to_numpy(complex if kind == "c" else float, copy=True, na_value=np.nan)
             contents.add_channel(name, values, Heading(name))

@@ -20,7 +20,8 @@ def read_labchart(variables: dict[str, Any]) -> Contents | None:
     starts, ends = (by_channel_and_block(name).astype(int) for name in ("datastart", "dataend"))
     rates = by_channel_and_block("samplerate")
     # A 16-bit export holds counts, and a scale for each block.
-    scales, offsets = by_channel_and_block("scaleunits", 1), by_channel_and_block("scaleoffset")
+    scales = by_channel_and_block("scaleunits", 1)
+    offsets = by_channel_and_block("scaleoffset")
     data = np.ravel(variables["data"])
     # Positions count from 1, and are -1 where a channel was off.
     is_on = starts > 0

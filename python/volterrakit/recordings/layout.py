@@ -55,9 +55,11 @@ def find_layout(lines: list[str], is_spaced: bool = False) -> Layout:
         doubtful = (n for n in above if columns.fits(rows[n]) and any(map(is_numeral, rows[n])))
         return _without_header(next(doubtful, start), rows, comments, columns)
 
-    (number, header), units = headings.popitem(), list[str]()
+    (number, header) = headings.popitem()
+    units = list[str]()
     while headings and _is_units_row(header, headings[max(headings)], columns):
-        units, (number, header) = header, headings.popitem()
+        units = header
+        (number, header) = headings.popitem()
     if not columns.fits(header):
         raise UnreadableError(
             f"the header in line {number} has {_width(header)} names, and the rows below have "
@@ -109,7 +111,8 @@ def _counts_up(cells: list[str], first: int) -> bool:
 
 def _headings(above: Rows, columns: _Columns) -> Rows:
     """The rows that could give names or units, as opposed to titles and settings."""
-    headings, follows_header = Rows(), False
+    headings = Rows()
+    follows_header = False
     for line, cells in above.items():
         filled = list(filter(None, cells))
         # A lone name further right is a header: pandas leaves its index column unnamed.
@@ -123,7 +126,8 @@ def _headings(above: Rows, columns: _Columns) -> Rows:
         # Oscilloscopes number their channels from 1, and pandas from 0.
         is_numbered = len(filled) > 2 and (_counts_up(filled[1:], 0) or _counts_up(filled[1:], 1))
         if not any(map(is_numeral, filled)) or (is_numbered and not follows_header):
-            headings[line], follows_header = cells, columns.fits(cells)
+            headings[line] = cells
+            follows_header = columns.fits(cells)
     return headings
 
 

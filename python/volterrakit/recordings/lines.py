@@ -19,7 +19,8 @@ def sort_lines(
     above = [
         line.replace(separator, "\t") + "\n" for line in first_lines(text)[: layout.first_line - 1]
     ]
-    body, width = _as_bytes(text, sum(map(len, above)), separator), len(layout.names)
+    body = _as_bytes(text, sum(map(len, above)), separator)
+    width = len(layout.names)
     # A logger that starts again repeats its header. Looking for one byte of it is far quicker.
     header = "".join(above[layout.header_line - 1 :] if layout.header_line else []).encode()
     if header and max(header) in body:
@@ -64,7 +65,8 @@ def _as_bytes(text: str, start: int, separator: str) -> bytes:
     """In pieces that stay in cache, since fresh memory costs more than these steps do."""
     # No character is shorter than a byte, so all of this buffer is written over.
     body = io.BytesIO(bytes(max(0, len(text) - start)))
-    size, shift = 2**18, np.uint8(ord(separator) - ord("\t"))
+    size = 2**18
+    shift = np.uint8(ord(separator) - ord("\t"))
     for first in range(start, len(text), size):
         piece = np.frombuffer(text[first : first + size].encode(), np.uint8)
         body.write((piece - (piece == ord(separator)) * shift).data)
@@ -73,7 +75,8 @@ def _as_bytes(text: str, start: int, separator: str) -> bytes:
 
 def _without_remark(body: bytes, layout: Layout) -> bytes:
     """Drop a closing remark without digits. Refuse other rows that pandas would pad or cut."""
-    used, cell = layout.used_width or 1, r"[^\t\n]*+"
+    used = layout.used_width or 1
+    cell = r"[^\t\n]*+"
     spare = len(layout.names) - used
     # Only trailing separators may be missing or extra.
     end = rf" *[^\s]{cell}[\t ]*|{cell}(?:\t{cell}){{{spare}}}|(?: *\t){{{spare},}} *"

@@ -26,7 +26,9 @@ def read_table(
     text: str, layout: Layout, is_sheet: bool = False, separator: str = "\t"
 ) -> Contents:
     body, rows, contents = sort_lines(text, layout, is_sheet, separator)
-    width, lines, counts = len(layout.names), rows + layout.first_line, Counter(layout.names)
+    width = len(layout.names)
+    lines = rows + layout.first_line
+    counts = Counter(layout.names)
     check_size(8 * width * int(rows[-1]))
     if not any(layout.names) and width > max(len(rows), _WIDEST_UNNAMED):
         raise UnreadableError(
@@ -113,7 +115,8 @@ def _check_end_labels(column: Column, is_first: bool) -> None:
 
 
 def _ends_in_its_sum(samples: np.ndarray) -> bool:
-    rest, last = samples[:-1], samples[-1]
+    rest = samples[:-1]
+    last = samples[-1]
     with np.errstate(over="ignore", invalid="ignore"):
         is_sum = abs(np.sum(rest, where=np.isfinite(rest)) - last) < 1e-9 * abs(last)
         if not is_sum or len(rest) < 5:

@@ -38,7 +38,8 @@ def read_text(path: Path) -> Contents:
     separator = left = find_separator(head)
     # Where each separator only has to become a tab, that is left to the copy which is made anyway.
     if separator == " " or any(mark in text for mark in '"#%/\t'.replace(separator, "")):
-        text, left = _with_tabs(text, separator), "\t"
+        text = _with_tabs(text, separator)
+        left = "\t"
     lines = [line.replace(left, "\t") for line in first_lines(text)]
     layout = find_layout(lines, is_spaced=separator == " ")
     if any(mark in text for mark in "#%/"):
@@ -92,7 +93,8 @@ def _with_tabs(text: str, separator: str) -> str:
         text = text.replace("\n ", "\n").replace(" \n", "\n").removeprefix(" ")
     text = text.replace(separator, "\t")
     if inside:
-        parts[::2], parts[1::2] = text.split("\0"), inside
+        parts[::2] = text.split("\0")
+        parts[1::2] = inside
         return "".join(parts)
     return text
 

@@ -41,7 +41,8 @@ def _follow(clock: Clock, contents: Contents, rate: float | None) -> float | Non
     if not steps[~is_seam].any():
         return None
     steps[is_seam] = steps[~is_seam].mean() if not steps.all() else np.median(steps[~is_seam])
-    counts, found = count_samples(steps), None
+    counts = count_samples(steps)
+    found = None
     if counts is not None:
         found = _rate(steps, counts, clock.unit, [rate] if rate else sorted(contents.rates))
         places = _places(counts, is_seam)
@@ -53,7 +54,8 @@ def _follow(clock: Clock, contents: Contents, rate: float | None) -> float | Non
         # Resampling must not bridge lost rows, and the grid is truer than a coarse clock.
         starts = np.maximum.accumulate(np.r_[0, np.where(is_seam, np.arange(1, len(rows)), 0)])
         samples = np.r_[0, np.cumsum(counts)]
-        seconds, is_gap = (samples - samples[starts]) / found, counts > 1
+        seconds = (samples - samples[starts]) / found
+        is_gap = counts > 1
     elif rate:
         # A simulator lengthens its step by degrees. A step far beyond all others is a pause.
         is_gap = steps > PAUSE * np.quantile(steps, 0.99, method="higher")
@@ -79,7 +81,8 @@ def _rows_in_order(
     if not is_timed.all():
         rows = np.flatnonzero(is_timed | np.any([np.isfinite(each) for each in signals], axis=0))
         # A row with samples and no time lies evenly between its neighbours.
-        times, at = times[rows], np.arange(len(rows))
+        times = times[rows]
+        at = np.arange(len(rows))
         known = np.flatnonzero(is_timed[rows])
         trend = at * np.median(np.diff(times[known]) / np.diff(known))
         times = np.where(
@@ -93,7 +96,8 @@ def _rows_in_order(
         rows, times = rows[::-1], times[::-1]
     # If any rows share a time and differ, the clock is coarse, and equal rows are samples too.
     again = np.flatnonzero(np.diff(times) == 0) + 1
-    old, new = rows[again - 1], rows[again]
+    old = rows[again - 1]
+    new = rows[again]
     if len(again) and all(np.array_equal(each[old], each[new], equal_nan=True) for each in signals):
         rows, times = np.delete(rows, again), np.delete(times, again)
     return rows, times, (np.diff(times) < 0) | (np.diff(np.searchsorted(breaks, rows)) != 0)

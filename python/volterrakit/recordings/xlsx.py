@@ -79,7 +79,8 @@ def _check_workbook(path: Path) -> set[int]:
         roots = {name: _root(archive, name) for name in archive.namelist()}
         books = [archive.read(name) for name, root in roots.items() if root == b"workbook"]
         awaits_calculation = any(b'fullCalcOnLoad="1"' in book for book in books)
-        n_cells, written_rows = 0, set[int]()
+        n_cells = 0
+        written_rows = set[int]()
         for name in (name for name, root in roots.items() if root == b"worksheet"):
             with archive.open(name) as sheet:
                 n_cells += _check_sheet(sheet, awaits_calculation, written_rows)
@@ -99,7 +100,8 @@ def _root(archive: zipfile.ZipFile, name: str) -> bytes | None:
 
 def _check_sheet(sheet: IO[bytes], awaits_calculation: bool, written_rows: set[int]) -> int:
     """Refuse formulas without results, and return the number of cells that the sheet spans."""
-    columns, n_rows = set(), 0
+    columns = set()
+    n_rows = 0
     # The first formula with no result, with the result 0, and with another.
     formulas: dict[str, str] = {}
     for _, element in iterparse(sheet):

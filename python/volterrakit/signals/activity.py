@@ -37,7 +37,8 @@ class Activity:
     @classmethod
     def of_rows(cls, v: Floats) -> Self:
         """From basis outputs in memory."""
-        units, edges = [(mean, 1.0) for mean in v.mean(axis=0)], range(0, len(v), LEAST_WIDTH)
+        units = [(mean, 1.0) for mean in v.mean(axis=0)]
+        edges = range(0, len(v), LEAST_WIDTH)
         return cls(LEAST_WIDTH, _core.energies(v, units, [*edges, len(v)]))
 
     def ranks(self, runs: Runs, shares: ArrayLike, delay: int = 0) -> NDArray[np.int64]:
@@ -67,7 +68,8 @@ class Activity:
 
     def spread(self, runs: Runs, n_rows: int, n_stretches: int, delay: int = 0) -> Runs:
         """At most `n_rows` rows, in equal stretches that each stand for as much energy."""
-        total, length = rows.count(runs), max(1, n_rows // n_stretches)
+        total = rows.count(runs)
+        length = max(1, n_rows // n_stretches)
         if total <= n_rows:
             return runs
         middles = self.ranks(runs, (np.arange(n_stretches) + 0.5) / n_stretches, delay)
@@ -81,7 +83,8 @@ class Activity:
 
 def _energies(mean: Floats, std: Floats, width: int, n_chunks: int, excerpt: Excerpt) -> Floats:
     first = excerpt.start + int(excerpt.runs[0, 0])
-    x, energies = excerpt.x[excerpt.runs[0, 0] :], np.zeros(n_chunks)
+    x = excerpt.x[excerpt.runs[0, 0] :]
+    energies = np.zeros(n_chunks)
     units = list(zip(mean, 1 / np.where(std > 0, std, 1), strict=True))
     found = _core.energies(x, units, [0, *range(width - first % width, len(x), width), len(x)])
     energies[first // width :][: len(found)] = found

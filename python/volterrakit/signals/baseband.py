@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volterrakit.base.arguments import Floats
-from volterrakit.signals.arrays import Signal, as_signal, as_signal_beside, is_dask
-from volterrakit.signals.index import index_of
+from volterrakit.signals.arrays import Signal, as_signal, as_signal_beside, index_of, is_dask
 
 Complexes = NDArray[np.complex128]
 
@@ -32,7 +31,8 @@ class Pairs:
     dtype = np.dtype(np.float64)
 
     def __init__(self, record: Any) -> None:
-        self.record, self.shape = record, (record.shape[0], 2)
+        self.record = record
+        self.shape = (record.shape[0], 2)
 
     def __getitem__(self, key: slice) -> Floats:
         return to_pairs(self.record[key])

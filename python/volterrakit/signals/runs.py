@@ -59,7 +59,8 @@ def merge(runs: Runs) -> Runs:
 def clip(runs: Runs, start: int, end: int) -> Runs:
     if len(runs) == 1:
         return as_runs((max(runs.item(0), start), min(runs.item(1), end)))
-    first, last = runs[:, 1].searchsorted(start, "right"), runs[:, 0].searchsorted(end)
+    first = runs[:, 1].searchsorted(start, "right")
+    last = runs[:, 0].searchsorted(end)
     return as_runs(np.minimum(np.maximum(runs[first:last], start), end))
 
 

@@ -14,9 +14,8 @@ from volterrakit import _core
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import BRIEF_WORK, Work
 from volterrakit.signals import runs as rows
-from volterrakit.signals.arrays import Signal, check_names, check_paired
+from volterrakit.signals.arrays import Signal, check_names, check_paired, find_breaks
 from volterrakit.signals.baseband import as_signal_like
-from volterrakit.signals.index import find_breaks
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.timeline import Layout, Timeline, join_slices
 
@@ -129,7 +128,8 @@ class Samples:
         if not lookahead:
             return self
         breaks = {record: set(own) for record, own in self.layout.breaks.items()}
-        signal, starts = self.x.signal, set()
+        signal = self.x.signal
+        starts = set()
         for start, end in (gap for runs in gaps for gap in runs.tolist()):
             record, index = map(int, self.x.locator.locate(start))
             if index >= 0:
@@ -171,7 +171,8 @@ class Samples:
         edits = self.edits
         if self.weights:
             edits = (partial(_weigh, self.weights.mean, self.weights.is_even), *edits)
-        position, job = 0, partial(_after_edits, edits, job) if edits else job
+        position = 0
+        job = partial(_after_edits, edits, job) if edits else job
         while len(runs) and position < runs.item(-1):
             first = runs[:, 1].searchsorted(position, "right") if position else 0
             position = max(position, runs.item(first, 0))
@@ -180,7 +181,8 @@ class Samples:
                 # A block ends with its chunk, so that only the filters' depth crosses workers.
                 end = min(end, self.x.chunk_end(position))
             block = rows.clip(runs, position, end)
-            start, position = max(0, position - depth), block.item(-1)
+            start = max(0, position - depth)
+            position = block.item(-1)
             x = self.x.cut(start, position)
             y = [] if self.y is None else self.y.cut(start, position)
             shape = (position - start, self.n_inputs, self.n_outputs)
@@ -225,12 +227,15 @@ class Samples:
         kept = rows.merge(np.maximum(np.add(runs, [-depth, bridge]), 0)) - np.array([0, bridge])
         (blocks,) = self.gather(_copy_runs, [kept], work, "sampling")
         x, y, *weights = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
-        origins, moved = rows.indices(kept), runs - kept[0, 0]
+        origins = rows.indices(kept)
+        moved = runs - kept[0, 0]
         if len(kept) > 1:
             # Each stretch is moved to follow the one before it, with a row of NaN between them.
-            ends, steps = np.cumsum(rows.lengths(kept)), np.arange(len(kept))
+            ends = np.cumsum(rows.lengths(kept))
+            steps = np.arange(len(kept))
             x, y, *weights = (np.insert(each, ends[:-1], np.nan, 0) for each in (x, y, *weights))
-            origins, shifts = np.insert(origins, ends[:-1], 0), ends + steps - kept[:, 1]
+            origins = np.insert(origins, ends[:-1], 0)
+            shifts = ends + steps - kept[:, 1]
             moved = runs + shifts[kept[:, 1].searchsorted(runs[:, 0], "right"), None]
         x, y = np.ascontiguousarray(x), np.ascontiguousarray(y)
         row_weights = weights[0] if self.is_weighted else None
@@ -239,7 +244,8 @@ class Samples:
 
 def _weigh(mean: float, is_even: bool, excerpt: Excerpt) -> Excerpt:
     assert excerpt.weights is not None
-    is_out, weights = excerpt.weights == 0, None if is_even else excerpt.weights / mean
+    is_out = excerpt.weights == 0
+    weights = None if is_even else excerpt.weights / mean
     y = np.where(is_out[:, None], np.nan, excerpt.y)
     return replace(excerpt, y=y, weights=weights, is_left_out=is_out)
 
@@ -261,10 +267,8 @@ def run_job(
     threads: int,
 ) -> T:
     n_rows, n_inputs, n_outputs = shape
-    outputs, own = (
-        join_slices(y, n_rows, n_outputs),
-        None if weights is None else join_slices(weights, n_rows, 1)[:, 0],
-    )
+    outputs = join_slices(y, n_rows, n_outputs)
+    own = None if weights is None else join_slices(weights, n_rows, 1)[:, 0]
     return job(
         Excerpt(join_slices(x, n_rows, n_inputs), outputs, runs, start, threads, own, outputs)
     )
@@ -274,7 +278,9 @@ def as_task(call: tuple[Any, ...]) -> Any:
     """A Dask task for one of `Samples.calls`."""
     import dask
 
-    job, cuts, rest = call[0], call[1:4], call[4:]
+    job = call[0]
+    cuts = call[1:4]
+    rest = call[4:]
     offsets = [cut and [offset for offset, _ in cut] for cut in cuts]
     # The partial keeps Dask from searching the job for tasks of its own. Each slice is a whole
     # argument, since Dask drops the futures of one that lies in a list.

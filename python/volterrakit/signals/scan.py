@@ -8,8 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from volterrakit import _core
-from volterrakit.base.arguments import Floats, integer
-from volterrakit.base.fields import Fields, array_field
+from volterrakit.base.arguments import Fields, Floats, array_field, column_field, integer
 from volterrakit.base.work import Work
 from volterrakit.signals import runs as rows
 from volterrakit.signals.arrays import Signal
@@ -48,7 +47,8 @@ class ChannelMoments:
 
     def __add__(self, other: Self) -> Self:
         count = self.count + other.count
-        step, share = other.mean - self.mean, other.count / (count or 1)
+        step = other.mean - self.mean
+        share = other.count / (count or 1)
         return type(self)(
             count,
             self.mean + share * step,
@@ -149,8 +149,10 @@ def find_gaps(values: Floats, runs: Runs, start: int, locator: Locator, allowed:
     """The rows of `runs` that hold NaN. Refuses infinity, and NaN unless it is `allowed`."""
     if not len(runs) or np.isfinite(values[runs[0, 0] : runs[-1, 1]]).all():
         return runs[:0]
-    finite = rows.from_mask(np.asarray(np.isfinite(values).all(axis=1)))
-    gaps = rows.subtract(runs, finite)
+    with np.errstate(invalid="ignore"):
+        # NaN for a row with NaN or infinity. It is far quicker than `all` along a short axis.
+        is_finite = np.einsum("nc,c->n", values, np.zeros(values.shape[1])) == 0
+    gaps = rows.subtract(runs, rows.from_mask(is_finite))
     suspects = rows.indices(gaps)
     refused = suspects[np.isinf(values[suspects]).any(axis=1)] if allowed else suspects
     if len(refused):
@@ -194,3 +196,46 @@ def _scan_excerpt(
 
 def _without(runs: Runs, gaps: list[Runs]) -> Runs:
     return rows.subtract(runs, np.concatenate(gaps)) if gaps else runs
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """Models compute on `(signal - centre) / scale`, channel by channel."""
+
+    centre: Floats
+    scale: Floats
+
+    @classmethod
+    def unchanged(cls, n_channels: int) -> Self:
+        return cls(np.zeros(n_channels), np.ones(n_channels))
+
+    def pairs(self) -> list[tuple[float, float]]:
+        return list(zip(self.centre.tolist(), self.scale.tolist(), strict=True))
+
+    def of_channels(self, chosen: slice) -> Self:
+        return type(self)(self.centre[chosen], self.scale[chosen])
+
+    def to_fields(self) -> list[Fields]:
+        return [{"centre": centre, "scale": scale} for centre, scale in self.pairs()]
+
+    @classmethod
+    def from_fields(cls, channels: list[Fields]) -> Self:
+        return cls(column_field(channels, "centre"), column_field(channels, "scale", least=1e-300))
+
+
+def standard_units(name: str, moments: ChannelMoments, centred: bool) -> Units:
+    """Units in which each channel has unit power, and zero mean if it is `centred`."""
+    centres, scales = [], []
+    for mean, std, low, high in moments.channels:
+        if moments.count and low != high and not 1e-150 < std < 1e150:
+            raise ValueError(f"{name} is too large or too small to square in float64. Rescale it.")
+        # The mean of a constant can be off by a rounding error, which would be fitted as a signal.
+        level = low if low == high else mean
+        centres.append(level if centred else 0.0)
+        scales.append((std if centred else math.hypot(std, level)) or 1.0)
+    return Units(np.array(centres), np.array(scales))
+
+
+def inner_outputs(excerpt: Excerpt, units: Units) -> Floats:
+    """The outputs at the excerpt's rows, in inner units."""
+    return (rows.take(excerpt.y, excerpt.runs) - units.centre) / units.scale

@@ -28,10 +28,8 @@ def bin_spikes(times: ArrayLike, rate: float, n_samples: int) -> NDArray[Any]:
     >>> bin_spikes([0.0, 0.029, 0.025], rate=100, n_samples=4).tolist()
     [1, 0, 2, 0]
     """
-    n_samples, given = (
-        integer("n_samples", n_samples, 1, MAX_BINS),
-        np.atleast_1d(np.squeeze(times)),
-    )
+    n_samples = integer("n_samples", n_samples, 1, MAX_BINS)
+    given = np.atleast_1d(np.squeeze(times))
     if not number("rate", rate) > 0:
         raise ValueError(f"rate must be above 0, but is {rate}.")
     seconds = finite_array("times", given, ndim=1) if given.size else np.zeros(0)

@@ -129,7 +129,10 @@ class Timeline:
 
     def _add_records(self, layout: Layout, early: int, history: Signal | None) -> tuple[Runs, Runs]:
         """Gives the `records` and the `origins` of a `Locator`."""
-        breaks, spans, origins, start = layout.breaks, [], [], 0
+        breaks = layout.breaks
+        spans = []
+        origins = []
+        start = 0
         for index, record in enumerate(self.signal.records):
             if history is not None:
                 self._add(start, history.records[index])
@@ -145,8 +148,10 @@ class Timeline:
         return np.array(spans, dtype=np.int64), np.array(origins)
 
     def _add_packs(self) -> tuple[Runs, Runs]:
-        records, lengths = self.signal.records, np.array(self.signal.lengths, np.int64)
-        ends, latest = np.cumsum(lengths + 1) - 1, lru_cache(1)(partial(_packed, records))
+        records = self.signal.records
+        lengths = np.array(self.signal.lengths, np.int64)
+        ends = np.cumsum(lengths + 1) - 1
+        latest = lru_cache(1)(partial(_packed, records))
         cuts = 1 + np.flatnonzero(np.diff(ends * self.signal.n_channels // PACK_VALUES))
         for first, end in pairwise([0, *cuts.tolist(), len(records)]):
             start = int(ends[first] - lengths[first])

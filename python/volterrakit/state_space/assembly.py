@@ -9,17 +9,17 @@ from volterrakit.base.arguments import Floats
 from volterrakit.base.warn import warn
 from volterrakit.fitting.finishing import with_levels
 from volterrakit.fitting.levels import Levels
-from volterrakit.fitting.offsets import subtract_levels
+from volterrakit.fitting.nuisance import subtract_levels
 from volterrakit.fitting.poles import slowest_pole
 from volterrakit.fitting.training import Training
 from volterrakit.state_space.batch import Batch, mean_square
 from volterrakit.state_space.search import START_ROWS
 from volterrakit.state_space.setup import N_SAMPLE_STRETCHES, SAMPLE_ROWS, pole_limit
 from volterrakit.state_space.target import Target
-from volterrakit.system.distribution import summarise
 from volterrakit.system.feedback.dynamics import Dynamics
 from volterrakit.system.feedback.kernels import impulse_responses
 from volterrakit.system.feedback.system import StateSpaceSystem
+from volterrakit.system.series import summarise
 
 # The most lags in a kernel, unless more are asked for.
 MOST_LAGS = 1000
@@ -45,10 +45,8 @@ def _simulated(
     training: Training, candidate: Candidate, n_stretches: int
 ) -> tuple[Batch, Floats, Floats]:
     """A sample, with the errors and the rows of the outputs' own network on it."""
-    batch, dynamics = (
-        Batch.sampled(training, SAMPLE_ROWS, n_stretches),
-        candidate.target.summed(candidate.dynamics),
-    )
+    batch = Batch.sampled(training, SAMPLE_ROWS, n_stretches)
+    dynamics = candidate.target.summed(candidate.dynamics)
     return batch, *batch.trace(dynamics, batch.starts(dynamics, candidate.output_noise, START_ROWS))
 
 
@@ -59,11 +57,9 @@ def record_error(training: Training, candidate: Candidate) -> float:
 
 def as_system(training: Training, candidate: Candidate) -> StateSpaceSystem:
     batch, errors, trace = _simulated(subtract_levels(training), candidate, N_SAMPLE_STRETCHES)
-    dynamics, filters, units = (
-        candidate.target.summed(candidate.dynamics),
-        training.filters,
-        training.output_units,
-    )
+    dynamics = candidate.target.summed(candidate.dynamics)
+    filters = training.filters
+    units = training.output_units
     rest = dynamics.steady((filters.rest - filters.units.centre) / filters.units.scale)
     # A sum starts where it did in training.
     sums = slice(candidate.dynamics.n_states, dynamics.n_states)

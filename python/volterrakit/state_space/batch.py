@@ -11,7 +11,7 @@ from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt
-from volterrakit.signals.units import Units
+from volterrakit.signals.scan import Units
 from volterrakit.system.feedback.dynamics import Dynamics
 from volterrakit.system.feedback.running import estimate_starts, gap_rows, inner_inputs
 from volterrakit.system.filters import InputFilters
@@ -37,7 +37,8 @@ class Batch:
     def of_excerpt(cls, filters: InputFilters, units: Units, excerpt: Excerpt) -> Self:
         """All its rows that have an input, with outputs only on those that it uses."""
         x = inner_inputs(filters, replace(excerpt, runs=rows.as_runs([0, len(excerpt.x)])))
-        y, used = np.full(excerpt.y.shape, np.nan), rows.indices(excerpt.runs)
+        y = np.full(excerpt.y.shape, np.nan)
+        used = rows.indices(excerpt.runs)
         y[used] = (excerpt.y[used] - units.centre) / units.scale
         roots = (
             None if excerpt.weights is None else np.sqrt(np.nan_to_num(excerpt.weights))[:, None]
@@ -49,7 +50,8 @@ class Batch:
 
     @classmethod
     def sampled(cls, training: Training, n_rows: int, n_stretches: int) -> Self:
-        runs, filters = training.spread(n_rows, n_stretches), training.filters
+        runs = training.spread(n_rows, n_stretches)
+        filters = training.filters
         sample = training.samples.stretches(runs, max(filters.delays) + 1, training.work, BRIDGE)
         batch = cls.of_excerpt(filters, training.output_units, sample)
         return replace(batch, times=sample.origins[batch.times])
@@ -64,7 +66,8 @@ class Batch:
 
     def take(self, spans: Runs) -> Self:
         """Each of `spans` becomes a stretch."""
-        chosen, bounds = rows.indices(spans), [0, *np.cumsum(rows.lengths(spans)).tolist()]
+        chosen = rows.indices(spans)
+        bounds = [0, *np.cumsum(rows.lengths(spans)).tolist()]
         roots = None if self.roots is None else self.roots[chosen]
         return replace(
             self,
@@ -122,7 +125,7 @@ def mean_square(errors: Floats) -> float:
     return float(values @ values / len(values)) if len(values) else np.inf
 
 
-def inflation(errors: Floats) -> float:
+def autocorrelation_time(errors: Floats) -> float:
     """The rows that are worth one: (1 + ρ) / (1 - ρ), with ρ the errors' lag-one correlation."""
     values = np.nan_to_num(errors)
     rho = np.vdot(values[1:], values[:-1]) / (np.vdot(values, values) + 1e-300)

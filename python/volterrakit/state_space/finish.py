@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from volterrakit.base.arguments import Floats
-from volterrakit.fitting.descent import Expansion, Step, levenberg_marquardt
+from volterrakit.fitting.descent import Iterate, QuadraticModel, levenberg_marquardt
 from volterrakit.fitting.training import Training
 from volterrakit.signals.samples import Excerpt
-from volterrakit.signals.units import Units
+from volterrakit.signals.scan import Units
 from volterrakit.state_space.batch import Batch
 from volterrakit.state_space.objective import damping_scales, penalty_matrix, row_cost
 from volterrakit.state_space.target import Target
@@ -43,21 +43,24 @@ class _SumsJob:
 
     def __call__(self, excerpt: Excerpt) -> _Sums:
         whole = self.target.of(Batch.of_excerpt(self.filters, self.units, excerpt))
-        dynamics, n, batch = self.dynamics, self.dynamics.n_states, whole.cut(STRETCH)
+        dynamics = self.dynamics
+        n = self.dynamics.n_states
+        batch = whole.cut(STRETCH)
         with np.errstate(all="ignore"):
             trace = whole.trace(dynamics, whole.starts(dynamics, self.noise, LEAD_ROWS))[1]
             starts = np.ascontiguousarray(trace[batch.bounds[:-1], :n])
             gram, borders = dynamics.compiled.normal_equations(
                 batch.x, batch.bounds, starts, (batch.y, batch.roots), True, batch.threads
             )
-            own, across = borders[..., :n] * (1 + 1e-12 * np.eye(n)), borders[..., n:]
+            own = borders[..., :n] * (1 + 1e-12 * np.eye(n))
+            across = borders[..., n:]
             explained = np.linalg.solve(own + self.noise * np.eye(n), across)
             gram -= np.tensordot(across, explained, ((0, 1), (0, 1)))
         return _Sums(gram, int(np.count_nonzero(~np.isnan(batch.y))))
 
 
 @dataclass(frozen=True, eq=False)
-class _Point(Step):
+class _Point(Iterate):
     gram: Floats
 
 
@@ -65,7 +68,8 @@ def finished(
     training: Training, target: Target, dynamics: Dynamics, noise: float, slowest: float
 ) -> tuple[Dynamics, list[float]]:
     """Also gives the mean squared error after each step."""
-    cost, penalty = row_cost(dynamics), noise * penalty_matrix(dynamics)
+    cost = row_cost(dynamics)
+    penalty = noise * penalty_matrix(dynamics)
     depth = max(training.filters.delays) + 1
 
     def reach(flat: Floats) -> _Point:
@@ -84,13 +88,12 @@ def finished(
         loss = float(sums.gram[-1, -1])
         return _Point(flat, loss / sums.count, loss + float(flat @ penalty @ flat), sums.gram)
 
-    def expand(point: _Point) -> Expansion[_Point]:
-        flat, matrix = point.parameters, point.gram[:-1, :-1] + penalty
-        slopes, scales = (
-            point.gram[-1, :-1] + penalty @ flat,
-            damping_scales(dynamics, matrix.diagonal()),
-        )
-        return Expansion(
+    def expand(point: _Point) -> QuadraticModel[_Point]:
+        flat = point.parameters
+        matrix = point.gram[:-1, :-1] + penalty
+        slopes = point.gram[-1, :-1] + penalty @ flat
+        scales = damping_scales(dynamics, matrix.diagonal())
+        return QuadraticModel(
             point.cost,
             slopes,
             matrix,

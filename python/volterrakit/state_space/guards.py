@@ -1,4 +1,4 @@
-"""Checks that a network behaves on inputs that it was not fitted to."""
+"""Checks that a network is_stable on inputs that it was not fitted to."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ OVERDRIVE = 30
 FORGOTTEN = 0.01
 
 
-def behaves(dynamics: Dynamics, x: Floats, y: Floats, rests: Floats) -> bool:
+def is_stable(dynamics: Dynamics, x: Floats, y: Floats, rests: Floats) -> bool:
     """Whether it stays near the range of `y` on `x` reversed, and settles at each of `rests`.
 
     After a far larger input it must still settle, and must not stay latched once `x` returns.

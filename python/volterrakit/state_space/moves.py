@@ -22,8 +22,11 @@ RANKING_ROWS = 4000
 
 def with_new_unit(fit: Fit, batch: Batch, rng: np.random.Generator, count: int) -> list[Fit]:
     """The `count` directions for z along which a curve explains the most error."""
-    dynamics, (errors, rows) = fit.dynamics, batch.trace(fit.dynamics, fit.starts)
-    n, m, linear = dynamics.n_states, dynamics.n_inputs, rows[:, : dynamics.n_linear]
+    dynamics = fit.dynamics
+    (errors, rows) = batch.trace(fit.dynamics, fit.starts)
+    n = dynamics.n_states
+    m = dynamics.n_inputs
+    linear = rows[:, : dynamics.n_linear]
     reads = dynamics.matrix[n:, : dynamics.n_linear][:3]
     changes = reads[:, :n] @ (dynamics.matrix[:n, : dynamics.n_linear] - np.eye(n, n + m + 1))
     drawn = rng.normal(size=(N_RANDOM_DIRECTIONS, n + m + 1))
@@ -63,8 +66,13 @@ def _best_curve(dynamics: Dynamics, z: Floats, errors: Floats) -> tuple[float, F
     An output's response to w through each state is the transposed system's response to w. So each
     of four features gives one regressor for each state, and their weights are fitted at rank one.
     """
-    n, p, size = dynamics.n_states, dynamics.n_outputs, FIRST_INTERVALS + 3
-    grid, u = np.linspace(-1, 1, size + 2), lambda at: (at - z.mean()) / (z.std() + 1e-9)
+    n = dynamics.n_states
+    p = dynamics.n_outputs
+    size = FIRST_INTERVALS + 3
+    grid = np.linspace(-1, 1, size + 2)
+
+    def u(at: Floats) -> Floats:
+        return (at - z.mean()) / (z.std() + 1e-9)
 
     def features(at: Floats) -> Floats:
         return np.column_stack([at**0, at, at**2, at**3, np.hypot(u(at), 0.5), np.tanh(u(at))])
@@ -76,8 +84,10 @@ def _best_curve(dynamics: Dynamics, z: Floats, errors: Floats) -> tuple[float, F
         np.linalg.cholesky(moments + np.diag(1e-9 * moments.diagonal() + 1e-12))
     ).T[:, 2:]
     signals = np.ascontiguousarray((values @ shapes).T).reshape(-1, 1)
-    bounds, n_shapes = list(range(0, len(signals) + 1, len(z))), shapes.shape[1]
-    gram, cross = np.zeros((n_shapes, n + p, n_shapes, n + p)), np.zeros((n_shapes, n + p))
+    bounds = list(range(0, len(signals) + 1, len(z)))
+    n_shapes = shapes.shape[1]
+    gram = np.zeros((n_shapes, n + p, n_shapes, n + p))
+    cross = np.zeros((n_shapes, n + p))
     for output, error in enumerate(errors.T):
         matrix = np.zeros((2 * n + 1, n + 2))
         matrix[:n, : n + 1] = dynamics.matrix[[*range(n), n + output], :n].T
@@ -86,7 +96,8 @@ def _best_curve(dynamics: Dynamics, z: Floats, errors: Floats) -> tuple[float, F
             signals, bounds, np.zeros((n_shapes, n)), False, 1
         )[0]
         columns = np.hstack(np.split(paths, n_shapes))[known := ~np.isnan(error)]
-        own, every = [*range(n), n + output], range(n_shapes)
+        own = [*range(n), n + output]
+        every = range(n_shapes)
         gram[np.ix_(every, own, every, own)] += (columns.T @ columns).reshape((n_shapes, n + 1) * 2)
         cross[:, own] -= (error[known] @ columns).reshape(n_shapes, n + 1)
 
@@ -101,7 +112,9 @@ def _best_curve(dynamics: Dynamics, z: Floats, errors: Floats) -> tuple[float, F
 
 def with_new_states(fit: Fit, count: int, rng: np.random.Generator) -> list[Fit]:
     """States that nothing reads yet, which are driven by a random mix of the row."""
-    dynamics, n, results = fit.dynamics, fit.dynamics.n_states, []
+    dynamics = fit.dynamics
+    n = fit.dynamics.n_states
+    results = []
     for pole in NEW_POLES:
         drive = rng.normal(size=(count, dynamics.matrix.shape[1] + count))
         drive[:, n : n + count] = 0
@@ -139,7 +152,10 @@ def with_a_unit_unfiltered(fit: Fit, batch: Batch) -> list[Fit]:
     On a smooth input, a unit that looks ahead and is then delayed comes near the right answer, and
     no small step leads from there to it.
     """
-    dynamics, n, known, results = fit.dynamics, fit.dynamics.n_states, batch.is_known, []
+    dynamics = fit.dynamics
+    n = fit.dynamics.n_states
+    known = batch.is_known
+    results = []
     for unit in range(dynamics.n_units if n else 0):
         matrix = dynamics.matrix.copy()
         matrix[:n, dynamics.n_linear + unit] = 0

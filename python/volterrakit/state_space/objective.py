@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
-from volterrakit.fitting.descent import Expansion, Step, levenberg_marquardt
+from volterrakit.fitting.descent import Iterate, QuadraticModel, levenberg_marquardt
 from volterrakit.state_space.batch import Batch
 from volterrakit.system.feedback.dynamics import Dynamics
 
@@ -77,7 +77,7 @@ def damping_scales(dynamics: Dynamics, diagonal: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Point(Step):
+class Point(Iterate):
     fit: Fit
     errors: Floats
 
@@ -93,7 +93,8 @@ class Objective:
 
     def descend(self, fit: Fit, noise: float, n_steps: int, tolerance: float) -> tuple[Fit, bool]:
         """Also gives whether it stopped by itself. `noise` scales the penalty."""
-        batch, penalty = self.batch, noise * penalty_matrix(fit.dynamics, fit.starts.size)
+        batch = self.batch
+        penalty = noise * penalty_matrix(fit.dynamics, fit.starts.size)
         is_missing = np.isnan(batch.y)
         n_values = max(1, is_missing.size - int(np.count_nonzero(is_missing)))
 
@@ -110,12 +111,12 @@ class Objective:
             loss = float(np.vdot(errors := errors_of(trial), errors))
             return Point(flat, loss, loss + float(flat @ penalty @ flat), trial, errors)
 
-        def expand(point: Point) -> Expansion[Point]:
+        def expand(point: Point) -> QuadraticModel[Point]:
             self.advance(len(batch.x) * row_cost(fit.dynamics) + len(penalty) ** 3 + STEP_COST)
             flat, here = point.parameters, point.fit
             gram, slopes = self._sums(here)
 
-            def bend(change: Floats) -> Floats:
+            def geodesic_term(change: Floats) -> Floats:
                 moved = errors_of(fit.with_flat(flat + PROBE * change)) - point.errors
                 pulled = here.dynamics.compiled.pull_back(
                     batch.x, batch.bounds, here.starts, batch.weighed(moved), batch.threads
@@ -123,13 +124,13 @@ class Objective:
                 return 2 / PROBE * (pulled / PROBE - gram @ change)
 
             scales = damping_scales(here.dynamics, gram.diagonal() + penalty.diagonal())
-            return Expansion(
+            return QuadraticModel(
                 point.cost,
                 slopes + penalty @ flat,
                 gram + penalty,
                 scales,
                 lambda change: reach(flat + change),
-                bend=bend if here.dynamics.n_units else None,
+                geodesic_term=geodesic_term if here.dynamics.n_units else None,
             )
 
         with np.errstate(all="ignore"):
@@ -142,17 +143,17 @@ class Objective:
 
     def _sums(self, fit: Fit) -> tuple[Floats, Floats]:
         """JᵀJ and Jᵀe, over the parameters and then the starting states."""
-        batch, n, size = self.batch, fit.dynamics.n_states, len(fit.dynamics.flat)
+        batch = self.batch
+        n = fit.dynamics.n_states
+        size = len(fit.dynamics.flat)
         arguments = batch.x, batch.bounds, fit.starts, (batch.y, batch.roots), True, batch.threads
         cost = len(batch.x) * row_cost(fit.dynamics)
         shared, borders = self.work.run(cost, fit.dynamics.compiled.normal_equations, *arguments)
         across = borders[..., n:].reshape(-1, size + 1)
         gram = np.zeros((size + len(across),) * 2)
-        gram[:size, :size], gram[size:, :size], gram[:size, size:] = (
-            shared[:size, :size],
-            across[:, :size],
-            across[:, :size].T,
-        )
+        gram[:size, :size] = shared[:size, :size]
+        gram[size:, :size] = across[:, :size]
+        gram[:size, size:] = across[:, :size].T
         for index, border in enumerate(borders):
             own = slice(size + index * n, size + (index + 1) * n)
             gram[own, own] = border[:, :n]

@@ -9,11 +9,11 @@ import numpy as np
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
 from volterrakit.fitting.levels import Levels
-from volterrakit.fitting.noise import CHANCE_GAIN
+from volterrakit.fitting.noise import CRITICAL_DEVIANCE
 from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
-from volterrakit.state_space.batch import Batch, inflation, mean_square
-from volterrakit.state_space.guards import behaves
+from volterrakit.state_space.batch import Batch, autocorrelation_time, mean_square
+from volterrakit.state_space.guards import is_stable
 from volterrakit.state_space.moves import (
     with_a_unit_unfiltered,
     with_finer_curves,
@@ -33,19 +33,19 @@ LINEAR_TIE, LEAST_GAIN = 0.05, 0.03
 # A linear fit may miss this many states. To be believed, they must gain this much.
 MOST_HIDDEN, CLEAR_GAIN = 3, 0.25
 # The units that a fresh start adds.
-LEAP_UNITS = 2
+RESTART_UNITS = 2
 # Errors are white, and so near the noise, if fewer rows than this are worth one.
 WHITE = 1.2
 # Candidates race for so many steps, after which so many go on.
-HEATS = ((6, 3), (8, 2), (12, 1))
+ROUNDS = ((6, 3), (8, 2), (12, 1))
 # All but the last heat are run on this many rows.
-HEAT_ROWS = 4000
+ROUND_ROWS = 4000
 N_UNIT_CANDIDATES = 5
 # The steps between tidyings, and the gain per step at which a descent ends.
 ROUND_STEPS, TOLERANCE = 20, 1e-3
 POLISH_STEPS = 60
 # A parameter's price counts at most this many rows as one.
-MOST_WORTH = 15
+MOST_AUTOCORRELATION_TIME = 15
 # A slow pole that buys nothing drifts later, so each factor e in its time constant costs this.
 SLOWNESS_PRICE = 0.03
 # Errors below this share of the output's power count as equal.
@@ -73,7 +73,7 @@ class Sizes:
 
 
 @dataclass(frozen=True, eq=False)
-class Judged:
+class ScoredFit:
     fit: Fit
     # The mean squared error on held-out rows, and what candidates are compared by.
     held_error: float
@@ -112,7 +112,8 @@ class Search:
     def __post_init__(self) -> None:
         batch = self.whole.without(self.held).take(self.spans)
         self.objective = Objective(batch, self.slowest, self.work, self._spend)
-        share, firsts = min(1, HEAT_ROWS / len(batch.x)), batch.spans[:, 0]
+        share = min(1, ROUND_ROWS / len(batch.x))
+        firsts = batch.spans[:, 0]
         lengths = np.ceil(share * rows.lengths(batch.spans)).astype(np.int64)
         self.brief = replace(
             self.objective, batch=batch.take(np.column_stack([firsts, firsts + lengths]))
@@ -122,24 +123,24 @@ class Search:
         self.spent += cost
         self.advance(1)
 
-    def run(self) -> Judged:
+    def run(self) -> ScoredFit:
         smallest, *larger = self.linear_models()
         if (wanted := self.sizes.n_units) == 0:
             return self.pruned(self.grown(smallest))
-        first = self.polished(self.race(self._units(smallest.fit)))
+        first = self.polished(self.successive_halving(self._units(smallest.fit)))
         # Distortion hides states from a linear fit, so larger ones get a unit too.
         for linear in larger if wanted or first.noise > WHITE * first.held_error else []:
             if linear.fit.dynamics.n_states <= first.fit.dynamics.n_states + MOST_HIDDEN:
-                rival = self.polished(self.race(self._units(linear.fit)))
+                rival = self.polished(self.successive_halving(self._units(linear.fit)))
                 first = rival if rival.score < first.score - CLEAR_GAIN else first
         best = self._forced(smallest, first) if wanted or self._pays(first, smallest) else smallest
         while best.fit.dynamics.n_units < (wanted or 0):
-            best = self._forced(best, self.polished(self.race(self._units(best.fit))))
+            best = self._forced(best, self.polished(self.successive_halving(self._units(best.fit))))
         return self.pruned(self.grown(best))
 
-    def linear_models(self) -> list[Judged]:
+    def linear_models(self) -> list[ScoredFit]:
         """The smallest that is nearly the best, and the next two sizes."""
-        found: list[Judged] = []
+        found: list[ScoredFit] = []
         for size in LINEAR_SIZES if self.sizes.n_states is None else [self.sizes.n_states]:
             is_too_large = 2 * size * (1 + self.whole.x.shape[1]) > self.n_rows / 3
             if found and (is_too_large or size > self._most_states):
@@ -158,9 +159,10 @@ class Search:
                 break
         return found[chosen : chosen + 3]
 
-    def grown(self, best: Judged) -> Judged:
+    def grown(self, best: ScoredFit) -> ScoredFit:
         """Takes the best move, until neither it nor the one after it gains."""
-        current, n_idle = best, 0
+        current = best
+        n_idle = 0
         while n_idle < 2 and best.held_error > self.floor:
             if self.spent > self.effort * BUDGET / 3 and best.held_error > FAR_BEHIND * self.rival:
                 break
@@ -168,7 +170,7 @@ class Search:
                 current = best = self.relevelled(best)
             moves = []
             for fits in filter(None, self._moves(current.fit)):
-                moves.append(self.race(fits))
+                moves.append(self.successive_halving(fits))
                 # The moves come cheapest first, so a clear gain ends the round.
                 if moves[-1].score < best.score - CLEAR_GAIN:
                     break
@@ -182,26 +184,28 @@ class Search:
             n_idle += n_idle and (self.sizes.is_fixed or best.noise < WHITE * best.held_error)
         return best
 
-    def leap(self, best: Judged) -> Judged:
+    def restart_larger(self, best: ScoredFit) -> ScoredFit:
         """Starts again with several more states and units, which may pay only together."""
-        dynamics, has_sizes = best.fit.dynamics, self.sizes != Sizes(None, None)
-        sizes = Sizes(dynamics.n_states + MOST_HIDDEN, dynamics.n_units + LEAP_UNITS)
+        dynamics = best.fit.dynamics
+        has_sizes = self.sizes != Sizes(None, None)
+        sizes = Sizes(dynamics.n_states + MOST_HIDDEN, dynamics.n_units + RESTART_UNITS)
         is_large = (
-            len(dynamics.flat) > MOST_PARAMETERS / 4 or dynamics.n_units + LEAP_UNITS > MAX_UNITS
+            len(dynamics.flat) > MOST_PARAMETERS / 4 or dynamics.n_units + RESTART_UNITS > MAX_UNITS
         )
         if has_sizes or is_large or not dynamics.n_units or best.noise < WHITE * best.held_error:
             return best
         rival = replace(self, sizes=sizes, spent=0).run()
         return self.pruned(rival) if self._pays(rival, best) else best
 
-    def pruned(self, best: Judged) -> Judged:
+    def pruned(self, best: ScoredFit) -> ScoredFit:
         """Without the states and the units that the descent no longer needs."""
         least = best.score
         while True:
             trials = (self.judge(self.descend(fit, ROUND_STEPS)) for fit in self._smaller(best.fit))
             if not (found := next((t for t in trials if t.score < least + LEAST_GAIN / 2), None)):
                 return best
-            best, least = found, min(least, found.score)
+            best = found
+            least = min(least, found.score)
 
     def _smaller(self, fit: Fit) -> Iterator[Fit]:
         if self.sizes.n_states is None and fit.dynamics.n_states:
@@ -242,7 +246,7 @@ class Search:
     def _units(self, fit: Fit, count: int = N_UNIT_CANDIDATES) -> list[Fit]:
         return with_new_unit(fit, self.objective.batch, self.rng, count)
 
-    def _forced(self, best: Judged, grown: Judged) -> Judged:
+    def _forced(self, best: ScoredFit, grown: ScoredFit) -> ScoredFit:
         """A unit that was asked for, and that misbehaves, is kept without any effect."""
         if np.isfinite(grown.score):
             return grown
@@ -250,8 +254,8 @@ class Search:
         idle.dynamics.matrix[:, -1] = 0
         return replace(best, fit=idle)
 
-    def _pays(self, larger: Judged, smaller: Judged) -> bool:
-        chance = CHANCE_GAIN / (self.n_rows + rows.count(self.held))
+    def _pays(self, larger: ScoredFit, smaller: ScoredFit) -> bool:
+        chance = CRITICAL_DEVIANCE / (self.n_rows + rows.count(self.held))
         gain = smaller.score - larger.score
         return gain > max(LEAST_GAIN, chance) and larger.held_error < smaller.held_error
 
@@ -259,8 +263,8 @@ class Search:
     def n_rows(self) -> int:
         return int(np.count_nonzero(self.objective.batch.is_known))
 
-    def race(self, fits: Sequence[Fit]) -> Judged:
-        for n_steps, n_kept in HEATS:
+    def successive_halving(self, fits: Sequence[Fit]) -> ScoredFit:
+        for n_steps, n_kept in ROUNDS:
             if n_kept > 1 and len(fits) == 1:
                 continue
             objective = self.brief if n_kept > 1 else self.objective
@@ -268,31 +272,32 @@ class Search:
             fits = sorted(finalists, key=lambda fit: fit.losses[-1])[:n_kept]
         return min(map(self.judge, finalists), key=_score)
 
-    def polished(self, best: Judged) -> Judged:
+    def polished(self, best: ScoredFit) -> ScoredFit:
         return min(best, self.judge(self.descend(best.fit, POLISH_STEPS)), key=_score)
 
     def descend(self, fit: Fit, n_steps: int) -> Fit:
         return descend(self.objective, fit, n_steps, TOLERANCE, self.floor)
 
-    def judge(self, fit: Fit) -> Judged:
+    def judge(self, fit: Fit) -> ScoredFit:
         """The geometric mean of the training and the held-out error, raised for each parameter."""
         dynamics, batch, whole = fit.dynamics, self.objective.batch, self.whole
         errors = batch.errors(dynamics, fit.starts)
-        error, worth = mean_square(errors), inflation(errors)
-        unseen = self.whole_errors(fit, error * worth)[rows.indices(self.held)]
+        error, tau = mean_square(errors), autocorrelation_time(errors)
+        unseen = self.whole_errors(fit, error * tau)[rows.indices(self.held)]
         unseen = errors if np.isnan(unseen).all() else unseen
         # A fit can whiten its own errors by overfitting, but not those that it has not seen.
-        held, worth = mean_square(unseen), max(worth, inflation(unseen))
+        held = mean_square(unseen)
+        tau = max(tau, autocorrelation_time(unseen))
         score = np.log(max(error, self.floor) * max(held, self.floor)) / 2
-        score += 2 * dynamics.n_parameters * min(worth, MOST_WORTH) / whole.y.size
+        score += 2 * dynamics.n_parameters * min(tau, MOST_AUTOCORRELATION_TIME) / whole.y.size
         score -= SLOWNESS_PRICE * np.log(max(1 - dynamics.radius, 1e-9))
         is_sound = (
             np.isfinite(score)
             and dynamics.radius < 1
-            and behaves(dynamics, batch.x, whole.y, self.rests)
+            and is_stable(dynamics, batch.x, whole.y, self.rests)
         )
-        return Judged(
-            fit, held, float(score) if is_sound else np.inf, max(error, ERROR_FLOOR) * worth
+        return ScoredFit(
+            fit, held, float(score) if is_sound else np.inf, max(error, ERROR_FLOOR) * tau
         )
 
     def whole_errors(self, fit: Fit, noise: float) -> Floats:
@@ -303,15 +308,17 @@ class Search:
             guesses = self.whole.starts(fit.dynamics, noise, START_ROWS, guesses)
         return self.whole.errors(fit.dynamics, guesses)
 
-    def relevelled(self, best: Judged) -> Judged:
+    def relevelled(self, best: ScoredFit) -> ScoredFit:
         """Takes out of the outputs whatever levels this network's errors still have."""
         assert self.levels is not None
         assert self.levels.coefs is not None
         for _ in range(3):
-            whole, errors = self.whole, self.whole_errors(best.fit, best.noise)
+            whole = self.whole
+            errors = self.whole_errors(best.fit, best.noise)
             known = whole.is_known
             roots = np.ones((len(known), 1)) if whole.roots is None else whole.roots
-            left, weights = -errors[known] / roots[known], roots[known, 0] ** 2
+            left = -errors[known] / roots[known]
+            weights = roots[known, 0] ** 2
             coefs = self.levels.sums(whole.times[known], left, weights).solve(
                 len(self.levels.records)
             )
@@ -333,8 +340,9 @@ def descend(
         errors, trace = batch.trace(fit.dynamics, fit.starts)
         if not (before := mean_square(errors)) < 1e12:
             return replace(fit, losses=(*fit.losses, np.inf))
-        noise = min(max(before, ERROR_FLOOR), *fit.losses[-1:], 1) * inflation(errors)
-        tidy, length = tidied(fit, trace, objective.slowest), min(n_steps, ROUND_STEPS)
+        noise = min(max(before, ERROR_FLOOR), *fit.losses[-1:], 1) * autocorrelation_time(errors)
+        tidy = tidied(fit, trace, objective.slowest)
+        length = min(n_steps, ROUND_STEPS)
         if (
             fit.dynamics.n_units
             and not mean_square(batch.errors(tidy.dynamics, tidy.starts)) < 1.1 * before

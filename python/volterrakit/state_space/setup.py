@@ -4,7 +4,7 @@ import numpy as np
 
 from volterrakit.base.arguments import Floats
 from volterrakit.fitting.folds import N_FOLDS, cut_folds
-from volterrakit.fitting.offsets import subtract_levels
+from volterrakit.fitting.nuisance import subtract_levels
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 from volterrakit.signals.activity import Activity
@@ -27,8 +27,10 @@ def scoring_sample(training: Training, target: Target) -> Batch:
 
 def divided(whole: Batch, fold: int, n_rows: int = SEARCH_ROWS) -> tuple[Runs, Runs]:
     """The stretches to fit to, and the rows to score on."""
-    every, activity = rows.as_runs([0, len(whole.x)]), Activity.of_rows(whole.x)
-    length, is_short = SEARCH_ROWS // N_STRETCHES, len(whole.x) <= 1.25 * SEARCH_ROWS
+    every = rows.as_runs([0, len(whole.x)])
+    activity = Activity.of_rows(whole.x)
+    length = SEARCH_ROWS // N_STRETCHES
+    is_short = len(whole.x) <= 1.25 * SEARCH_ROWS
     if is_short and len(whole.spans) <= MOST_STRETCHES:
         # Two blocks apart from each other. The first rows, which set the state, are never held out.
         blocks = cut_folds(every, activity, n_folds=2 * N_FOLDS).held

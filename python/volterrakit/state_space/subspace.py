@@ -13,7 +13,8 @@ LEAST_HORIZON = 12
 
 def subspace_fit(batch: Batch, n_states: int, slowest: float) -> Fit:
     m, p = batch.x.shape[1], batch.y.shape[1]
-    starts, values = np.zeros((len(batch.spans), n_states)), np.hstack([batch.x, batch.y])
+    starts = np.zeros((len(batch.spans), n_states))
+    values = np.hstack([batch.x, batch.y])
     longest = int(np.diff(batch.bounds).max())
     horizon = min(max(LEAST_HORIZON, 2 * n_states), longest // 3, len(values) // (6 * (m + p)))
     windows = np.zeros((0, 0, 0))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volterrakit.base.arguments import Floats
-from volterrakit.signals.units import Units
+from volterrakit.signals.scan import Units
 from volterrakit.state_space.batch import Batch
 from volterrakit.system.feedback.dynamics import Dynamics
 from volterrakit.system.feedback.system import StateSpaceSystem
@@ -50,7 +50,8 @@ class Target:
 
     def summed(self, dynamics: Dynamics) -> Dynamics:
         """The network of the outputs themselves. Each sum is a state that holds the last output."""
-        n, which = dynamics.n_states, np.flatnonzero(self.integrates)
+        n = dynamics.n_states
+        which = np.flatnonzero(self.integrates)
         matrix, mix = (
             np.insert(each, [n] * len(which), 0, axis=1) for each in (dynamics.matrix, dynamics.mix)
         )
@@ -62,17 +63,17 @@ class Target:
 
 def resumed(old: StateSpaceSystem, inputs: Units, outputs: Units) -> tuple[Target, Dynamics]:
     """A trained network without its sums, in other units."""
-    dynamics, (x, y) = old.dynamics, (old.filters.units, old.output_units)
-    n, sums = (
-        dynamics.n_states - dynamics.n_sums,
-        np.s_[dynamics.n_states - dynamics.n_sums : dynamics.n_states],
-    )
+    dynamics = old.dynamics
+    (x, y) = (old.filters.units, old.output_units)
+    n = dynamics.n_states - dynamics.n_sums
+    sums = np.s_[dynamics.n_states - dynamics.n_sums : dynamics.n_states]
     integrates = np.any(dynamics.matrix[dynamics.n_states :, sums], axis=1)
     matrix, mix = (
         np.delete(each, sums, axis=1)
         for each in (np.delete(dynamics.matrix, sums, axis=0), dynamics.mix)
     )
-    columns, one = slice(n, n + dynamics.n_inputs), n + dynamics.n_inputs
+    columns = slice(n, n + dynamics.n_inputs)
+    one = n + dynamics.n_inputs
     for each in matrix, mix:
         each[:, one] += each[:, columns] @ ((inputs.centre - x.centre) / x.scale)
         each[:, columns] *= inputs.scale / x.scale

@@ -7,13 +7,12 @@ import numpy as np
 
 from volterrakit.base.work import BRIEF_WORK, Work
 from volterrakit.bases.recursive import Laguerre
-from volterrakit.fitting.basis_search import MARGINS, Needs
+from volterrakit.fitting.basis_search import MARGINS, BasisConstraints
 from volterrakit.fitting.folds import N_FOLDS
-from volterrakit.fitting.guidance import Guidance
 from volterrakit.fitting.levels import Levels
-from volterrakit.fitting.offsets import subtract_levels
+from volterrakit.fitting.nuisance import subtract_levels
 from volterrakit.fitting.onset import find_onsets
-from volterrakit.fitting.options import Options
+from volterrakit.fitting.options import Options, WarmStart
 from volterrakit.fitting.preparation import prepare_training
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
@@ -22,7 +21,7 @@ from volterrakit.state_space.assembly import Candidate, as_system, record_error
 from volterrakit.state_space.batch import Batch
 from volterrakit.state_space.committee import distance, median_record
 from volterrakit.state_space.finish import finished
-from volterrakit.state_space.guards import behaves
+from volterrakit.state_space.guards import is_stable
 from volterrakit.state_space.objective import Fit
 from volterrakit.state_space.search import (
     FAR_BEHIND,
@@ -31,7 +30,7 @@ from volterrakit.state_space.search import (
     START_ROWS,
     TOLERANCE,
     WHITE,
-    Judged,
+    ScoredFit,
     Search,
     Sizes,
     descend,
@@ -69,13 +68,13 @@ class StateSpaceTrainer:
     sizes: Sizes
     seed: int
     work: Work
-    guidance: Guidance
+    warm_start: WarmStart
 
     def train(self, samples: Samples, options: Options) -> tuple[StateSpaceSystem, Training]:
         with self.work.stage("growing the network") as advance:
             training = self._prepared(samples, options, advance)
-            if self.guidance.start:
-                return self._resumed(training, self.guidance.start, advance)
+            if self.warm_start.start:
+                return self._resumed(training, self.warm_start.start, advance)
             candidate = self._candidate(training, Target.plain(samples.n_outputs), advance)
             unlevelled = replace(training, levels=None)
             if target := Target.summing(Batch.sampled(unlevelled, SAMPLE_ROWS, 1)):
@@ -90,7 +89,8 @@ class StateSpaceTrainer:
         self, training: Training, start: StateSpaceSystem, advance: Callable[[float], None]
     ) -> tuple[StateSpaceSystem, Training]:
         target, dynamics = resumed(start, training.filters.units, training.output_units)
-        noise, levels = start.noise, None if target.integrates.any() else training.levels
+        noise = start.noise
+        levels = None if target.integrates.any() else training.levels
         if levels:
             search = replace(
                 self._search(training, scoring_sample(training, target), 0, advance), levels=levels
@@ -115,7 +115,7 @@ class StateSpaceTrainer:
             found = prepare_training(
                 samples,
                 replace(options, bases=bases, delays=delays),
-                Needs(2, 2, is_rough=True),
+                BasisConstraints(2, 2, is_rough=True),
                 self.work,
             )
             return found.with_filters(found.filters.single_taps())
@@ -126,7 +126,7 @@ class StateSpaceTrainer:
                 f"A state-space network needs at least {LEAST_ROWS} samples, "
                 f"but has {training.n_rows}."
             )
-        if self.guidance.start:
+        if self.warm_start.start:
             return training
         onsets = np.array([onset * (onset > SHORT_ONSET) for onset in find_onsets(training)])
         if not onsets.any():
@@ -173,10 +173,8 @@ class StateSpaceTrainer:
         is_short = len(whole.x) <= SHORT_ROWS
         # More rows can show more, so they earn a longer search.
         effort = SHORT_EFFORT if is_short else max(1.0, len(whole.x) / (2 * SEARCH_ROWS))
-        effort, rival = (
-            effort * self.guidance.effort,
-            self.guidance.rival if not target.integrates.any() else np.inf,
-        )
+        effort = effort * self.warm_start.effort
+        rival = self.warm_start.rival if not target.integrates.any() else np.inf
         search = replace(
             self._search(training, whole, 0, advance),
             levels=training.levels,
@@ -194,12 +192,12 @@ class StateSpaceTrainer:
             other = replace(search, whole=scoring_sample(steady, target))
             if other.descend(best.fit, POLISH_STEPS).losses[-1] < DRIFT_GAIN * best.fit.losses[-1]:
                 return self._candidate(steady, target, advance)
-        best = search.leap(best) if effort > 2 else best
+        best = search.restart_larger(best) if effort > 2 else best
         whole, dynamics = search.whole, best.fit.dynamics
         n_independent = whole.y.size * best.fit.losses[-1] / best.noise
         is_scarce = n_independent < min(SCARCE * dynamics.n_parameters, whole.y.size / WHITE)
         is_hopeful = (
-            self.guidance.effort >= COMMITTEE_EFFORT and best.held_error < FAR_BEHIND * rival
+            self.warm_start.effort >= COMMITTEE_EFFORT and best.held_error < FAR_BEHIND * rival
         )
         if is_short and is_scarce and is_hopeful and self.sizes.n_units != 0:
             best = self._by_committee(training, whole, best, advance)
@@ -211,17 +209,18 @@ class StateSpaceTrainer:
         return Candidate(target, best.fit.dynamics, best.fit.losses, best.noise, search.levels)
 
     def _by_committee(
-        self, training: Training, whole: Batch, first: Judged, advance: Callable[[float], None]
-    ) -> Judged:
+        self, training: Training, whole: Batch, first: ScoredFit, advance: Callable[[float], None]
+    ) -> ScoredFit:
         """Of the members and of one fitted to their median, the one that is nearest that median."""
 
-        effort = SHORT_EFFORT * self.guidance.effort
+        effort = SHORT_EFFORT * self.warm_start.effort
 
-        def member(fold: int) -> Judged:
+        def member(fold: int) -> ScoredFit:
             return replace(self._search(training, whole, fold, advance), effort=effort).run()
 
         members = [first, *self.work.map(BRIEF_WORK / 2, member, range(1, N_FOLDS))]
-        networks, rng = [each.fit.dynamics for each in members], np.random.default_rng(self.seed)
+        networks = [each.fit.dynamics for each in members]
+        rng = np.random.default_rng(self.seed)
         (record, scatter), (check, _) = (median_record(networks, whole, rng) for _ in range(2))
         student = replace(
             self._search(training, record, 0, advance),
@@ -236,7 +235,7 @@ class StateSpaceTrainer:
     def _finished(
         self, training: Training, candidate: Candidate, is_new: bool = False
     ) -> Candidate:
-        """On all the rows, if the search saw only some and the result still behaves."""
+        """On all the rows, if the search saw only some and the result still is_stable."""
         training = subtract_levels(training)
         sample = scoring_sample(training, candidate.target)
         if not is_new and len(sample.x) == rows.count(divided(sample, 0)[0]):
@@ -248,6 +247,6 @@ class StateSpaceTrainer:
             candidate.noise,
             pole_limit(training),
         )
-        if not behaves(dynamics, sample.x, sample.y, resting_inputs(training)):
+        if not is_stable(dynamics, sample.x, sample.y, resting_inputs(training)):
             return candidate
         return replace(candidate, dynamics=dynamics, losses=(*candidate.losses, *losses))

@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 
 from volterrakit import _core
 from volterrakit.base import packed
-from volterrakit.base.arguments import Floats
-from volterrakit.base.fields import Fields, array_field, index_field
+from volterrakit.base.arguments import Fields, Floats, array_field, index_field
 from volterrakit.system.polynomial import LowRank
 from volterrakit.system.terms import Order, TermLayout
 from volterrakit.system.unknowns import Unknowns, summed_squares
@@ -128,7 +127,8 @@ class Eigenterms(Unknowns):
         for each, own in zip(layout.orders, self.orders, strict=True):
             gains[each.span] = np.sqrt(each.multiplicities)
             gains[each.span][packed.locate(len(own.mix), own.tuples)] = 0
-        places, rng = np.flatnonzero(gains), np.random.default_rng(0)
+        places = np.flatnonzero(gains)
+        rng = np.random.default_rng(0)
         batches = np.array_split(range(N_DRAWS), min(N_DRAWS, 1 + N_DRAWS * len(places) // 2**22))
         draws = (rng.choice([-1, 1], (len(b), len(places))) * gains[places] for b in batches)
         squares = (summed_squares(layout, places, draw, q, *at) for draw in draws)
@@ -136,12 +136,12 @@ class Eigenterms(Unknowns):
 
     def low_rank(self, constant: float, values: Floats, layout: TermLayout) -> LowRank | None:
         """Their polynomial, if it then takes far less work than its terms in v."""
-        mixes, coefs, width = [], [np.array([constant])], layout.width
+        mixes = []
+        coefs = [np.array([constant])]
+        width = layout.width
         for order, own in zip(self.orders, self.split(values), strict=True):
-            mix, dense = (
-                order.used_mix(width),
-                np.zeros(packed.n_tuples(order.n_used, order.degree)),
-            )
+            mix = order.used_mix(width)
+            dense = np.zeros(packed.n_tuples(order.n_used, order.degree))
             dense[order.places] = own * order.gains
             mixes.append(dense[None] @ mix if order.degree == 1 else mix)
             coefs.append(np.ones(1) if order.degree == 1 else dense)

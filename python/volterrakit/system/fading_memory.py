@@ -1,4 +1,4 @@
-"""Running a system whose output depends on its recent input alone, so that blocks are independent."""
+"""Running a system that depends on its recent input alone, so that blocks are independent."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -47,7 +47,8 @@ class FadingMemorySystem(System):
 
     def _in_memory(self, request: Request, channels: tuple[int, ...]) -> list[Floats]:
         """All records at once, in one array, since there may be thousands."""
-        samples, check = request.samples, request.check()
+        samples = request.samples
+        check = request.check()
         records = samples.x.records
         lengths = samples.x.signal.lengths
         timeline = np.empty((records[-1, 1], *(channels or [1])))

@@ -11,8 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from volterrakit import _core
-from volterrakit.base.arguments import Floats, number
-from volterrakit.base.fields import Fields
+from volterrakit.base.arguments import Fields, Floats, number
 from volterrakit.base.work import Work, blas_threads
 from volterrakit.bases.realisation import Realisation
 from volterrakit.signals.arrays import Signal, as_signal_beside
@@ -21,8 +20,7 @@ from volterrakit.signals.scan import scan_samples
 from volterrakit.system.distortion import N_PHASES, sinusoids
 from volterrakit.system.fading_memory import FadingMemorySystem
 from volterrakit.system.filters import InputFilters
-from volterrakit.system.history import SpikeHistory
-from volterrakit.system.links import Conversion, check_outcomes, read_link
+from volterrakit.system.links import Conversion, SpikeHistory, check_outcomes, read_link
 from volterrakit.system.network_outputs import PerceptronOutput, SeparableOutput
 from volterrakit.system.operations import Step, Value, join
 from volterrakit.system.output import Bound, Output

@@ -11,17 +11,23 @@ from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
 from volterrakit import _core
-from volterrakit.base.arguments import Floats, integer, is_auto, is_list
-from volterrakit.base.fields import Fields, column_field
-from volterrakit.base.limits import MAX_LAGS
+from volterrakit.base.arguments import (
+    MAX_LAGS,
+    Fields,
+    Floats,
+    column_field,
+    integer,
+    is_auto,
+    is_list,
+)
 from volterrakit.bases.basis import Basis, linear_terms
 from volterrakit.bases.finite import Taps
 from volterrakit.bases.realisation import Realisation
 from volterrakit.bases.recursive import Unchosen
 from volterrakit.signals.samples import Excerpt
-from volterrakit.signals.units import Units
+from volterrakit.signals.scan import Units
+from volterrakit.system.archive import read_value, write_value
 from volterrakit.system.operations import Value, join, state_from
-from volterrakit.system.values import read_value, write_value
 
 MAX_LINEAR_STATES = 4000
 
@@ -183,15 +189,17 @@ class InputFilters:
         lags = [delay + b.dead_time for b, delay in zip(self.bases, self.delays, strict=True)]
         if min(lags) < 0:
             raise ValueError(
-                f"This model looks {-min(lags):,} sample(s) ahead, which a state-space form cannot. "
-                "Fit it to the output delayed by that much, or use frequency_response(1, freqs)."
+                f"This model looks {-min(lags):,} sample(s) ahead, which a state-space form "
+                "cannot. Fit it to the output delayed by that much, or use "
+                "frequency_response(1, freqs)."
             )
         if (
             n_states := sum(lags) + sum(basis.n_states for basis in self.bases)
         ) > MAX_LINEAR_STATES:
             raise ValueError(
-                f"The delays and bases need {n_states:,} states, over the limit of {MAX_LINEAR_STATES:,}. "
-                "Use a Laguerre or Kautz basis, a lower sampling rate, or frequency_response(1, freqs)."
+                f"The delays and bases need {n_states:,} states, over the limit of "
+                f"{MAX_LINEAR_STATES:,}. Use a Laguerre or Kautz basis, a lower sampling rate, or "
+                "frequency_response(1, freqs)."
             )
         return Realisation.side_by_side(
             Realisation.of_responses(np.eye(1, lag + 1, lag) / scale).then(basis.realisation())

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from volterrakit.base.arguments import Floats, finite_array
 from volterrakit.bases import Taps
-from volterrakit.signals.units import Units
+from volterrakit.signals.scan import Units
 from volterrakit.symmetry import pack
 from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.filters import InputFilters, check_delays
@@ -34,7 +34,8 @@ def system_of_kernels(kernels: Any, delay: Any) -> FeedForwardSystem:
         raise ValueError("kernels needs an order above 0, and the same inputs in every order.")
     n_inputs = counts.pop()
     bases = (Taps([shapes.get(q, (0, 0))[1] for q in range(1, len(kernels))]),) * n_inputs
-    layout, zeros = TermLayout.of(bases, len(kernels) - 1), np.zeros(n_inputs)
+    layout = TermLayout.of(bases, len(kernels) - 1)
+    zeros = np.zeros(n_inputs)
     flat = [kernel.reshape((n_inputs * shapes[q][1],) * q) for q, kernel in given.items()]
     filters = InputFilters(bases, check_delays(delay, n_inputs), Units.unchanged(n_inputs), zeros)
     return system_of_coefficients(filters, layout, np.concatenate([[constant], *map(pack, flat)]))

@@ -60,15 +60,18 @@ def power_spectrum(
     """Ascending frequencies and Welch's power density, from segments of at most `length`."""
     from scipy.signal.windows import blackmanharris
 
-    samples, work = Samples(as_baseband(name, y)), Work()
+    samples = Samples(as_baseband(name, y))
+    work = Work()
     segments = scan_samples(samples, skip_missing, work).segments(samples)
     if not len(segments):
         raise ValueError(f"{name} is NaN throughout.")
     window = blackmanharris(min(length, rows.lengths(segments).max()), sym=False)
     # A segment is known by its last row. This window is narrow, so they overlap by three quarters.
-    hop, depth = max(1, len(window) // 4), len(window) - 1
+    hop = max(1, len(window) // 4)
+    depth = len(window) - 1
     ends = np.concatenate([np.arange(start + depth, end, hop) for start, end in segments])
-    job, runs = partial(_summed_power, window), rows.singles(ends)
+    job = partial(_summed_power, window)
+    runs = rows.singles(ends)
     (power,) = samples.gather(job, [runs], work, "measuring", depth=depth, cost=20_000)
     density = power / len(ends) / (window @ window)
     return np.fft.fftshift(np.fft.fftfreq(len(window))), np.fft.fftshift(density)

@@ -1,22 +1,26 @@
-"""The last stage of a system: from its readout to what is observed."""
+"""The stages of a model of spikes that follow its readout: its own past, and the link."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, kl_div
 
-from volterrakit.base.arguments import Floats, number
-from volterrakit.base.fields import Fields
+from volterrakit import _core
+from volterrakit.base.arguments import Fields, Floats, array_field, number
 from volterrakit.base.work import Work
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt, Samples
+from volterrakit.signals.scan import Units
+from volterrakit.system.filters import InputFilters
 from volterrakit.system.operations import Value, apply
+from volterrakit.system.polynomial import Polynomial
 from volterrakit.system.summary import Row
+from volterrakit.system.terms import TermLayout
 
 Conversion = Callable[[Floats], NDArray[Any]]
 
@@ -71,7 +75,7 @@ class Link(ABC):
         return {}
 
     def level_gain(self, spikes: Floats, expected: Floats) -> float:
-        """The deviance that a constant for each record saves, if these sums of the records give it."""
+        """The deviance that a constant for each record saves, if these sums can give it."""
         return 0.0
 
 
@@ -197,3 +201,70 @@ def check_outcomes(samples: Samples, runs: Runs, link: Link, work: Work) -> None
 def _first_stray(link: Link, excerpt: Excerpt) -> list[float]:
     y = excerpt.y[excerpt.runs[0, 0] :, 0]
     return y[~(link.is_valid(y) | np.isnan(y))][:1].tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class SpikeHistory:
+    """`weights` times the filtered spikes, from lag 1. Before a record there were none."""
+
+    # Its units take the output to a number of spikes.
+    filters: InputFilters
+    weights: Floats
+    # The weights have the covariance `RᵀR`, with R this. Networks have none.
+    root: Floats | None = None
+    # The most that it added to the readout of any training row.
+    limit: float = 0.0
+
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        return type(self), (self.filters, self.weights, self.root, self.limit)
+
+    @cached_property
+    def predictor(self) -> _core.Predictor:
+        width = self.filters.width
+        readout = Polynomial(TermLayout((width,), ((width,),)), np.r_[0, self.weights])
+        return _core.Predictor(self.filters.compiled, [(readout.compile(), 0.0, 1.0)])
+
+    @property
+    def kernel(self) -> Floats:
+        """What one spike adds. Index i is lag `i + 1`."""
+        return self.weights @ self.filters.bases[0].impulse_responses()
+
+    @property
+    def kernel_std(self) -> Floats | None:
+        if self.root is None:
+            return None
+        return np.linalg.norm(self.root @ self.filters.bases[0].impulse_responses(), axis=0)
+
+    def spikes(self, x: Floats, recorded: Floats) -> Floats:
+        """A missing output counts as silence. A gap in x ends the record, and so its history."""
+        known = np.where(np.isnan(recorded), self.filters.rest, recorded)
+        known[np.isnan(x).any(axis=1)] = np.nan
+        return known
+
+    def columns(self, excerpt: Excerpt) -> Floats:
+        """The filtered spikes at the excerpt's used rows."""
+        assert excerpt.recorded is not None
+        return self.filters.collect(replace(excerpt, x=self.spikes(excerpt.x, excerpt.recorded)))
+
+    def at(self, excerpt: Excerpt) -> Floats:
+        """What it adds at every row of the excerpt, `(n, 1)`."""
+        assert excerpt.recorded is not None
+        added = np.empty((len(excerpt.x), 1))
+        self.predictor.predict(self.spikes(excerpt.x, excerpt.recorded), added, excerpt.threads)
+        return added
+
+    def emit(self, count: Value, latency: int) -> Value:
+        """From the number of spikes in the bin before."""
+        filters = InputFilters(self.filters.bases, (latency,), Units.unchanged(1), np.zeros(1))
+        return self.weights @ filters.emit(count, "spikes")
+
+    def to_fields(self) -> Fields:
+        own = {"weights": self.weights, "root": self.root, "limit": self.limit}
+        return {"filters": self.filters.to_fields()[0]} | own
+
+    @classmethod
+    def from_fields(cls, fields: Fields) -> Self:
+        filters = InputFilters.from_fields([fields["filters"]])
+        root = None if fields["root"] is None else array_field(fields, "root", None, filters.width)
+        weights = array_field(fields, "weights", filters.width)
+        return cls(filters, weights, root, number("limit", fields["limit"]))

@@ -5,13 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from volterrakit.base.arguments import Floats, choice, number
-from volterrakit.base.fields import Fields, array_field, flag_field
+from volterrakit.base.arguments import Fields, Floats, array_field, choice, flag_field, number
 from volterrakit.system import series
-from volterrakit.system.distribution import LEVELS
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.layers import Perceptron, Separable
 from volterrakit.system.output import Output, read_errors
+from volterrakit.system.series import LEVELS
 from volterrakit.system.summary import Row
 
 
@@ -78,7 +77,8 @@ class NetworkOutput(Output):
 def _read_units(fields: Fields, width: int) -> tuple[tuple[Any, Any, Any], tuple[Any, ...]]:
     """The fields of a `Layer`, and those of a `NetworkOutput` after its readout."""
     weights = array_field(fields, "weights", None, width)
-    n_units, is_trained = len(weights), fields["quantiles"] is not None
+    n_units = len(weights)
+    is_trained = fields["quantiles"] is not None
     quantiles = array_field(fields, "quantiles", n_units, len(LEVELS)) if is_trained else None
     return (weights, array_field(fields, "biases", n_units), quantiles), (
         *read_errors(fields),
@@ -143,7 +143,8 @@ class PerceptronOutput(NetworkOutput):
 
     def output_unit(self, centre: float, scale: float) -> tuple[float, Floats]:
         """The intercept and the output weights, for the user's S in place of the inner sigmoid."""
-        (centre, scale), hidden = self.total_units(centre, scale), ACTIVATIONS[self.activation]
+        (centre, scale) = self.total_units(centre, scale)
+        hidden = ACTIVATIONS[self.activation]
         weights = scale * self.readout.gains / hidden.scale
         intercept = centre + scale * self.readout.constant - hidden.centre * weights.sum()
         return float(intercept), weights

@@ -93,7 +93,8 @@ def _binned(low: float, first: float, last: float, n_edges: int, *compared: Any)
 def _between_values(values: Floats, count: int) -> float:
     """A value between two of these, that as nearly `count` of them exceed as ties allow."""
     last = np.partition(values, -count)[-count]
-    is_above, is_below = values > last, values < last
+    is_above = values > last
+    is_below = values < last
     is_in = len(values) - np.count_nonzero(is_below) - count <= count - np.count_nonzero(is_above)
     others = values[is_below if is_in else is_above]
     if not len(others):

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volterrakit import _core
-from volterrakit.base.arguments import Floats, number
-from volterrakit.base.fields import Fields, array_field, optional_number
+from volterrakit.base.arguments import Fields, Floats, array_field, number, optional_number
 from volterrakit.base.work import Work
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.operations import Value, apply

@@ -9,8 +9,7 @@ import numpy as np
 
 from volterrakit import _core
 from volterrakit.base import packed
-from volterrakit.base.arguments import Floats, integer
-from volterrakit.base.fields import Fields, array_field
+from volterrakit.base.arguments import Fields, Floats, array_field, integer
 from volterrakit.base.packed import Array
 from volterrakit.system.operations import Value, as_value
 from volterrakit.system.terms import Order, TermLayout
@@ -122,7 +121,8 @@ class Polynomial:
         coefs = np.zeros((*self.coefs.shape[:-1], 1 + layout.n_terms))
         coefs[..., :1] = self.entries(0, np.ones((len(gains), 1)), offset)
         for target in layout.orders:
-            q, view = target.degree, coefs[..., target.span]
+            q = target.degree
+            view = coefs[..., target.span]
             for order, entries in self._contributions(q, offset, None):
                 within = target.variables.searchsorted(order.variables)
                 chosen = within[packed.tuples(len(within), q)]
@@ -139,7 +139,8 @@ class Polynomial:
         which follow the recursion of a Gaussian's: M_k = μ M_(k-1) + (k - 1) Σ M_(k-2).
         """
         for order in self.layout.orders:
-            p, mean = order.degree, offset[order.variables]
+            p = order.degree
+            mean = offset[order.variables]
             if p < q or (p > q and covariance is None and not mean.any()):
                 continue
             # pending[d] has d axes left, of which d - q are still to be summed against moments.

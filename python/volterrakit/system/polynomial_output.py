@@ -4,18 +4,23 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from volterrakit.base import packed
-from volterrakit.base.arguments import Floats, number
+from volterrakit.base.arguments import (
+    MAX_TERMS,
+    Fields,
+    Floats,
+    array_field,
+    flag_field,
+    number,
+    optional_number,
+)
 from volterrakit.base.caching import Deferred
-from volterrakit.base.fields import Fields, array_field, flag_field, optional_number
-from volterrakit.base.limits import MAX_TERMS
 from volterrakit.base.work import Work
-from volterrakit.system.error_tables import ErrorTables
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.output import Output, read_errors
 from volterrakit.system.polynomial import LowRank, Polynomial
-from volterrakit.system.posterior import Posterior
 from volterrakit.system.summary import Row
 from volterrakit.system.terms import TermLayout
+from volterrakit.system.uncertainty import ErrorTables, Posterior
 
 
 class PenaltyCurve(NamedTuple):

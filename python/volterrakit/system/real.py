@@ -9,12 +9,21 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from volterrakit.base.arguments import Floats, finite_array, integer, number
-from volterrakit.base.fields import Fields, array_field, column_field, flag_field
-from volterrakit.base.limits import MAX_ENTRIES, MAX_ORDER
+from volterrakit.base.arguments import (
+    MAX_ENTRIES,
+    MAX_ORDER,
+    Fields,
+    Floats,
+    array_field,
+    column_field,
+    finite_array,
+    flag_field,
+    integer,
+    number,
+)
 from volterrakit.base.work import Work
 from volterrakit.bases.realisation import Realisation
-from volterrakit.signals.units import Units
+from volterrakit.signals.scan import Units
 from volterrakit.system.distortion import MAX_HARMONICS, check_tones, harmonics_of, total_distortion
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.output import HasKernels

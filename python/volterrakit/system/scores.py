@@ -34,7 +34,8 @@ def nmse(y: Any, y_hat: Any, missing: str = "raise") -> float:
     """
     is_baseband = is_complex(y) or is_complex(y_hat)
     read = as_baseband if is_baseband else as_signal
-    samples, work = Samples(read("y_hat", y_hat), read("y", y)), Work()
+    samples = Samples(read("y_hat", y_hat), read("y", y))
+    work = Work()
     if samples.n_inputs != samples.n_outputs:
         raise ValueError(f"y has {samples.n_outputs} channel(s), but y_hat has {samples.n_inputs}.")
     skip_missing = skips_missing(missing)

@@ -1,14 +1,21 @@
-"""Polynomials and power series of one variable, with ascending powers along the last axis."""
+"""Functions of one variable: power series, with ascending powers along the last axis, and the
+quantiles that summarise the values which a unit took in training.
+"""
 
 from functools import cache
 from math import comb
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from volterrakit.base.arguments import Floats
 
 MAX_DEGREE = 20
 SIGMOIDS = {"tanh": np.tanh, "arctan": np.arctan}
+
+LEVELS = (1 - np.cos(np.linspace(0, np.pi, 129))) / 2
+# The share of the values that each quantile stands for.
+MASSES = np.diff(np.r_[0, (LEVELS[1:] + LEVELS[:-1]) / 2, 1])
 
 
 @cache
@@ -55,3 +62,21 @@ def taylor(sigmoid: str, at: Floats, degree: int) -> Floats:
     for k in range(1, degree):
         terms.append(-sum(terms[i] * terms[k - i] for i in range(k + 1)) / (k + 1))
     return np.stack(terms[: degree + 1], axis=-1)
+
+
+def summarise(values: Floats) -> Floats:
+    """`(n_columns, len(LEVELS))`. The first and last quantile are the range."""
+    return np.quantile(values, LEVELS, axis=0).T
+
+
+def fitted_series(sigmoid: str, quantiles: Floats, degree: int, at: float) -> Floats:
+    """The polynomial nearest the sigmoid over one distribution, expanded about `at`."""
+    middle = (quantiles[-1] + quantiles[0]) / 2
+    half = np.ptp(quantiles) / 2 or 1.0
+    roots = np.sqrt(MASSES)
+    columns = chebyshev.chebvander((quantiles - middle) / half, degree) * roots[:, None]
+    coefs = np.linalg.lstsq(columns, roots * SIGMOIDS[sigmoid](quantiles))[0]
+    powers = np.zeros(degree + 1)
+    trimmed = chebyshev.cheb2poly(coefs)
+    powers[: len(trimmed)] = trimmed
+    return shifted(powers, (at - middle) / half, 1 / half)

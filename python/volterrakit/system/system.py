@@ -9,16 +9,15 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from volterrakit.base.arguments import Floats
-from volterrakit.base.fields import Fields
+from volterrakit.base.arguments import Fields, Floats
 from volterrakit.base.work import Work
 from volterrakit.signals import runs as rows
 from volterrakit.signals.arrays import Signal, as_signal, check_channels, check_names
 from volterrakit.signals.baseband import as_baseband, to_complex
+from volterrakit.signals.pairs import paired_samples
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.scan import scan_samples, usable_rows
-from volterrakit.signals.weights import paired_samples
 from volterrakit.system.archive import stamped
 from volterrakit.system.c_export import write_header
 from volterrakit.system.links import Conversion, Link, check_outcomes

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from volterrakit import _core
 from volterrakit.base import packed
-from volterrakit.base.arguments import integer
-from volterrakit.base.limits import MAX_ORDER
+from volterrakit.base.arguments import MAX_ORDER, integer
 from volterrakit.bases import Basis
 
 
@@ -132,7 +131,8 @@ class TermLayout:
         """Refuses more than `limit` terms, and suggests a size that fits."""
         if self.n_terms <= limit:
             return
-        low, high = 0, max(self.widths)
+        low = 0
+        high = max(self.widths)
         while high - low > 1:
             middle = (low + high) // 2
             low, high = (middle, high) if self.capped(middle).n_terms <= limit else (low, middle)
@@ -156,7 +156,8 @@ class TermLayout:
 
 @lru_cache(256)
 def _orders(widths: tuple[int, ...], by_order: tuple[tuple[int, ...], ...]) -> tuple[Order, ...]:
-    orders, start = [], 1
+    orders = []
+    start = 1
     for degree, sizes in enumerate(by_order, 1):
         if any(sizes):
             used = [np.arange(width) < size for width, size in zip(widths, sizes, strict=True)]

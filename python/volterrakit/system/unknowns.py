@@ -11,10 +11,9 @@ from scipy import sparse
 
 from volterrakit import _core
 from volterrakit.base import packed
-from volterrakit.base.arguments import Floats
-from volterrakit.base.fields import Fields, array_field, index_field
+from volterrakit.base.arguments import Fields, Floats, array_field, index_field
 from volterrakit.signals.samples import Excerpt, block_of_columns
-from volterrakit.signals.units import Units, inner_outputs
+from volterrakit.signals.scan import Units, inner_outputs
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.polynomial import LowRank
 from volterrakit.system.terms import Order, TermLayout
@@ -56,7 +55,8 @@ class SomeColumns(Columns):
         groups = whole.products()[1]
         masks = np.split(is_kept, np.cumsum(list(map(len, groups)))[:-1])
         self.groups = [group[mask] for group, mask in zip(groups, masks, strict=True)]
-        self.whole, self.gains = whole, whole.gains[is_kept]
+        self.whole = whole
+        self.gains = whole.gains[is_kept]
         self.width = 1 + max(int(group.max(initial=0)) for group in self.groups)
 
     def products(self) -> tuple[int, list[NDArray[np.uint32]]]:
@@ -125,7 +125,8 @@ class ScaledTerms(Unknowns):
         return np.bincount(self.kept, self.gains * values, self.layout.n_terms).astype(np.float64)
 
     def squares(self, directions: Floats, q: int, responses: Floats, offset: Floats) -> Floats:
-        places, gains = np.r_[0, 1 + self.kept], np.r_[1, self.gains]
+        places = np.r_[0, 1 + self.kept]
+        gains = np.r_[1, self.gains]
         return summed_squares(self.layout, places, directions * gains, q, responses, offset)
 
     def to_fields(self) -> Fields:
@@ -168,7 +169,8 @@ def _lowering(order: Order, places: NDArray[np.intp], q: int, offset: Floats) ->
     It is `Polynomial.entries` as a sparse matrix, since a large model keeps few of its terms.
     """
     rows = np.flatnonzero((places >= order.span.start) & (places < order.span.stop))
-    terms, mean = places[rows] - order.span.start, offset[order.variables]
+    terms = places[rows] - order.span.start
+    mean = offset[order.variables]
     gains = comb(order.degree, q) / order.multiplicities[terms]
     lowering = sparse.csr_array((gains, (rows, terms)), (len(places), order.n_terms))
     for d in range(order.degree, q, -1):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from volterrakit.analysis.identification.contest import EXACT, Contest, Entry
+from volterrakit.analysis.identification.comparison import EXACT, Entry, ModelComparison
 from volterrakit.analysis.validation import inner
 from volterrakit.base.arguments import Floats
 from volterrakit.bases import Basis, Laguerre
@@ -18,7 +18,7 @@ from volterrakit.estimators.regressor import VolterraRegressor
 from volterrakit.estimators.separable import SeparableVolterraNetwork
 from volterrakit.estimators.state_space import StateSpaceNetwork
 from volterrakit.estimators.threshold import ThresholdClassifier
-from volterrakit.fitting.guidance import UNGUIDED, Guidance
+from volterrakit.fitting.options import COLD_START, WarmStart
 from volterrakit.fitting.poles import pole_size
 from volterrakit.networks.trainer import widened
 from volterrakit.signals import runs as rows
@@ -87,19 +87,19 @@ class Families:
         model = kind(*sizes, **self.settings | own)
         return OUTPUTS[self.output](model) if self.output in OUTPUTS else model
 
-    def linear(self, contest: Contest) -> Iterator[Any]:
+    def linear(self, comparison: ModelComparison) -> Iterator[Any]:
         yield self.make(MemoryPolynomial if self.output == "complex" else VolterraRegressor, 1)
-        if self.output == "real" and contest.nmse(contest.entries[-1]) > EXACT:
+        if self.output == "real" and comparison.nmse(comparison.entries[-1]) > EXACT:
             yield self.make(StateSpaceNetwork, "auto", 0, random_state=self.seed)
 
-    def nonlinear(self, contest: Contest) -> Iterator[Any]:
+    def nonlinear(self, comparison: ModelComparison) -> Iterator[Any]:
         """Each is asked for once the one before it has been tried."""
         effort = self.effort
         if self.output == "complex":
             yield self.make(MemoryPolynomial)
             return
         yield self.make(VolterraRegressor, effort.order)
-        basis = shared_basis(contest)
+        basis = shared_basis(comparison)
         if self.output == "real":
             yield self.make(StateSpaceNetwork, random_state=self.seed)
         own = {
@@ -109,35 +109,36 @@ class Families:
             "random_state": self.seed,
         }
         yield self.make(SeparableVolterraNetwork, "auto", "auto", **own)
-        if has_doubtful_poles(contest):
-            other = own | {"basis": basis_of_units(contest)}
+        if has_doubtful_poles(comparison):
+            other = own | {"basis": basis_of_units(comparison)}
             yield self.make(SeparableVolterraNetwork, "auto", "auto", **other)
-            first, last = contest.entries[-2:]
+            first, last = comparison.entries[-2:]
             if first.family == last.family:
-                contest.entries.remove(worse := max(first, last, key=contest.nmse))
+                comparison.entries.remove(worse := max(first, last, key=comparison.nmse))
                 own = other if worse is first else own
         yield self.make(
             ThreeLayerPerceptron, effort.n_sigmoids, **own | {"n_init": (effort.n_init + 1) // 2}
         )
 
 
-def shared_basis(contest: Contest) -> Basis | list[Basis]:
+def shared_basis(comparison: ModelComparison) -> Basis | list[Basis]:
     """On the last polynomial's poles."""
-    entry = next(each for each in reversed(contest.entries) if each.system.kind == "polynomial")
-    return _widened(entry.system.filters.bases, contest)
+    entry = next(each for each in reversed(comparison.entries) if each.system.kind == "polynomial")
+    return _widened(entry.system.filters.bases, comparison)
 
 
-def has_doubtful_poles(contest: Contest) -> bool:
+def has_doubtful_poles(comparison: ModelComparison) -> bool:
     """Whether the poles came from a polynomial that missed the system, and the network may win."""
-    errors = {entry.family: contest.nmse(entry) for entry in contest.entries}
+    errors = {entry.family: comparison.nmse(entry) for entry in comparison.entries}
     least = min(errors.values())
     is_missed = errors.get("volterra", 0) > MISSED * least
     return is_missed and errors.get("svn", np.inf) < WITHIN_REACH * least
 
 
-def basis_of_units(contest: Contest) -> Basis | list[Basis]:
+def basis_of_units(comparison: ModelComparison) -> Basis | list[Basis]:
     """On the Laguerre pole at which a few functions hold the most of the last network's filters."""
-    system, bases = contest.entries[-1].system, []
+    system = comparison.entries[-1].system
+    bases = []
     outputs: Any = system.outputs
     weights = np.vstack(
         [each.readout.weights * each.importances[:, None] ** 0.5 for each in outputs]
@@ -148,21 +149,24 @@ def basis_of_units(contest: Contest) -> Basis | list[Basis]:
         tried = [Laguerre(FEW_FUNCTIONS, pole_size(speed)) for speed in np.arange(0, 16, 0.5)]
         held = [np.linalg.norm(filters @ b.impulse_responses(filters.shape[1]).T) for b in tried]
         bases.append(Laguerre(8, tried[np.argmax(held)].pole, basis.dead_time))
-    return _widened(bases, contest)
+    return _widened(bases, comparison)
 
 
-def _widened(bases: Sequence[Basis], contest: Contest) -> Basis | list[Basis]:
-    wide = widened(bases, rows.lengths(contest.study.records).max() // 8)
+def _widened(bases: Sequence[Basis], comparison: ModelComparison) -> Basis | list[Basis]:
+    wide = widened(bases, rows.lengths(comparison.study.records).max() // 8)
     return wide[0] if len(wide) == 1 else list(wide)
 
 
 def settled(
     entry: Entry, effort: float, missing: str, progress: bool | str
-) -> tuple[Any, Guidance]:
+) -> tuple[Any, WarmStart]:
     """An unfitted copy that keeps what the entry's search found, and where its fit may start."""
-    model, system = clone(entry.model), entry.system
+    model = clone(entry.model)
+    system = entry.system
     if isinstance(model, MemoryPolynomial):
-        return model.set_params(missing=missing, progress=progress, **entry.model.sizes_), UNGUIDED
+        return model.set_params(
+            missing=missing, progress=progress, **entry.model.sizes_
+        ), COLD_START
     own: dict[str, Any] = {
         "missing": missing,
         "progress": progress,
@@ -174,8 +178,8 @@ def settled(
         own["baseline"] = "auto" if has_levels else "shared"
         if not entry.is_linear and system.n_rows <= SHORT_ROWS and effort >= COMMITTEE_EFFORT:
             # What was held out of a short record may be all that shows its extremes.
-            return model.set_params(**own), Guidance(effort=effort)
+            return model.set_params(**own), WarmStart(effort=effort)
     else:
         own["basis"] = system.filters.public_bases()
     inner(model).set_params(**own)
-    return model, Guidance(None if isinstance(inner(model), VolterraRegressor) else system)
+    return model, WarmStart(None if isinstance(inner(model), VolterraRegressor) else system)

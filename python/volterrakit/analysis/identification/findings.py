@@ -7,8 +7,12 @@ import numpy as np
 from scipy.fft import irfft, rfft, rfftfreq
 
 from volterrakit import _core
-from volterrakit.analysis.identification.periods import LEAST_PHASES, Repeats
-from volterrakit.analysis.identification.study import Study, standardised
+from volterrakit.analysis.identification.validation_data import (
+    LEAST_PHASES,
+    Repeats,
+    ValidationData,
+    standardised,
+)
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
 from volterrakit.bases import Taps
@@ -84,8 +88,10 @@ def find_slip(samples: Samples, delay: int, work: Work) -> Slip | None:
         centred = (values - values.mean(axis=1, keepdims=True)) / (values.std(axis=(0, 1)) + 1e-300)
         return rfft(centred.filled(0) * np.hanning(size)[:, None], axis=1)
 
-    inputs, angles = spectra(delay, True), 2 * np.pi * rfftfreq(size)
-    cross, levels = inputs.conj() * spectra(0, False), np.sum(abs(inputs) ** 2, axis=(1, 2))
+    inputs = spectra(delay, True)
+    angles = 2 * np.pi * rfftfreq(size)
+    cross = inputs.conj() * spectra(0, False)
+    levels = np.sum(abs(inputs) ** 2, axis=(1, 2))
     # A silent stretch gives any shift at all.
     is_heard = np.minimum(levels[1:], levels[:-1]) > SILENT * levels.mean()
     if np.count_nonzero(is_heard) < N_CLOCK_STRETCHES // 2:
@@ -133,7 +139,7 @@ def past_gain(target: Floats, other: Floats, own_lags: int = OWN_LAGS) -> tuple[
     return float(gain), n_rows / max(1.0, float(overlap))
 
 
-def inputs_fed_back(study: Study, residuals: Floats) -> list[int]:
+def inputs_fed_back(study: ValidationData, residuals: Floats) -> list[int]:
     """Those that follow what a causal model leaves of an output. In an open loop, nothing can."""
 
     def follows(x: Floats, errors: Floats) -> bool:
@@ -147,7 +153,7 @@ def inputs_fed_back(study: Study, residuals: Floats) -> list[int]:
     return [index for index, x in inputs if any(follows(x, errors) for errors in residuals.T[:3])]
 
 
-def feedback_finding(study: Study, inputs: list[int]) -> Finding:
+def feedback_finding(study: ValidationData, inputs: list[int]) -> Finding:
     return Finding(
         "feedback",
         f"{_named(study, inputs)} responds to the output, as in a closed loop. The kernels then "
@@ -174,7 +180,7 @@ def periodic_finding(repeats: Repeats) -> Finding:
     )
 
 
-def narrow_band(study: Study) -> list[Finding]:
+def narrow_band(study: ValidationData) -> list[Finding]:
     from scipy.signal import welch
 
     x = np.nan_to_num(study.x - np.nanmean(study.x, axis=0))
@@ -192,7 +198,8 @@ def narrow_band(study: Study) -> list[Finding]:
 
 def of_the_fit(system: System, explains: bool) -> list[Finding]:
     """What the final fit had to set aside. A fit that `explains` nothing has any delay at all."""
-    findings, delays = [], system.dead_times if explains else (0,)
+    findings = []
+    delays = system.dead_times if explains else (0,)
     if system.had_drift:
         words = (
             "The output drifts slowly, and that was set aside. Predictions lack the drift: remove "
@@ -220,7 +227,7 @@ def of_the_fit(system: System, explains: bool) -> list[Finding]:
     return findings
 
 
-def _named(study: Study, inputs: list[int]) -> str:
+def _named(study: ValidationData, inputs: list[int]) -> str:
     names = study.source.x.signal.channel_names
     if study.source.n_inputs == 1 or study.is_complex:
         return "The input"

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from volterrakit.analysis.identification import findings
-from volterrakit.analysis.identification.contest import EXACT, Contest, Entry
+from volterrakit.analysis.identification.comparison import EXACT, Entry, ModelComparison
 from volterrakit.analysis.identification.families import (
     EFFORTS,
     OUTPUTS,
@@ -27,13 +27,12 @@ from volterrakit.base.arguments import choice, number, seed_of, skips_missing
 from volterrakit.base.work import Work, blas_threads
 from volterrakit.estimators.estimator import fit_samples
 from volterrakit.estimators.memory_polynomial import MemoryPolynomial
-from volterrakit.fitting.guidance import UNGUIDED, Guidance
-from volterrakit.fitting.training import open_samples
+from volterrakit.fitting.options import COLD_START, WarmStart
 from volterrakit.signals import runs as rows
 from volterrakit.signals.baseband import is_complex
+from volterrakit.signals.pairs import baseband_samples, open_samples
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
-from volterrakit.signals.weights import baseband_samples
 
 N_FAMILIES = 7
 # Feedback can bias a model only through the noise, so it voids nothing below this NMSE.
@@ -94,7 +93,8 @@ def identify(
     >>> found.verdict, found.model.orders_
     ('nonlinear', [1, 2])
     """
-    amounts, work = EFFORTS[choice("effort", effort, EFFORTS)], Work(n_jobs, progress)
+    amounts = EFFORTS[choice("effort", effort, EFFORTS)]
+    work = Work(n_jobs, progress)
     choice("output", output, ["auto", "real", *OUTPUTS])
     choice("refit", refit, [True, False])
     seed = seed_of(random_state)
@@ -110,9 +110,11 @@ def identify(
                 "columns of I and Q."
             )
         output = "complex"
-    samples, tail = (baseband_samples if output == "complex" else open_samples)(x, y), None
+    samples = (baseband_samples if output == "complex" else open_samples)(x, y)
+    tail = None
     if model is not None:
-        missing, spans = inner(model).missing, rows.as_runs(samples.x.records)
+        missing = inner(model).missing
+        spans = rows.as_runs(samples.x.records)
         tail = rows.cut(spans, [rows.count(spans) - round(holdout * rows.count(spans))])[1]
     with blas_threads(1), work.stage("trying models", N_FAMILIES + 2) as advance:
         seen = Inspection.of(
@@ -125,25 +127,28 @@ def identify(
             "n_jobs": n_jobs,
             "progress": False,
         }
-        families, contest = (
-            Families(amounts, seen.output, seed, shared),
-            Contest(seen.study, amounts.share),
-        )
+        families = Families(amounts, seen.output, seed, shared)
+        comparison = ModelComparison(seen.study, amounts.share)
         advance(1)
-        given = None if tail is None else _assess(model, samples, tail, seen, contest)
-        _compete(contest, families, seen, given is None, advance)
-        winner = given or contest.best(contest.entries)
-        seen, contest.reference = seen.confirmed(winner.system), winner
-        linear = contest.best(
-            [each for each in contest.entries if each.family.startswith("linear")]
+        given = None if tail is None else _assess(model, samples, tail, seen, comparison)
+        _compete(comparison, families, seen, given is None, advance)
+        winner = given or comparison.best(comparison.entries)
+        seen = seen.confirmed(winner.system)
+        comparison.reference = winner
+        linear = comparison.best(
+            [each for each in comparison.entries if each.family.startswith("linear")]
         )
         linear = winner if winner.is_linear and not given else linear
-        verdict = _voided(seen, contest, winner) or judge(contest, families, winner, linear)
+        verdict = _voided(seen, comparison, winner) or judge(comparison, families, winner, linear)
         if verdict.word == "nonlinear" and winner.is_linear and not given:
             # The simpler model is known to be wrong, so it no longer wins a tie.
-            better = [each for each in contest.entries if contest.nmse(each) < contest.nmse(linear)]
+            better = [
+                each
+                for each in comparison.entries
+                if comparison.nmse(each) < comparison.nmse(linear)
+            ]
             if nonlinear := [each for each in better if not each.is_linear]:
-                winner = contest.best(nonlinear)
+                winner = comparison.best(nonlinear)
 
         # The repeats were averaged over the whole study, so that holds all the data.
         whole = (
@@ -155,17 +160,17 @@ def identify(
         def final(entry: Entry) -> Any:
             if not refit or (entry is given and not seen.study.is_held.any()):
                 return entry.model
-            own, guidance = (
-                (clone(model), UNGUIDED)
+            own, warm_start = (
+                (clone(model), COLD_START)
                 if entry is given
                 else settled(entry, amounts.share, missing, progress)
             )
-            return _refitted(own, whole, guidance, is_quiet=entry is not given)
+            return _refitted(own, whole, warm_start, is_quiet=entry is not given)
 
         best = final(winner)
         return _result(
             seen,
-            contest,
+            comparison,
             winner,
             linear,
             best,
@@ -174,28 +179,32 @@ def identify(
         )
 
 
-def _assess(model: Any, samples: Samples, tail: Runs, seen: Inspection, contest: Contest) -> Entry:
+def _assess(
+    model: Any, samples: Samples, tail: Runs, seen: Inspection, comparison: ModelComparison
+) -> Entry:
     """The user's model sees all the samples that are not held out, and not only the study's."""
     if seen.is_within_repeats:
-        return contest.add(
+        return comparison.add(
             family_of(model),
-            _refitted(clone(model), seen.study.samples(~seen.study.is_held), UNGUIDED, True),
+            _refitted(clone(model), seen.study.samples(~seen.study.is_held), COLD_START, True),
         )
-    fitted, head = clone(model), rows.subtract(rows.as_runs(samples.x.records), tail)
+    fitted = clone(model)
+    head = rows.subtract(rows.as_runs(samples.x.records), tail)
     fit_samples(fitted, samples_in(samples, head) if len(tail) else samples)
-    return contest.add(family_of(model), fitted)
+    return comparison.add(family_of(model), fitted)
 
 
 def _compete(
-    contest: Contest, families: Families, seen: Inspection, tries_all: bool, advance: Any
+    comparison: ModelComparison, families: Families, seen: Inspection, tries_all: bool, advance: Any
 ) -> None:
     linear = (
-        ("linear" + " ssn" * (family_of(each) == "ssn"), each) for each in families.linear(contest)
+        ("linear" + " ssn" * (family_of(each) == "ssn"), each)
+        for each in families.linear(comparison)
     )
-    others = ((family_of(each), each) for each in families.nonlinear(contest))
+    others = ((family_of(each), each) for each in families.nonlinear(comparison))
     for index, (family, model) in enumerate(chain(linear, others if tries_all else ())):
         try:
-            entry = contest.enter(family, model)
+            entry = comparison.enter(family, model)
         except ValueError:
             # A recording can be too short, or have too many channels, for all but the first.
             if not index:
@@ -203,31 +212,35 @@ def _compete(
             continue
         advance(1)
         # What looks like feedback may be distortion, which only a better model can show.
-        is_hopeless = family == "volterra" and _voided(replace(seen, fed_back=[]), contest, entry)
-        if contest.nmse(entry) < EXACT or is_hopeless:
+        is_hopeless = family == "volterra" and _voided(
+            replace(seen, fed_back=[]), comparison, entry
+        )
+        if comparison.nmse(entry) < EXACT or is_hopeless:
             break
 
 
-def _voided(seen: Inspection, contest: Contest, winner: Entry) -> Verdict | None:
+def _voided(seen: Inspection, comparison: ModelComparison, winner: Entry) -> Verdict | None:
     reasons = {
         "The clocks drift apart": seen.slip
-        and seen.slip.harm > HARMFUL_SLIP * contest.nmse(winner),
-        "The input responds to the output": seen.fed_back and contest.nmse(winner) > LITTLE_NOISE,
+        and seen.slip.harm > HARMFUL_SLIP * comparison.nmse(winner),
+        "The input responds to the output": seen.fed_back
+        and comparison.nmse(winner) > LITTLE_NOISE,
         "The input has too few distinct samples": seen.repeats and not seen.is_within_repeats,
     }
     cause = next((words for words, applies in reasons.items() if applies), None)
     return Verdict("unexplained", f"{cause}, so the models cannot be compared.") if cause else None
 
 
-def _refitted(model: Any, samples: Samples, guidance: Guidance, is_quiet: bool) -> Any:
+def _refitted(model: Any, samples: Samples, warm_start: WarmStart, is_quiet: bool) -> Any:
     """The findings, and the table, say what these warnings would."""
-    settings, missing = inner(model), inner(model).missing
+    settings = inner(model)
+    missing = inner(model).missing
     with warnings.catch_warnings():
         for category in (LinAlgWarning, ConvergenceWarning) * is_quiet:
             warnings.simplefilter("ignore", category)
         # Its values have been checked, and a study marks its unused outputs as gaps.
         settings.set_params(missing="skip")
-        fit_samples(model, samples, guidance)
+        fit_samples(model, samples, warm_start)
     for each in settings, getattr(model, "model_", settings):
         each.set_params(missing=missing)
     return model
@@ -235,28 +248,31 @@ def _refitted(model: Any, samples: Samples, guidance: Guidance, is_quiet: bool) 
 
 def _result(
     seen: Inspection,
-    contest: Contest,
+    comparison: ModelComparison,
     winner: Entry,
     linear: Entry,
     best: Any,
     baseline: Any,
     verdict: Verdict,
 ) -> Identification:
-    study, scored, is_held = seen.study, contest.scored, bool(seen.study.is_held.any())
+    study = seen.study
+    scored = comparison.scored
+    is_held = bool(seen.study.is_held.any())
 
     def listed(entry: Entry) -> Candidate:
-        is_fitted, is_settled = study.is_known & ~study.is_held, study.settled([entry.system])
+        is_fitted = study.is_known & ~study.is_held
+        is_settled = study.settled([entry.system])
         is_used = is_fitted & is_settled if (is_fitted & is_settled).any() else is_fitted
-        trained = float(contest.losses(entry, is_used).mean())
+        trained = float(comparison.losses(entry, is_used).mean())
         return Candidate(
             entry.family,
             entry.system.n_parameters,
-            contest.nmse(entry) if is_held else None,
+            comparison.nmse(entry) if is_held else None,
             trained,
             entry.model,
         )
 
-    candidates = {entry: listed(entry) for entry in contest.entries}
+    candidates = {entry: listed(entry) for entry in comparison.entries}
     rms = winner.losses.rms(scored)
     found: list[Finding] = (
         [findings.feedback_finding(study, seen.fed_back)] if seen.fed_back else []
@@ -264,7 +280,7 @@ def _result(
     found += [findings.periodic_finding(seen.repeats)] if seen.repeats else []
     found += [seen.slip.finding] if seen.slip else []
     found += findings.narrow_band(study) + findings.of_the_fit(
-        best.system_, contest.explains(winner)
+        best.system_, comparison.explains(winner)
     )
     return Identification(
         best,

@@ -8,17 +8,20 @@ import numpy as np
 
 from volterrakit.analysis.identification.families import OUTPUTS, kind_of_output
 from volterrakit.analysis.identification.findings import Slip, find_slip, inputs_fed_back, past_gain
-from volterrakit.analysis.identification.periods import LEAST_PHASES, Repeats
-from volterrakit.analysis.identification.study import Study
+from volterrakit.analysis.identification.validation_data import (
+    LEAST_PHASES,
+    Repeats,
+    ValidationData,
+)
 from volterrakit.base.arguments import Floats, is_auto
 from volterrakit.base.work import Work
 from volterrakit.bases.recursive import Laguerre, Unchosen
 from volterrakit.estimators.estimator import fit_samples
 from volterrakit.estimators.regressor import VolterraRegressor
-from volterrakit.fitting.basis_search import MARGINS, Needs
+from volterrakit.fitting.basis_search import MARGINS, BasisConstraints
 from volterrakit.fitting.delays import choose_delays
+from volterrakit.fitting.glitches import without_suspects
 from volterrakit.fitting.options import Options
-from volterrakit.fitting.outliers import without_suspects
 from volterrakit.fitting.preparation import find_glitches
 from volterrakit.fitting.training import check_varies
 from volterrakit.signals.activity import Activity
@@ -38,7 +41,7 @@ LEAST_ROWS = 50
 
 @dataclass(frozen=True, eq=False)
 class Inspection:
-    study: Study
+    study: ValidationData
     # "real", "spikes", "counts" or "complex"
     output: str
     # What every model is given. Each finds the rest of its dead time by itself.
@@ -61,7 +64,8 @@ class Inspection:
     ) -> Self:
         """`share` of the study is held out, or else the recording's `tail`."""
         assert samples.y is not None
-        scan, none = scan_samples(samples, skip, work), (0,) * samples.n_inputs
+        scan = scan_samples(samples, skip, work)
+        none = (0,) * samples.n_inputs
         check_varies(scan.x, samples.x.signal.channel_names)
         if tail is None and scan.y.count < LEAST_ROWS:
             raise ValueError(
@@ -82,7 +86,7 @@ class Inspection:
         else:
             found = delays = check_delays(delay, len(none))
         calm, calm_scan = without_suspects(samples, scan, work)
-        study = Study.of(
+        study = ValidationData.of(
             samples,
             Activity.of_samples(calm, calm_scan.x, work),
             n_rows,
@@ -93,7 +97,8 @@ class Inspection:
         output = kind_of_output(study.y) if output == "auto" else output
 
         study = _without_glitches(study, delays, work) if output not in OUTPUTS else study
-        repeats, slip = Repeats.of(study), find_slip(calm, min(found, key=abs), work)
+        repeats = Repeats.of(study)
+        slip = find_slip(calm, min(found, key=abs), work)
         fed_back = [] if repeats else _fed_back(study, delays, work)
         if fed_back and is_auto(delay):
             delays = tuple(max(0, delay) for delay in delays)
@@ -126,13 +131,15 @@ def _with_margin(delay: int) -> int:
     return delay - LEAD_MARGIN if delay < 0 else (delay - MARGINS[-1]) * (delay > 2 * MARGINS[-1])
 
 
-def _without_glitches(study: Study, delays: tuple[int, ...], work: Work) -> Study:
+def _without_glitches(study: ValidationData, delays: tuple[int, ...], work: Work) -> ValidationData:
     """One that was held out would own every model's score."""
     bases = (Laguerre([8, max(1, 4 // len(delays))]),) * len(delays)
     options = Options(bases, delays, None, False, True, "drop", baseline="auto").delayed(delays)
+    options = replace(options, is_complex=study.is_complex)
     samples = study.samples().looking_ahead(options.lookahead)
-    scan, needs = scan_samples(samples, True, work), Needs(2, 2, is_rough=True)
-    events = find_glitches(samples, scan, options, needs, work)[0]
+    scan = scan_samples(samples, True, work)
+    constraints = BasisConstraints(2, 2, is_rough=True)
+    events = find_glitches(samples, scan, options, constraints, work)[0]
     both = np.hstack([study.x, study.y])
     for event in events:
         timeline = samples.x if event.channel < len(delays) else samples.y
@@ -144,11 +151,11 @@ def _without_glitches(study: Study, delays: tuple[int, ...], work: Work) -> Stud
     return replace(study, x=x, y=y)
 
 
-def _residuals(study: Study, system: System) -> Floats:
+def _residuals(study: ValidationData, system: System) -> Floats:
     return np.where(study.settled([system])[:, None], study.losses(system).residuals(), np.nan)
 
 
-def _fed_back(study: Study, delays: tuple[int, ...], work: Work) -> list[int]:
+def _fed_back(study: ValidationData, delays: tuple[int, ...], work: Work) -> list[int]:
     """An output that was recorded early also foretells the input, and must be told apart."""
 
     def fitted(order: int, own: tuple[int, ...]) -> VolterraRegressor:
@@ -165,7 +172,8 @@ def _fed_back(study: Study, delays: tuple[int, ...], work: Work) -> list[int]:
     except ValueError:
         # Too few rows are left to tell.
         return []
-    inputs, y = inputs_fed_back(study, _residuals(study, causal)), study.y[:, 0]
+    inputs = inputs_fed_back(study, _residuals(study, causal))
+    y = study.y[:, 0]
     if not any(delays[index] < 0 for index in inputs):
         return inputs
     if max(output.nmse or 0 for output in fitted(2, delays).system_.outputs) < WELL_EXPLAINED:

@@ -9,7 +9,7 @@ import numpy as np
 
 import volterrakit as vk
 from volterrakit.analysis.identification.findings import Finding
-from volterrakit.analysis.identification.study import Study
+from volterrakit.analysis.identification.validation_data import ValidationData
 from volterrakit.system.summary import Summary
 
 WIDTH, MOST_LISTED = 96, 8
@@ -75,7 +75,7 @@ class Identification:
     findings: list[Finding]
     n_held_out: int
     # The samples that the models were compared on, for the report.
-    study: Study
+    study: ValidationData
 
     @property
     def nmse(self) -> Any:

@@ -1,11 +1,11 @@
-"""Whether the system is linear, given the contest and what the linear model leaves."""
+"""Whether the system is linear, given the comparison and what the linear model leaves."""
 
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
-from volterrakit.analysis.identification.contest import EXACT, Contest, Entry
+from volterrakit.analysis.identification.comparison import EXACT, Entry, ModelComparison
 from volterrakit.analysis.identification.families import Families
 from volterrakit.estimators.estimator import fit_samples
 from volterrakit.estimators.regressor import VolterraRegressor
@@ -22,21 +22,22 @@ class Verdict:
     reason: str
 
 
-def judge(contest: Contest, families: Families, winner: Entry, linear: Entry) -> Verdict:
-    best, is_held = contest.best([winner, linear]), contest.study.is_held.any()
-    if is_held and not best.is_linear and contest.explains(best):
-        ratio = max(contest.nmse(linear), EXACT) / max(contest.nmse(best), EXACT)
+def judge(comparison: ModelComparison, families: Families, winner: Entry, linear: Entry) -> Verdict:
+    best = comparison.best([winner, linear])
+    is_held = comparison.study.is_held.any()
+    if is_held and not best.is_linear and comparison.explains(best):
+        ratio = max(comparison.nmse(linear), EXACT) / max(comparison.nmse(best), EXACT)
         times = f"{ratio:.3g} times" if ratio < 1000 else "over 1,000 times"
         factor = times if ratio > 1.5 else f"{1 - 1 / ratio:.1%}"
         return Verdict(
             "nonlinear", f"The held-out error is {factor} smaller than the best linear model's."
         )
-    left = orders_left(contest, families, linear)
+    left = orders_left(comparison, families, linear)
     if higher := [q for q in left if q > 1]:
         reason = f"The linear model's errors hold a response of order {higher[0]}"
         unused = ", but no model predicts the held-out samples clearly better" * bool(is_held)
         return Verdict("nonlinear", f"{reason}{unused}.")
-    if not contest.explains(best):
+    if not comparison.explains(best):
         return Verdict(
             "unexplained",
             "No model predicts the output better than its mean does. Check the channels, and that "
@@ -51,9 +52,9 @@ def judge(contest: Contest, families: Families, winner: Entry, linear: Entry) ->
     return Verdict("linear", "The input explains nothing in the errors of the linear model.")
 
 
-def orders_left(contest: Contest, families: Families, linear: Entry) -> list[int]:
+def orders_left(comparison: ModelComparison, families: Families, linear: Entry) -> list[int]:
     """The orders at which the input predicts the linear model's residuals, on all the rows."""
-    study = contest.study
+    study = comparison.study
     is_used = study.settled([linear.system])
     if linear.losses.at(is_used).mean() < EXACT:
         return []
@@ -65,7 +66,7 @@ def orders_left(contest: Contest, families: Families, linear: Entry) -> list[int
     left = _sure_orders(model.system_, SURE)
     if linear.system.link:
         # The errors of spikes show an order far less clearly than a fit under their own loss does.
-        fits = (each.system for each in contest.entries if each.family == "volterra")
+        fits = (each.system for each in comparison.entries if each.family == "volterra")
         left |= {q for system in fits for q in _sure_orders(system, SURE - 1) if q > 1}
     return sorted(left)
 

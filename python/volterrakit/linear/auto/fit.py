@@ -16,29 +16,28 @@ from scipy.linalg import LinAlgWarning
 
 from volterrakit.base import linalg
 from volterrakit.base.caching import cached
-from volterrakit.fitting.equations import NormalEquations
 from volterrakit.fitting.loss import SQUARED, Loss
-from volterrakit.fitting.noise import CHANCE_GAIN, DECISIVE, Noise, sure_gain
-from volterrakit.fitting.ridge_folds import RidgeFolds
+from volterrakit.fitting.moments import OUTPUT_GROUP
+from volterrakit.fitting.noise import CRITICAL_DEVIANCE, DECISIVE, Noise, adjusted_deviance
+from volterrakit.fitting.ridge import RidgeFolds
 from volterrakit.fitting.sample import Sample
-from volterrakit.fitting.statistics import OUTPUT_GROUP, Statistics, total_of
+from volterrakit.fitting.statistics import NormalEquations, Statistics, total_of
 from volterrakit.fitting.training import NOISE_ROWS
-from volterrakit.linear.auto.leftovers import LackOfFitTest
-from volterrakit.linear.auto.narrow import warn_if_narrow
+from volterrakit.linear.auto.diagnostics import LackOfFitTest, warn_if_narrow
 from volterrakit.linear.auto.prior import Prior, PriorFamily, Selection
 from volterrakit.linear.auto.search import (
     N_EVALUATIONS,
     SHAPE_TERMS,
+    SquaredFolds,
     Trial,
     Tuner,
     starting_shapes,
     tune_shape,
 )
 from volterrakit.linear.auto.sources import Source, from_rows, from_sample, from_sums
-from volterrakit.linear.auto.validation import SquaredFolds
 from volterrakit.linear.least_squares import IndependentTerms, SubsetSolver
 from volterrakit.linear.model import Problem
-from volterrakit.linear.results import build_output, solve_by_root
+from volterrakit.linear.solution import build_output, solve_by_root
 from volterrakit.system.polynomial_output import PolynomialOutput
 from volterrakit.system.unknowns import ScaledTerms
 
@@ -74,7 +73,7 @@ class PriorFit:
             warn_if_narrow(sample.v[:, self.layout.orders[0].variables])
         self.family = PriorFamily(problem.filters, self.layout, moments, work)
         self.lack_of_fit = LackOfFitTest(problem, self.layout, moments)
-        # The eigenterms that earlier outputs chose, each with its last user's likeliest prior.
+        # The eigenterms that earlier outputs chose, each with the prior that last suited them.
         self.leaders: list[tuple[Selection, Prior]] = []
         self._shared_folds = cached(self._folds_of_group, MOST_LEADERS)
         self._shared_columns = lru_cache(2)(
@@ -162,39 +161,42 @@ class PriorFit:
         group, own = divmod(output, OUTPUT_GROUP)
         for index, (selection, start) in enumerate(self.leaders):
             tuner = self._tuner_on(selection, self._shared_folds(selection, group), own, advance)
-            likeliest, dof = tuner.likeliest(start)
-            strayed = abs(likeliest.parameters - selection.prior.parameters) / self.family.spreads
+            marginal, dof = tuner.maximise_marginal_likelihood(start)
+            strayed = abs(marginal.parameters - selection.prior.parameters) / self.family.spreads
             if strayed.max() < 1:
-                self.leaders.insert(0, (self.leaders.pop(index)[0], likeliest))
-                best = tuner.climb(likeliest)
+                self.leaders.insert(0, (self.leaders.pop(index)[0], marginal))
+                best = tuner.climb(marginal)
                 # Where cross-validation agrees with the likelihood, tuning has little to add.
-                agrees = abs(best.prior.parameters - likeliest.parameters).max() < 1
-                return tuner, best if agrees else tuner.tune(best), likeliest, dof
+                agrees = abs(best.prior.parameters - marginal.parameters).max() < 1
+                return tuner, best if agrees else tuner.tune(best), marginal, dof
         return None
 
     def _fit(self, output: int, advance: Callable[[float], None]) -> PolynomialOutput:
         def tuned(prior: Prior, most: int) -> tuple[Tuner, Trial, Prior, float]:
             tuner = self._tuner(self.whole, prior, most, output, advance)
-            likeliest, dof = tuner.likeliest()
+            marginal, dof = tuner.maximise_marginal_likelihood()
             n_evaluations = max(2, N_EVALUATIONS * FIRST_TERMS // max(most, FIRST_TERMS))
-            return tuner, tuner.tune(tuner.climb(likeliest), n_evaluations), likeliest, dof
+            return tuner, tuner.tune(tuner.climb(marginal), n_evaluations), marginal, dof
 
-        n_terms, found = min(self.layout.n_terms, MOST_TERMS), self._following(output, advance)
-        tuner, best, likeliest, dof = found or tuned(self.shape(output, advance), FIRST_TERMS)
+        n_terms = min(self.layout.n_terms, MOST_TERMS)
+        found = self._following(output, advance)
+        tuner, best, marginal, dof = found or tuned(self.shape(output, advance), FIRST_TERMS)
         if not found and len(self.problem.output_units.scale) > FEW_OUTPUTS:
-            leader = self.family.select(likeliest, FIRST_TERMS), likeliest
+            leader = self.family.select(marginal, FIRST_TERMS), marginal
             self.leaders = [leader, *self.leaders][:MOST_LEADERS]
         # Orders that pay already need no test on more terms, where it costs far more.
-        evidence, last_gain = partial(self._evidence, output), np.inf
-        first, narrow = tuner, tuner.without_idle_orders(best, evidence, best.prior.degrees[1:])
+        evidence = partial(self._evidence, output)
+        last_gain = np.inf
+        first = tuner
+        narrow = tuner.without_idle_orders(best, evidence, best.prior.degrees[1:])
         while (size := len(tuner.selection.powers)) < n_terms and dof > CROWDED * size:
             most = min(n_terms, 5 * size // 2)
             more = self.family.select(tuner.selection.prior, most)
-            if more.worth(likeliest, tuner.n_rows) < CHANCE_GAIN + tuner.selection.worth(
-                likeliest, tuner.n_rows
-            ):
+            if more.expected_deviance(
+                marginal, tuner.n_rows
+            ) < CRITICAL_DEVIANCE + tuner.selection.expected_deviance(marginal, tuner.n_rows):
                 break
-            wider, trial, likeliest, dof = tuned(likeliest, most)
+            wider, trial, marginal, dof = tuned(marginal, most)
             gain = np.log(best.error / trial.error)
             tuner, best = (wider, trial) if gain > 0 else (tuner, best)
             # The next gain is expected to be smaller again by as much.
@@ -228,16 +230,19 @@ class PriorFit:
 
     def _evidence(self, output: int, tuner: Tuner, larger: Trial, smaller: Trial) -> float:
         gain = deviance_gain(SQUARED, larger.error, smaller.error, tuner.n_rows)
-        if not CHANCE_GAIN < gain < DECISIVE * tuner.n_rows or self.sample is None:
+        if not CRITICAL_DEVIANCE < gain < DECISIVE * tuner.n_rows or self.sample is None:
             return gain
-        if gain > CHANCE_GAIN * (noise := self._noise(tuner, larger, output)).peak_ratio:
+        if gain > CRITICAL_DEVIANCE * (noise := self._noise(tuner, larger, output)).peak_ratio:
             return gain
-        return sure_gain(gain, noise, self._noise(tuner, smaller, output), len(self.sample.v))
+        return adjusted_deviance(
+            gain, noise, self._noise(tuner, smaller, output), len(self.sample.v)
+        )
 
     def _leaves_signal(self, tuner: Tuner, best: Trial, output: int) -> bool:
         if not self.lack_of_fit.can_be_tested:
             return False
-        theta, terms = best.validation.thetas.mean(axis=0), tuner.selection.terms
+        theta = best.validation.thetas.mean(axis=0)
+        terms = tuner.selection.terms
         if not self.lack_of_fit.may_hold_signal(
             np.r_[theta[0], terms.coefficients(theta[1:])], output
         ):
@@ -269,21 +274,23 @@ class PriorFit:
     def _solved(self, tuner: Tuner, prior: Prior, output: int) -> PolynomialOutput:
         """The posterior of standard normal unknowns."""
         assert isinstance(tuner.validate, SquaredFolds)
-        model, work, variances = self.model, self.work, tuner.selection.variances(prior)
-        kept, terms = np.flatnonzero(variances), tuner.selection.under(prior)
+        model = self.model
+        work = self.work
+        variances = tuner.selection.variances(prior)
+        kept = np.flatnonzero(variances)
+        terms = tuner.selection.under(prior)
         total = tuner.validate.folds.whole.take(
             np.r_[0, 1 + kept], [tuner.validate.output.start]
         ).scaled(np.r_[1, np.sqrt(variances[kept])])
-        equations, identity = NormalEquations.of(total, model.has_constant), np.eye(len(kept))
+        equations = NormalEquations.of(total, model.has_constant)
+        identity = np.eye(len(kept))
         # On clean data the prior is so weak that G's rounding errors can outweigh the identity.
         factor, _ = linalg.guarded_cholesky(
             equations.gram + identity, 1e-16 * equations.energies, work
         )
         root = linalg.invert_lower(factor, work)
-        dof, layout = (
-            model.has_constant + len(root) - float(np.vdot(root, root)),
-            model.layout.keep(prior.degrees),
-        )
+        dof = model.has_constant + len(root) - float(np.vdot(root, root))
+        layout = model.layout.keep(prior.degrees)
         solution = solve_by_root(layout, terms, total, equations, 0, root, dof, identity)
         return build_output(
             model,

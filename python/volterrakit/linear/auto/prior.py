@@ -18,9 +18,8 @@ from numpy.typing import NDArray
 from scipy.linalg import block_diag, toeplitz
 
 from volterrakit.base import linalg
-from volterrakit.base.arguments import Floats
+from volterrakit.base.arguments import MAX_ORDER, Floats
 from volterrakit.base.caching import cached
-from volterrakit.base.limits import MAX_ORDER
 from volterrakit.base.work import Work
 from volterrakit.system.eigenterms import Eigenterms, Products
 from volterrakit.system.filters import InputFilters
@@ -69,7 +68,7 @@ class Selection:
         is_kept = np.bincount(prior.degrees, minlength=MAX_ORDER + 1)[self.terms.degrees]
         return np.exp(logs.clip(-200, 200)) * is_kept
 
-    def worth(self, prior: Prior, n_rows: int) -> float:
+    def expected_deviance(self, prior: Prior, n_rows: int) -> float:
         """The deviance that a fit on these terms is expected to gain, under that prior."""
         ratios = n_rows * self.powers * self.variances(prior)
         return float(np.sum(ratios**2 / (1 + ratios)))
@@ -91,10 +90,14 @@ class PriorFamily:
     def __init__(
         self, filters: InputFilters, layout: TermLayout, moments: Floats, work: Work
     ) -> None:
-        self.filters, self.layout, self.moments, self.work = filters, layout, moments, work
+        self.filters = filters
+        self.layout = layout
+        self.moments = moments
+        self.work = work
         self.memory = max(filters.widths)
         self.is_smooth = any(basis.is_taps and basis.size > 1 for basis in filters.bases)
-        self.n_orders, n_inputs = len(layout.orders), len(filters.bases)
+        self.n_orders = len(layout.orders)
+        n_inputs = len(filters.bases)
         self.n_parameters = 2 * self.n_orders + n_inputs * (n_inputs > 1)
         self._counts = [self.n_orders, self.n_orders, self.n_parameters - 2 * self.n_orders]
         self.spreads = np.repeat([np.inf, TILT_SPREAD, WEIGHT_SPREAD], self._counts)
@@ -143,10 +146,8 @@ class PriorFamily:
         blocks = [
             self._directions(prior.shape, input, size) for input, size in enumerate(sizes) if size
         ]
-        mix, powers = (
-            block_diag(*(mix for mix, _ in blocks)),
-            np.concatenate([own for _, own in blocks]),
-        )
+        mix = block_diag(*(mix for mix, _ in blocks))
+        powers = np.concatenate([own for _, own in blocks])
         lengths = np.log(np.sum(mix**2, axis=0) + 1e-300)
         slopes = np.zeros((len(powers), self.n_parameters))
         slopes[:, self.n_orders + index] = lengths
@@ -163,7 +164,8 @@ class PriorFamily:
 
     def _find_directions(self, shape: Shape, input: int, size: int) -> tuple[Floats, Floats]:
         """`K^½ Q` and Λ, where `K^½ R K^½ = Q Λ Qᵀ`, for the first functions of one input."""
-        basis, first = self.filters.bases[input], sum(self.filters.widths[:input])
+        basis = self.filters.bases[input]
+        first = sum(self.filters.widths[:input])
         # The floor keeps products of these clear of denormal numbers.
         envelope = np.exp(-np.minimum(np.arange(size) / shape.decay, 16))
         if basis.is_taps:
@@ -193,8 +195,10 @@ def _strongest_products(
     A strong product is a strong one of the order below times one more variable, so the products
     are never all listed.
     """
-    powers, tuples = powers[:most], np.zeros((1, 0), np.uint32)
-    products, columns = np.ones(1), np.arange(min(most, len(powers)))
+    powers = powers[:most]
+    tuples = np.zeros((1, 0), np.uint32)
+    products = np.ones(1)
+    columns = np.arange(min(most, len(powers)))
     for q in range(1, degree + 1):
         last = tuples[:, -1:] if q > 1 else np.zeros((1, 1))
         # A tuple's number of orderings grows by its new length over the count of its new index.
@@ -205,5 +209,6 @@ def _strongest_products(
         )
         kept = kept[np.argsort(-grown[kept], kind="stable")[:most]]
         parents, added = np.divmod(kept, len(powers))
-        tuples, products = np.column_stack([tuples[parents], added]).astype(np.uint32), grown[kept]
+        tuples = np.column_stack([tuples[parents], added]).astype(np.uint32)
+        products = grown[kept]
     return tuples, products

@@ -1,23 +1,32 @@
-"""Tuning a prior on held-out error, and keeping an order only where it pays."""
+"""Tuning a prior on held-out error, and keeping an order only where it pays.
+
+The marginal likelihood, which takes the noise to be white, gives the start. It penalises too little
+when the noise is not, so cross-validation has the last word. But held-out error hardly changes with
+a prior that the data overrule, so only the likelihood can say which further terms are worth taking.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from operator import attrgetter
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
+from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
+from volterrakit.base.work import Work
 from volterrakit.fitting.folds import held_out_gain
-from volterrakit.fitting.noise import CHANCE_GAIN
-from volterrakit.linear.auto.likelihood import likeliest
+from volterrakit.fitting.noise import CRITICAL_DEVIANCE
+from volterrakit.fitting.ridge import RidgeFolds
+from volterrakit.fitting.statistics import NormalEquations
 from volterrakit.linear.auto.prior import TILT_SPREAD, Prior, PriorFamily, Selection, Shape
-from volterrakit.linear.auto.validation import SquaredFolds, Validation, Validator
 from volterrakit.system.output import Evidence
+
+N_ITERATIONS = 8
 
 # The eigenterms that tune the shape.
 SHAPE_TERMS = 150
@@ -29,6 +38,95 @@ IDLE_GAIN = 0.25
 # Errors below this share of the output's energy are rounding, and count as equal.
 ERROR_FLOOR = 1e-13
 EXCESS_WEIGHT = 0.01
+
+
+class Validation(NamedTuple):
+    # The summed loss on each held-out fold.
+    errors: Floats
+    # The gradient of their total in each unknown's log variance.
+    slopes: Floats
+    # Each fold's fit to the others: a constant, then the unknowns.
+    thetas: Floats
+
+
+# Takes the prior variance of each unknown. One of 0 is left out.
+Validator = Callable[[Floats], Validation]
+
+
+class SquaredFolds:
+    """One of the outputs of some sums. Outputs can share the rest."""
+
+    def __init__(self, folds: RidgeFolds, output: int = 0) -> None:
+        self.folds = folds
+        self.output = slice(output, output + 1)
+        self.work = folds.work
+        own = {
+            name: getattr(folds.total, name)[self.output]
+            for name in ("cross", "squares", "output_means")
+        }
+        self.total = replace(folds.total, **own)
+
+    def __call__(self, variances: Floats) -> Validation:
+        with np.errstate(divide="ignore"):
+            errors, slopes, thetas = self.folds.scores(1 / variances, self.output)
+        return Validation(errors[:, 0], -slopes.sum(axis=0)[0], thetas[:, 0])
+
+
+class PooledFolds(SquaredFolds):
+    """Recordings that share a prior, but not their fits. `total` is the most varied one's."""
+
+    def __init__(self, parts: list[SquaredFolds]) -> None:
+        self.parts = parts
+        self.work = parts[0].work
+        self.total = max((part.total for part in parts), key=lambda total: total.squares[0])
+
+    def __call__(self, variances: Floats) -> Validation:
+        errors, slopes, thetas = zip(*(part(variances) for part in self.parts), strict=True)
+        return Validation(np.concatenate(errors), np.sum(slopes, axis=0), np.concatenate(thetas))
+
+
+def maximise_marginal_likelihood(
+    family: PriorFamily, selection: Selection, start: Prior, equations: NormalEquations, work: Work
+) -> tuple[Prior, float]:
+    """MacKay's fixed point for the scales, and Fisher scoring for the other parameters.
+
+    It also gives the effective number of parameters under that prior.
+    """
+    prior, features, n_orders = start, selection.features, family.n_orders
+    in_order = features[:, :n_orders].round()
+    others = features[:, n_orders:]
+    bounds = family.bounds(equations.n_rows)
+    stiffness = family.spreads[n_orders:] ** -2.0
+    for _ in range(N_ITERATIONS):
+        deviations = np.sqrt(selection.variances(prior))
+        matrix = linalg.scaled(equations.gram, deviations)
+        factor, _ = linalg.guarded_cholesky(matrix, 1 + 1e-14 * matrix.diagonal(), work)
+        root = linalg.invert_lower(factor, work)
+        cross = deviations * equations.cross[0]
+        values = root @ cross @ root
+        noise = (
+            max(equations.squares[0] - values @ cross, 1e-13 * equations.squares[0], 1e-300)
+            / equations.n_rows
+        )
+        # How far the data decide each unknown, and its square, which the prior expects to be that.
+        dofs = np.maximum(1 - np.einsum("ij,ij->j", root, root), 1e-12)
+        squares = values**2 / noise
+        ratios = np.maximum((squares @ in_order + 1e-12) / (dofs @ in_order + 1e-12), 1e-2)
+        slopes = (squares / (in_order @ ratios) - dofs) @ others / 2 - stiffness * prior.parameters[
+            n_orders:
+        ]
+        # The scales take up whatever the other parameters do to a whole order.
+        means = (in_order.T * dofs**2) @ others / (dofs**2 @ in_order + 1e-300)[:, None]
+        spread = dofs[:, None] * (others - in_order @ means)
+        steps = np.linalg.solve(spread.T @ spread / 2 + np.diag(stiffness), slopes)
+        steps /= max(1, abs(steps / family.spreads[n_orders:]).max() * 1.5)
+        change = np.r_[np.log(ratios) - means @ steps, steps]
+        moved = (prior.parameters + change).clip(*bounds.T)
+        change = moved - prior.parameters
+        prior = replace(prior, parameters=moved)
+        if abs(features @ change).max() < 0.5:
+            break
+    return prior, float(dofs.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,21 +175,27 @@ class Tuner:
         # The optimiser magnifies rounding errors. On a grid, a change of units, blocks or threads
         # almost always gives the very same prior.
         parameters = (np.round(prior.parameters / GRID) * GRID).clip(*self._bounds.T)
-        prior, energy = replace(prior, parameters=parameters), self.energy or 1.0
+        prior = replace(prior, parameters=parameters)
+        energy = self.energy or 1.0
         validation = self.validate(self.selection.variances(prior))
         error = float(np.maximum(validation.errors, ERROR_FLOOR * energy).sum())
         is_exact = not (validation.errors > ERROR_FLOOR * energy).any()
         slope = validation.slopes @ self.selection.features / error * (not is_exact)
         excess = np.maximum(0, parameters + np.log(error / energy / 10)) * self._is_scale(prior)
-        pulls = parameters / self.family.spreads**2 / self.n_rows
-        objective = np.log(error / energy) + EXCESS_WEIGHT * excess @ excess + pulls @ parameters
+        gradients = parameters / self.family.spreads**2 / self.n_rows
+        objective = (
+            np.log(error / energy) + EXCESS_WEIGHT * excess @ excess + gradients @ parameters
+        )
         slope = slope * (1 + 2 * EXCESS_WEIGHT * excess.sum()) + 2 * EXCESS_WEIGHT * excess
-        return Trial(prior, validation, error, objective, slope + 2 * pulls, self.n_rows)
+        return Trial(prior, validation, error, objective, slope + 2 * gradients, self.n_rows)
 
-    def likeliest(self, start: Prior | None = None) -> tuple[Prior, float]:
+    def maximise_marginal_likelihood(self, start: Prior | None = None) -> tuple[Prior, float]:
         assert isinstance(self.validate, SquaredFolds)
-        start, total = start or self.selection.prior, self.validate.total
-        return likeliest(self.family, self.selection, start, total, self.validate.work)
+        start = start or self.selection.prior
+        total = self.validate.total
+        return maximise_marginal_likelihood(
+            self.family, self.selection, start, total, self.validate.work
+        )
 
     def climb(self, prior: Prior) -> Trial:
         """Scales all orders by 7 at a time, downhill, while that pays."""
@@ -108,7 +212,8 @@ class Tuner:
         # A tilt moves the variances several times as far as a scale does.
         units = np.ones(len(start.gradient))
         units[self.family.n_orders : 2 * self.family.n_orders] = TILT_SPREAD
-        norm, trials = float(np.linalg.norm(start.gradient * units)), [start]
+        norm = float(np.linalg.norm(start.gradient * units))
+        trials = [start]
 
         def objective(point: Floats) -> tuple[float, Floats]:
             if np.allclose(point * units, start.prior.parameters, rtol=0, atol=1e-12):
@@ -146,7 +251,7 @@ class Tuner:
             gains[degree] = held_out_gain(
                 best.validation.errors, smaller.validation.errors, self.energy
             )
-            best = best if evidence(self, best, smaller) > CHANCE_GAIN else smaller
+            best = best if evidence(self, best, smaller) > CRITICAL_DEVIANCE else smaller
         return replace(best, evidence=gains)
 
     def with_lowest_order(self, best: Trial) -> Evidence:
@@ -180,7 +285,7 @@ def tune_shape(family: PriorFamily, tuner_of: Callable[[Prior], Tuner]) -> Prior
 
     def retuned(prior: Prior) -> Trial:
         tuner = tuner_of(prior)
-        return tuner.climb(tuner.likeliest()[0])
+        return tuner.climb(tuner.maximise_marginal_likelihood()[0])
 
     # A few terms are tuned mostly in Python, which threads cannot share.
     cost = SHAPE_TERMS**3 * (family.layout.n_terms > SHAPE_TERMS)
@@ -190,7 +295,9 @@ def tune_shape(family: PriorFamily, tuner_of: Callable[[Prior], Tuner]) -> Prior
     # The tilts stood in for a better shape.
     parameters = best.prior.parameters.copy()
     parameters[n_orders : 2 * n_orders] = 0
-    start, low, high = best.prior.shape, np.array([m / 30, 0.2]), np.array([30 * m, m])
+    start = best.prior.shape
+    low = np.array([m / 30, 0.2])
+    high = np.array([30 * m, m])
 
     trials: dict[tuple[int, ...], Trial] = {}
 
@@ -201,7 +308,8 @@ def tune_shape(family: PriorFamily, tuner_of: Callable[[Prior], Tuner]) -> Prior
             trials[key] = tuner_of(prior).trial(prior)
         return trials[key]
 
-    point, axes = np.zeros(2, dtype=int), np.eye(2, dtype=int)[: (m > 1) + family.is_smooth]
+    point = np.zeros(2, dtype=int)
+    axes = np.eye(2, dtype=int)[: (m > 1) + family.is_smooth]
     for size in (2, 1):
         for axis in size * axes:
             # Most often both neighbours are needed.

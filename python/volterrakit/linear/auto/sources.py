@@ -22,7 +22,9 @@ Source = Callable[[Eigenterms, slice], list[Statistics]]
 
 def from_sample(sample: Sample, work: Work, terms: Unknowns, outputs: slice) -> list[Statistics]:
     sums = UnknownSums(terms)
-    variables, y, weights = terms.variables(sample.v), sample.y[:, outputs], sample.weights
+    variables = terms.variables(sample.v)
+    y = sample.y[:, outputs]
+    weights = sample.weights
     cost = len(y) * len(terms.gains) ** 2 / 10
     blocks = (block_of_columns(variables, y, fold, weights) for fold in sample.folds)
     folds = [work.run(cost, sums.statistics, block, work.threads) for block in blocks]
@@ -37,7 +39,8 @@ def from_sample(sample: Sample, work: Work, terms: Unknowns, outputs: slice) -> 
 
 
 def from_rows(training: Training, terms: Eigenterms, outputs: slice) -> list[Statistics]:
-    sums, row_sets = UnknownSums(terms), training.folds.held
+    sums = UnknownSums(terms)
+    row_sets = training.folds.held
     folds = sums.over_rows(sums.statistics, training, outputs, row_sets, len(terms.gains) ** 2 / 2)
     if training.levels is None:
         return folds
@@ -56,7 +59,8 @@ def from_sums(
 
     def project(fold: Statistics) -> Statistics:
         # The core reads columns faster than rows, and a Gram matrix is its own transpose.
-        gram, cross = mapped(mapped(fold.gram.T)), mapped(fold.cross[outputs].T)
+        gram = mapped(mapped(fold.gram.T))
+        cross = mapped(fold.cross[outputs].T)
         return Statistics(gram, cross, fold.squares[outputs], fold.n_rows)
 
     return [work.run(linalg.PASS_COST * fold.gram.size, project, fold) for fold in folds]

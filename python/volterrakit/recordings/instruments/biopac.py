@@ -13,7 +13,8 @@ def recognise(text: str, head: list[str]) -> Export | None:
         return None
     at = start.string.count("\n", 0, start.end()) + 1 + 2 * int(start[3])
     header, below = [*head[at : at + 2], "", ""][:2]
-    separator, rates = next((m for m in "\t;, " if m in header), "\t"), rates_of(start[1], start[2])
+    separator = next((m for m in "\t;, " if m in header), "\t")
+    rates = rates_of(start[1], start[2])
     if not re.search(r"CH\d", header):
         width = len(cells(header, separator))
         return text, separator, Layout(at + 1, [""] * width, used_width=width), rates

@@ -53,7 +53,8 @@ def _runs_on(
         return seconds([*header.get(key, [key]), ""][1])
 
     count, step = setting(before, "Samples"), setting(before, "Delta_X")
-    last, first = old.rstrip("\n\t,; \x1e").rpartition("\n")[2], new.lstrip("\n\x1e")
+    last = old.rstrip("\n\t,; \x1e").rpartition("\n")[2]
+    first = new.lstrip("\n\x1e")
     jumps = [setting(after, key) - setting(before, key) - count * step for key in ("X0", "Time")]
     jump = seconds(first.partition(separator)[0]) - seconds(last.partition(separator)[0]) - step
     return count == 1 or any(abs(each) < step / 2 for each in [jump, *jumps])

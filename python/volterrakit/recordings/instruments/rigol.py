@@ -9,7 +9,8 @@ from volterrakit.recordings.stated_rate import rates_of
 
 def recognise(text: str, head: list[str]) -> Export | None:
     if match := re.match(r"(X([,;\t]).*)\2Start\2Increment", head[0]):
-        names, separator = cells(match[1], match[2]), match[2]
+        names = cells(match[1], match[2])
+        separator = match[2]
         rates = rates_of(cells(head[1], separator)[len(names) + 1])
         return text, separator, Layout(3, names, used_width=len(names)), rates
     if match := re.match(r"(.*), *t0 *=.*tInc *= *([\d.eE+-]+)", head[0]):

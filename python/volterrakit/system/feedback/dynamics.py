@@ -18,8 +18,7 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from volterrakit import _core
-from volterrakit.base.arguments import Floats, integer
-from volterrakit.base.fields import Fields, array_field
+from volterrakit.base.arguments import Fields, Floats, array_field, integer
 from volterrakit.system.operations import Value, join, state_from
 
 MAX_STATES, MAX_UNITS, MAX_CHANNELS = 32, 8, 16
@@ -29,7 +28,8 @@ SETTLING = 2000
 
 def spline_columns(size: int, z: Floats, derivative: int = 0) -> Floats:
     """What each of a curve's `size` coefficients adds to it, or to its slope, at each z."""
-    spline, inside = _splines(size), z.clip(-1, 1)
+    spline = _splines(size)
+    inside = z.clip(-1, 1)
     if derivative:
         return spline(inside, 1) * (abs(z) < 2)[:, None]
     return spline(inside) + spline(inside, 1) * (z.clip(-2, 2) - inside)[:, None]
@@ -125,7 +125,8 @@ class Dynamics:
         """With any slower pole of A moved in to that size, or reflected in the unit circle."""
         if not slowest < self.radius < np.inf:
             return self
-        n, matrix = self.n_states, self.matrix.copy()
+        n = self.n_states
+        matrix = self.matrix.copy()
         poles, vectors = np.linalg.eig(matrix[:n, :n])
         sizes = np.maximum(abs(poles), 1e-12)
         wanted = np.minimum(np.minimum(sizes, 1 / sizes) if reflects else sizes, slowest - 1e-9)
@@ -147,7 +148,8 @@ class Dynamics:
 
     def steady(self, x: Floats) -> Floats:
         """The state once the inputs have long held `x`. The sums are left at zero."""
-        n, state = self.n_states - self.n_sums, np.zeros(self.n_states)
+        n = self.n_states - self.n_sums
+        state = np.zeros(self.n_states)
         if self.n_units:
             state = self.run(np.tile(x, (SETTLING, 1)), state)[1]
         best, least = state, np.inf

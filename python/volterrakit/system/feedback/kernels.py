@@ -19,8 +19,8 @@ from scipy.special import factorial
 
 from volterrakit.base.arguments import Floats
 from volterrakit.bases.realisation import Realisation
-from volterrakit.system.distribution import MASSES
 from volterrakit.system.feedback.dynamics import Dynamics, spectral_radius, spline_columns
+from volterrakit.system.series import MASSES
 
 Array = NDArray[Any]
 FIT_DEGREE = 7
@@ -63,16 +63,15 @@ class LoopKernels:
         covariance: Floats | None = None,
         is_diagonal: bool = False,
     ) -> Array:
-        """As `HasKernels.kernel`. Complex `responses` must be sinusoids, which then last for ever."""
-        dynamics, n_lags = self.dynamics, len(offset) // self.dynamics.n_inputs
+        """As `HasKernels.kernel`. Complex `responses` must be sinusoids, which last for ever."""
+        dynamics = self.dynamics
+        n_lags = len(offset) // self.dynamics.n_inputs
         variances = None if covariance is None else covariance.diagonal()[::n_lags]
         value, series = self.expansion(offset[::n_lags], q, variances, n_lags)
         if q == 0:
             return np.array(value)
-        linear, columns = (
-            dynamics.linearised(series[1]),
-            responses.reshape(-1, n_lags, responses.shape[1]),
-        )
+        linear = dynamics.linearised(series[1])
+        columns = responses.reshape(-1, n_lags, responses.shape[1])
         if np.iscomplexobj(columns):
             amplitudes = columns[:, 0]
             turns = np.sum(columns[:, 1] * amplitudes.conj(), 0) / np.sum(abs(amplitudes) ** 2, 0)
@@ -97,9 +96,11 @@ class LoopKernels:
         self, level: Floats, q: int, variances: Floats | None = None, n_lags: int = 0
     ) -> tuple[float, Floats]:
         """The output at a steady input, and each curve's series there: `(degree + 1, n_units)`."""
-        dynamics, size = self.dynamics, 1 + max(q, FIT_DEGREE)
+        dynamics = self.dynamics
+        size = 1 + max(q, FIT_DEGREE)
         state = dynamics.steady(level)
-        z, series = dynamics.mix @ np.r_[state, level, 1], np.zeros((size, dynamics.n_units))
+        z = dynamics.mix @ np.r_[state, level, 1]
+        series = np.zeros((size, dynamics.n_units))
         for unit, (curve, seen) in enumerate(zip(dynamics.curves, self.quantiles, strict=True)):
             values = spline_columns(len(curve), seen) @ curve
             fitted = Chebyshev.fit(seen, values, FIT_DEGREE, [-1, 1], full=True, w=np.sqrt(MASSES))[
@@ -122,15 +123,19 @@ class LoopKernels:
         self, value: float, z: Floats, series: Floats, variances: Floats, n_lags: int
     ) -> tuple[float, Floats]:
         """The series of the curves averaged over Gaussian z, whose moments they decide in turn."""
-        dynamics, (nodes, masses) = self.dynamics, hermegauss(N_NODES)
-        orders, first, n = np.arange(len(series)), dynamics.n_inputs + 1, dynamics.n_states
+        dynamics = self.dynamics
+        (nodes, masses) = hermegauss(N_NODES)
+        orders = np.arange(len(series))
+        first = dynamics.n_inputs + 1
+        n = dynamics.n_states
         hermite = (
             hermevander(nodes, len(series) - 1).T
             * masses
             / masses.sum()
             / factorial(orders)[:, None]
         )
-        resting, shifts = dynamics.units_at(z), np.zeros(dynamics.n_outputs + len(z))
+        resting = dynamics.units_at(z)
+        shifts = np.zeros(dynamics.n_outputs + len(z))
         for _ in range(N_CLOSURES):
             paths = impulse_responses(dynamics.linearised(series[1]), n, n_lags)
             moves = shifts[dynamics.n_outputs :]
@@ -158,8 +163,10 @@ class LoopKernels:
 
         On the diagonal, all orders share one such axis.
         """
-        dynamics, m = self.dynamics, x.shape[2]
-        inputs, units = slice(dynamics.n_inputs), slice(dynamics.n_inputs + 1, None)
+        dynamics = self.dynamics
+        m = x.shape[2]
+        inputs = slice(dynamics.n_inputs)
+        units = slice(dynamics.n_inputs + 1, None)
 
         def outer(a: Array, b: Array) -> Array:
             if is_diagonal:

@@ -12,7 +12,7 @@ from volterrakit import _core
 from volterrakit.base.arguments import Floats
 from volterrakit.signals import runs as rows
 from volterrakit.signals.samples import Excerpt
-from volterrakit.signals.units import Units
+from volterrakit.signals.scan import Units
 from volterrakit.system.feedback.dynamics import Dynamics
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.prediction import Block, Request
@@ -39,9 +39,12 @@ def estimate_starts(
 
     `noise` is the variance that each row's error counts with.
     """
-    n, lengths = dynamics.n_states, np.minimum(np.diff(bounds), n_rows)
+    n = dynamics.n_states
+    lengths = np.minimum(np.diff(bounds), n_rows)
     heads = rows.indices(np.column_stack([bounds[:-1], bounds[:-1] + lengths]))
-    x, y, bounds = x[heads], y[heads], [0, *np.cumsum(lengths).tolist()]
+    x = x[heads]
+    y = y[heads]
+    bounds = [0, *np.cumsum(lengths).tolist()]
     precisions = max(noise, 1e-12) * np.where(np.arange(n) < n - dynamics.n_sums, 1, SUM_PRECISION)
     owners = np.repeat(np.arange(len(lengths)), lengths)
 
@@ -51,7 +54,8 @@ def estimate_starts(
         return squares + (starts - guesses) ** 2 @ precisions
 
     starts = np.array(guesses, order="C")
-    least, reach = costs(starts), np.ones(len(lengths))
+    least = costs(starts)
+    reach = np.ones(len(lengths))
     for _ in range(N_STEPS if n else 0):
         borders = dynamics.compiled.normal_equations(x, bounds, starts, (y, None), False, threads)[
             1
@@ -63,10 +67,8 @@ def estimate_starts(
             break
         is_better = (found := costs(starts - steps)) < least
         starts[is_better] -= steps[is_better]
-        least, reach = (
-            np.fmin(found, least),
-            np.where(is_better, np.minimum(2 * reach, 1), reach / 4),
-        )
+        least = np.fmin(found, least)
+        reach = np.where(is_better, np.minimum(2 * reach, 1), reach / 4)
     return starts
 
 
@@ -170,7 +172,8 @@ class LiveSimulation:
     """What a `Stream` keeps between blocks."""
 
     def __init__(self, simulator: Simulator, skip_missing: bool) -> None:
-        self.simulator, self.state = simulator, simulator.rest
+        self.simulator = simulator
+        self.state = simulator.rest
         self.inputs = input_stage(simulator.filters).stream(skip_missing)
 
     def process(self, block: Floats) -> Floats | None:

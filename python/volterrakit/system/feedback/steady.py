@@ -20,7 +20,8 @@ TOLERANCE, MOST_SAMPLES = 1e-8, 2**21
 
 def realise_loop(simulator: Simulator, level: Floats) -> Realisation:
     dynamics, units = simulator.dynamics, simulator.filters.units
-    n, x = dynamics.n_states, (level - units.centre) / units.scale
+    n = dynamics.n_states
+    x = (level - units.centre) / units.scale
     slopes = dynamics.units_at(dynamics.mix @ np.r_[dynamics.steady(x), x, 1], 1)
     matrix = dynamics.linearised(slopes)[: n + dynamics.n_outputs, : n + dynamics.n_inputs]
     matrix[n:] *= simulator.output_units.scale[:, None]
@@ -32,7 +33,8 @@ def loop_cycles(
 ) -> Iterator[Floats]:
     """Each sinusoid is switched on at the steady state."""
     dynamics, filters, units = simulator.dynamics, simulator.filters, simulator.output_units
-    x, unsettled = filters.steady(level), []
+    x = filters.steady(level)
+    unsettled = []
     start = dynamics.steady(x)
     for freq in freqs[:, None]:
         n_cycles, period = _coprime_ratio(freq[0])
@@ -64,7 +66,8 @@ def _coprime_ratio(freq: float) -> tuple[int, int]:
 
 def _settled(dynamics: Dynamics, inputs: Floats, state: Floats) -> Floats | None:
     n = dynamics.n_states
-    sums, last = slice(n - dynamics.n_sums, n), np.array(np.inf)
+    sums = slice(n - dynamics.n_sums, n)
+    last = np.array(np.inf)
     ramp = np.arange(len(inputs))[:, None] / len(inputs)
     for _ in range(4 + MOST_SAMPLES // len(inputs)):
         y, state = dynamics.run(inputs, state)

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from volterrakit.base.arguments import Floats, integer, number
-from volterrakit.base.fields import Fields, array_field, column_field
+from volterrakit.base.arguments import Fields, Floats, array_field, column_field, integer, number
 from volterrakit.base.work import Work
 from volterrakit.bases.finite import Taps
 from volterrakit.bases.realisation import Realisation
@@ -19,7 +18,6 @@ from volterrakit.signals.arrays import as_columns, as_signal, check_names
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.scan import check_values
-from volterrakit.system.distribution import LEVELS, MASSES
 from volterrakit.system.feedback.dynamics import Dynamics, spectral_radius, spline_columns
 from volterrakit.system.feedback.kernels import LoopKernels, impulse_responses
 from volterrakit.system.feedback.running import MOST_START_ROWS, LiveSimulation, Simulator
@@ -27,6 +25,7 @@ from volterrakit.system.feedback.steady import loop_cycles, realise_loop
 from volterrakit.system.operations import Step, Value
 from volterrakit.system.prediction import Block, Request
 from volterrakit.system.real import About, RealSystem, VolterraSeries, read_shared_fields
+from volterrakit.system.series import LEVELS, MASSES
 from volterrakit.system.stream import Live
 from volterrakit.system.summary import Row
 from volterrakit.system.system import Comparison
@@ -194,7 +193,8 @@ class StateSpaceSystem(RealSystem, kinds=["state space"]):
     def describe(self) -> list[Row]:
         dynamics = self.dynamics
         rows_fitted = f"{self.n_rows:,}; scores leave out a warm-up of {self.warmup:,}"
-        table = self._describe_data([], rows_fitted) + [
+        table = self._describe_data([], rows_fitted)
+        table += [
             ("states", str(dynamics.n_states)),
             ("units", str(dynamics.n_units)),
             ("parameters", f"{dynamics.n_parameters:,}"),

@@ -1,4 +1,4 @@
-"""The standard errors that a saved polynomial model keeps, in place of its whole covariance.
+"""The covariance of a fit's coefficients, and the tables that a saved model keeps in its place.
 
 With r(a) the basis functions at lag a, the variance of k1(a) is linear in r(a) r(a)ᵀ, and that of
 k2(a, b) is linear in r(a) r(a)ᵀ and in r(b) r(b)ᵀ. A few *anchor* lags span all of these matrices:
@@ -13,19 +13,93 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
-from volterrakit.base import packed
-from volterrakit.base.arguments import Floats, integer
-from volterrakit.base.fields import Fields, array_field
-from volterrakit.base.limits import MAX_ENTRIES
+from volterrakit.base import linalg, packed
+from volterrakit.base.arguments import (
+    MAX_ENTRIES,
+    Fields,
+    Floats,
+    array_field,
+    flag_field,
+    integer,
+    number,
+    optional_number,
+)
 from volterrakit.base.work import Work
 from volterrakit.bases import Basis
+from volterrakit.system.eigenterms import Eigenterms
 from volterrakit.system.filters import InputFilters
-from volterrakit.system.posterior import Posterior
 from volterrakit.system.terms import TermLayout
+from volterrakit.system.unknowns import ScaledTerms, Unknowns
 
 KEPT_ORDERS = (0, 1, 2)
 # A lag is spanned once the anchors leave this share of the squared norm of its r rᵀ.
 SPANNED = 1e-13
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """The unknowns have covariance `noise · RᵀR`, and the constant follows from their `means`.
+
+    R is `matrix`; or its inverse if `is_factor`, which saves inverting until someone asks.
+    """
+
+    field_name: ClassVar[str] = "posterior"
+
+    unknowns: Unknowns
+    matrix: Floats
+    is_factor: bool
+    means: Floats
+    # 1 / n_rows, or 0 without a constant.
+    constant_variance: float
+    noise: float
+
+    def variances(self, q: int, responses: Floats, offset: Floats, work: Work) -> Floats:
+        """The variance of each distinct entry of `Readout.kernel`, in inner units."""
+        root = self.inverted(work).matrix
+        directions = np.column_stack([-root @ self.means, root])
+        total = self.unknowns.squares(directions, q, responses, offset)
+        total += self.unknowns.left_out(q, responses, offset)
+        return self.noise * (total + (self.constant_variance if q == 0 else 0))
+
+    def times_covariance(self, vectors: Floats) -> Floats:
+        """Each row times `RᵀR`."""
+        return (
+            linalg.solve(self.matrix, vectors)
+            if self.is_factor
+            else vectors @ self.matrix.T @ self.matrix
+        )
+
+    def inverted(self, work: Work) -> Self:
+        if not self.is_factor:
+            return self
+        return replace(self, matrix=linalg.invert_lower(self.matrix, work), is_factor=False)
+
+    def to_fields(self) -> Fields:
+        return {
+            **self.unknowns.to_fields(),
+            "matrix": self.matrix,
+            "is_factor": self.is_factor,
+            "means": self.means,
+            "constant_variance": self.constant_variance,
+            "noise": self.noise if np.isfinite(self.noise) else None,
+        }
+
+    @classmethod
+    def from_fields(cls, fields: Fields, layout: TermLayout) -> Self:
+        unknowns = (Eigenterms if "products" in fields else ScaledTerms).from_fields(fields, layout)
+        size = len(unknowns.gains)
+        noise = optional_number(fields, "noise")
+        return cls(
+            unknowns,
+            array_field(
+                fields, "matrix", size if fields["is_factor"] else None, size, finite=False
+            ),
+            flag_field(fields, "is_factor"),
+            array_field(fields, "means", size),
+            number("constant_variance", fields["constant_variance"], 0),
+            np.inf if noise is None else noise,
+        )
+
 
 Lags = NDArray[np.intp]
 
@@ -82,7 +156,8 @@ class ErrorTables:
             return values
         if not np.isfinite(values).all():
             return np.full(packed.n_tuples(responses.shape[1], q), np.inf)
-        filters, sizes = self.filters, _sizes(self.layout, q)
+        filters = self.filters
+        sizes = _sizes(self.layout, q)
         columns = np.split(responses * filters.scales[:, None], np.cumsum(filters.widths)[:-1])
         weights = [
             _interpolation(basis, anchors, own[:size])
@@ -117,7 +192,8 @@ class ErrorTables:
 
     @classmethod
     def from_fields(cls, fields: Fields, filters: InputFilters, layout: TermLayout) -> Self:
-        levels, tables = array_field(fields, "levels", None, len(filters.bases)), {}
+        levels = array_field(fields, "levels", None, len(filters.bases))
+        tables = {}
         for q in _orders(layout):
             own = fields["orders"][str(q)]
             anchors = [
@@ -156,11 +232,14 @@ def _choose_anchors(basis: Basis, size: int) -> Lags:
     n_lags = basis.reach if basis.is_finite else 2 * (basis.reach + size)
     n_lags = min(n_lags, MAX_ENTRIES // basis.size)
     columns, _ = _normalised(basis.impulse_responses(n_lags)[:size])
-    left, factor, anchors = np.sum(columns**2, axis=0) ** 2, np.empty((0, n_lags)), []
+    left = np.sum(columns**2, axis=0) ** 2
+    factor = np.empty((0, n_lags))
+    anchors = []
     while left.max() > SPANNED:
         lag = int(left.argmax())
         row = ((columns[:, lag] @ columns) ** 2 - factor[:, lag] @ factor) / np.sqrt(left[lag])
-        left, factor = left - row**2, np.vstack([factor, row])
+        left = left - row**2
+        factor = np.vstack([factor, row])
         left[lag] = 0
         anchors.append(lag)
     return np.sort(np.array(anchors, np.intp))

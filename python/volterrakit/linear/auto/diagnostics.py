@@ -1,18 +1,18 @@
-"""Whether a fit on eigenterms leaves signal. A rough kernel may show in none of the smooth ones."""
+"""What a fit on eigenterms could hide: a rough kernel, and an input that is too narrow."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
 from math import factorial
 
 import numpy as np
+from scipy.linalg import LinAlgWarning
 
 from volterrakit.base import packed
-from volterrakit.base.arguments import Floats
-from volterrakit.base.limits import MAX_DENSE_TERMS
-from volterrakit.fitting.equations import NormalEquations
-from volterrakit.fitting.offsets import subtract_levels
-from volterrakit.fitting.routes import FILLING_COST
-from volterrakit.fitting.statistics import Statistics, least_cost
+from volterrakit.base.arguments import MAX_DENSE_TERMS, Floats
+from volterrakit.base.warn import warn
+from volterrakit.fitting.moments import FILLING_COST, least_cost
+from volterrakit.fitting.nuisance import subtract_levels
+from volterrakit.fitting.statistics import NormalEquations, Statistics
 from volterrakit.fitting.sums import UnknownSums, gather_statistics
 from volterrakit.linear.model import Problem
 from volterrakit.system.terms import TermLayout
@@ -22,6 +22,9 @@ from volterrakit.system.unknowns import ScaledTerms
 SURE, WORTH_A_TEST = 5.0, 2.5
 # A gradient takes as long as this many multiply-adds for each row and term.
 SLOPE_COST = 12
+
+# The input leaves directions out if one is this much weaker than the one before it.
+NARROW_GAP = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,17 +85,31 @@ class LackOfFitTest:
         if self.problem.folds is not None or "sums" in vars(self) or self._sums_are_cheaper:
             return self.sums.errors(coefs, output)
         assert self.problem.training is not None
-        sums, training = (
-            UnknownSums(ScaledTerms.every(self.layout)),
-            subtract_levels(self.problem.training),
-        )
+        sums = UnknownSums(ScaledTerms.every(self.layout))
+        training = subtract_levels(self.problem.training)
         job = partial(sums.slopes, coefs[None], False)
         (found,) = sums.over_rows(job, training, output, [training.runs], 4 * len(coefs))
         return found.losses[0], found.gradients[0]
 
     def excess(self, error: float, n_fitted: int, output: int) -> float:
-        """The F test: by how much a held-out error passes that of all terms, in units of luck."""
+        """The F test: by how much a held-out error passes that of all terms, in units of chance."""
         n_rows, n_terms = self.sums.n_rows, self.layout.n_terms
         spare = max(n_rows - n_terms, 1)
-        luck = SURE * np.sqrt(2 * n_terms * n_rows / spare) + 3 * n_fitted
-        return float((error * spare / self.least_errors[output] - n_rows) / luck)
+        critical_value = SURE * np.sqrt(2 * n_terms * n_rows / spare) + 3 * n_fitted
+        return float((error * spare / self.least_errors[output] - n_rows) / critical_value)
+
+
+def warn_if_narrow(v: Floats) -> None:
+    """An input of a few tones excites as many directions, and then next to none."""
+    v = v[:, :: -(-v.shape[1] // 100)]
+    v = v[:, v.std(axis=0) > 0]
+    if not 1 < v.shape[1] < len(v) / 5:
+        return
+    values = np.linalg.eigvalsh(np.corrcoef(v.T))[::-1]
+    if np.any((values[1:] < NARROW_GAP * values[:-1]) & (values[:-1] > NARROW_GAP * values[0])):
+        warn(
+            "The input does not determine the kernels: it has only a few frequencies, or two "
+            "inputs are nearly the same. The model fits this kind of input, but elsewhere its "
+            "kernels are the penalty's guess. Use an input with more frequencies in it.",
+            LinAlgWarning,
+        )

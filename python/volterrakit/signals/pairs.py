@@ -1,12 +1,13 @@
-"""Checking a user's weights, and pairing an input with its output and those."""
+"""Opening a user's input together with its output and its weights."""
 
 from typing import Any
 
 import numpy as np
 
+from volterrakit.base.arguments import MAX_OUTPUTS
 from volterrakit.base.work import Work
 from volterrakit.signals import runs as rows
-from volterrakit.signals.arrays import Signal, as_signal_beside, check_paired
+from volterrakit.signals.arrays import Signal, as_signal, as_signal_beside, check_paired
 from volterrakit.signals.baseband import as_baseband, as_signal_like
 from volterrakit.signals.samples import Excerpt, Samples, Weights
 from volterrakit.signals.scan import ChannelMoments
@@ -27,7 +28,8 @@ def _as_weights(value: Any, y: Signal) -> Weights:
             "sample. All outputs share it."
         )
     # Pairing them checks their lengths, and their pandas indexes.
-    known, own = Samples(y, signal).known, Samples(signal)
+    known = Samples(y, signal).known
+    own = Samples(signal)
     if not len(known):
         return Weights(signal, 1.0, True)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -46,3 +48,22 @@ def _of_those_that_count(excerpt: Excerpt) -> ChannelMoments:
 
 def baseband_samples(x: Any, y: Any, sample_weight: Any = None) -> Samples:
     return paired_samples(as_baseband("x", x), y, None, sample_weight)
+
+
+def open_samples(x: Any, y: Any, sample_weight: Any = None) -> Samples:
+    """The samples of a fit. Only their types and shapes are checked."""
+    inputs = as_signal("x", x)
+    if inputs.lengths == [1] and inputs.n_channels > 1:
+        raise ValueError(
+            f"x has shape (1, {inputs.n_channels}), which is 1 sample of {inputs.n_channels} "
+            "inputs. Time runs along axis 0: pass a column, such as x.ravel()."
+        )
+    outputs = as_signal_beside("y", y, inputs)
+    if inputs.lengths[0] < inputs.n_channels == outputs.n_channels:
+        raise ValueError(f"x and y have more channels than samples.{inputs.transpose_hint()}")
+    if outputs.n_channels > MAX_OUTPUTS:
+        raise ValueError(
+            f"y has {outputs.n_channels:,} outputs, over the limit of {MAX_OUTPUTS:,}. "
+            f"Fit them in groups.{outputs.transpose_hint()}"
+        )
+    return paired_samples(inputs, outputs, None, sample_weight)

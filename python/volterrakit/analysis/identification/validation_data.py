@@ -1,4 +1,7 @@
-"""The part of a recording, in memory, on which models are compared."""
+"""The part of a recording, in memory, on which models are compared.
+
+Held-out repeats of an input prove nothing, so models are then validated within one repeat.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +10,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.fft import irfft, next_fast_len, rfft
 
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
@@ -21,6 +25,14 @@ from volterrakit.state_space.search import START_ROWS
 from volterrakit.system.scores import Measure
 from volterrakit.system.system import System
 
+# Two repeats differ by less than this share of their power.
+ALIKE = 0.01
+# With fewer distinct samples than this, none can be spared for validation.
+LEAST_PHASES = 40
+# An averaged period is preceded by this many copies of its input.
+N_BEFORE = 3
+
+
 Mask = NDArray[np.bool_]
 # A long recording is represented by this many stretches, each after this much more input.
 N_STRETCHES, RUN_IN = 4, 1000
@@ -29,7 +41,7 @@ ROWS_EACH, LEAST_HELD, MOST_HELD = 1000, 4, 20
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class ValidationData:
     """Records end to end, with a row of NaN between them. Outputs not to be used are NaN."""
 
     x: Floats
@@ -89,10 +101,8 @@ class Study:
     def samples(self, is_used: Mask | None = None, y: Floats | None = None) -> Samples:
         """For a fit. Outputs that are left out still serve as a spike history."""
         assert self.source.y is not None
-        inputs, outputs = (
-            self._signal(self.source.x.signal, self.x),
-            self._signal(self.source.y.signal, self.y if y is None else y),
-        )
+        inputs = self._signal(self.source.x.signal, self.x)
+        outputs = self._signal(self.source.y.signal, self.y if y is None else y)
         if is_used is None or is_used.all():
             return Samples(inputs, outputs)
         weights = replace(outputs, records=[is_used[start:end] for start, end in self.records])
@@ -208,3 +218,95 @@ def held_stretches(x: Floats, is_known: Mask, share: float) -> Mask:
     is_held = np.zeros(len(x), bool)
     is_held[rows.indices(rows.select(runs, rows.merge(rows.as_runs(ranks))))] = True
     return is_held
+
+
+@dataclass(frozen=True, eq=False)
+class Repeats:
+    """Rows with the same phase have the same input, and the same input before them."""
+
+    phases: NDArray[np.int64]
+    # For each distinct record: its first phase, its number of phases, and whether those are a
+    # period.
+    cycles: list[tuple[int, int, bool]]
+
+    @classmethod
+    def of(cls, study: ValidationData) -> Self | None:
+        phases = np.full(len(study.x), -1)
+        cycles = []
+        count = 0
+        scaled = standardised(study.x)
+        # Records with the same length and the same signs at a few places are compared in full.
+        seen: dict[bytes, tuple[Floats, int]] = {}
+        for start, end in study.records.tolist():
+            x = np.nan_to_num(scaled[start:end])
+            period = _period(x)
+            key = np.r_[len(x), x[:: 1 + len(x) // 16].ravel() > 0].tobytes()
+            other, first = seen.get(key, (None, count))
+            if other is None or np.sum((x - other) ** 2) > ALIKE * np.sum(x**2 + other**2):
+                seen[key] = (x, count)
+                first = count
+                cycles.append((count, period or len(x), bool(period)))
+                count += period or len(x)
+            phases[start:end] = first + np.arange(len(x)) % (period or len(x))
+        return cls(phases, cycles) if 1.9 * count <= rows.count(study.records) else None
+
+    @property
+    def n_phases(self) -> int:
+        return int(self.phases.max()) + 1
+
+    @property
+    def period(self) -> int | None:
+        return max((size for _, size, is_period in self.cycles if is_period), default=None)
+
+    def within(self, study: ValidationData, share: float, averages: bool) -> ValidationData:
+        """The study with the same phases held out of every repeat, or with the repeats averaged."""
+        x = self._means(study.x, self.phases >= 0)
+        is_held = held_stretches(x, np.isfinite(x.sum(axis=1)), share)
+        if not averages:
+            return replace(study, is_held=is_held[self.phases] & study.is_known)
+        # The first period holds the transient.
+        is_steady = study.is_known.copy()
+        sizes = {first: size for first, size, is_period in self.cycles if is_period}
+        for start, end in study.records.tolist():
+            is_steady[start : start + min(sizes.get(self.phases[start], 0), (end - start) // 2)] = (
+                False
+            )
+        y = self._means(study.y, is_steady)
+        parts = []
+        for first, size, is_period in self.cycles:
+            copies = np.tile(first + np.arange(size), 1 + N_BEFORE * is_period)
+            parts += [
+                np.column_stack([copies, np.arange(len(copies)) >= len(copies) - size]),
+                np.array([[-1, 0]]),
+            ]
+        phases, is_last = np.concatenate(parts[:-1]).T
+        return ValidationData(
+            np.where(phases[:, None] >= 0, x[phases], np.nan),
+            np.where(is_last[:, None], y[phases], np.nan),
+            rows.from_mask(phases >= 0),
+            np.arange(len(phases)),
+            is_held[phases] & (is_last > 0),
+            study.source,
+        )
+
+    def _means(self, values: Floats, is_used: NDArray[np.bool_]) -> Floats:
+        used = is_used & np.isfinite(values).all(axis=1)
+        counts = np.bincount(self.phases[used], minlength=self.n_phases)
+        sums = [np.bincount(self.phases[used], own, self.n_phases) for own in values[used].T]
+        return np.transpose(sums / np.where(counts, counts, np.nan))
+
+
+def _period(x: Floats) -> int:
+    """The shortest lag at which the input is back to itself, having been far from it; or 0."""
+    n = len(x)
+    x = x - x.mean(axis=0)
+    if n < 20:
+        return 0
+    length = next_fast_len(2 * n, real=True)
+    lags = np.arange(n // 2 + 1)
+    products = irfft(np.sum(abs(rfft(x, length, axis=0)) ** 2, axis=1), length)[lags]
+    energies = np.r_[0, np.cumsum(np.sum(x**2, axis=1))]
+    distances = 1 - 2 * products / (energies[n - lags] + energies[n] - energies[lags] + 1e-300)
+    candidates = np.where(np.maximum.accumulate(distances) > 0.5, distances, np.inf)
+    # A tone comes near itself long before its samples repeat.
+    return int(np.argmax(candidates <= min(ALIKE, 2 * candidates.min() + 1e-9)))

@@ -7,11 +7,16 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from volterrakit.analysis.identification.study import Losses, Mask, Study, activity_of
+from volterrakit.analysis.identification.validation_data import (
+    Losses,
+    Mask,
+    ValidationData,
+    activity_of,
+)
 from volterrakit.base.arguments import Floats
 from volterrakit.estimators.estimator import fit_samples
 from volterrakit.fitting.folds import cut_folds
-from volterrakit.fitting.guidance import Guidance
+from volterrakit.fitting.options import WarmStart
 from volterrakit.signals import runs as rows
 
 # Held-out rows are compared in about this many blocks, since neighbours share their errors.
@@ -44,8 +49,8 @@ class Entry:
 
 
 @dataclass(eq=False)
-class Contest:
-    study: Study
+class ModelComparison:
+    study: ValidationData
     effort: float
     entries: list[Entry] = field(default_factory=list)
     # All errors are shares of what this one's levels leave of the output. By default, the first.
@@ -57,7 +62,7 @@ class Contest:
         fitted = clone(model)
         with warnings.catch_warnings(action="ignore"):
             fit_samples(
-                fitted, self.study.samples(~self.study.is_held), Guidance(None, rival, self.effort)
+                fitted, self.study.samples(~self.study.is_held), WarmStart(None, rival, self.effort)
             )
         return self.add(family, fitted)
 
@@ -102,7 +107,8 @@ class Contest:
         if not least < ratio < DECISIVE_RATIO:
             return not ratio <= least
         # Models differ only where the input is active, so the blocks share its energy.
-        count, every = int(np.clip(len(losses) // 4, 2, N_BLOCKS)), rows.as_runs([0, len(losses)])
+        count = int(np.clip(len(losses) // 4, 2, N_BLOCKS))
+        every = rows.as_runs([0, len(losses)])
         blocks = cut_folds(every, activity_of(self.study.x[self.scored]), n_folds=count).held
         own, other = (
             np.array([each[slice(*b[0])].mean() for b in blocks]) for each in (losses, others)

@@ -6,15 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from volterrakit.base.arguments import Floats
-from volterrakit.base.limits import MAX_TERMS
+from volterrakit.base.arguments import MAX_TERMS, Floats
 from volterrakit.base.work import Work
 from volterrakit.bases.basis import Basis
 from volterrakit.fitting.folds import N_FOLDS
 from volterrakit.fitting.loss import Loss
-from volterrakit.fitting.ridge_folds import RidgeFolds
+from volterrakit.fitting.moments import least_cost
+from volterrakit.fitting.ridge import RidgeFolds
 from volterrakit.fitting.sample import Sample
-from volterrakit.fitting.statistics import least_cost
 from volterrakit.fitting.training import Training
 from volterrakit.linear.auto.fit import (
     FIRST_TERMS,
@@ -23,9 +22,16 @@ from volterrakit.linear.auto.fit import (
     deviance_gain,
 )
 from volterrakit.linear.auto.prior import Prior, PriorFamily
-from volterrakit.linear.auto.search import SHAPE_TERMS, Trial, Tuner, tune_shape
+from volterrakit.linear.auto.search import (
+    SHAPE_TERMS,
+    PooledFolds,
+    SquaredFolds,
+    Trial,
+    Tuner,
+    Validation,
+    tune_shape,
+)
 from volterrakit.linear.auto.sources import from_rows, from_sample
-from volterrakit.linear.auto.validation import PooledFolds, SquaredFolds, Validation
 from volterrakit.linear.model import Choice, LinearModel, Problem
 from volterrakit.linear.newton import NewtonFolds, NewtonProblem
 from volterrakit.linear.penalty import Penalty
@@ -79,9 +85,11 @@ class PriorSolver(PolynomialSolver):
 
     def choose(self, model: LinearModel, training: Training, sample: Sample, loss: Loss) -> Choice:
         """The shape is tuned under the squared loss, which is far quicker."""
-        work, n_rows = training.work, len(sample.y)
+        work = training.work
+        n_rows = len(sample.y)
         squared = PriorFit(Problem.of(model, training))
-        family, energy = squared.family, n_rows * sample.best_constant(loss)[1]
+        family = squared.family
+        energy = n_rows * sample.best_constant(loss)[1]
 
         def evidence(_: Tuner, larger: Trial, smaller: Trial) -> float:
             return deviance_gain(loss, larger.error, smaller.error, n_rows)
@@ -100,14 +108,16 @@ class PriorSolver(PolynomialSolver):
             best = tuner.without_idle_orders(
                 tuner.tune(tuner.climb(prior)), evidence, prior.degrees[1:]
             )
-            prior, gains = best.prior, tuner.with_lowest_order(best)
+            prior = best.prior
+            gains = tuner.with_lowest_order(best)
         return replace(_choice(model, family, prior, training.n_rows), evidence=gains)
 
     def choose_for_windows(
         self, model: LinearModel, training: Training, trials: Sequence[Training], output: int
     ) -> Choice:
         """No order is dropped, since it may pay in a window that was not looked at."""
-        work, n_rows = training.work, sum(trial.n_rows for trial in trials)
+        work = training.work
+        n_rows = sum(trial.n_rows for trial in trials)
         family = PriorFit(Problem.of(model, training)).family
         samples = [trial.folded_sample() for trial in trials]
 
@@ -137,12 +147,13 @@ def _choice(model: LinearModel, family: PriorFamily, prior: Prior, n_rows: int) 
     wide = family.select(prior, MOST_CHOSEN_TERMS)
     count = np.count_nonzero(wide.powers * n_rows > LEAST_POWER)
     terms = family.select(prior, max(FIRST_TERMS, int(count))).terms
-    layout, words = model.layout.keep(prior.degrees), family.describe(prior)
+    layout = model.layout.keep(prior.degrees)
+    words = family.describe(prior)
     return Choice(layout, terms, np.eye(len(terms.gains)), words, is_tuned=True)
 
 
 def _sums_are_cheaper(layout: TermLayout, training: Training) -> bool:
-    """On a very long record, the terms' sample sums by FFT beat a pass for each set of eigenterms."""
+    """On a very long record, the terms' own sums by FFT beat a pass for each set of eigenterms."""
     cost = (
         least_cost(training, layout, training.n_rows // N_FOLDS)
         + PROJECTION_COST * layout.n_terms**2
