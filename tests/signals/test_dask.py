@@ -57,7 +57,7 @@ def test_worker_processes(client, name):
 def test_a_reduced_model(monkeypatch):
     monkeypatch.setattr("volterrakit.linear.auto.solver.SUMMED_TERMS", 30)
     monkeypatch.setattr(auto, "FIRST_TERMS", 40)
-    monkeypatch.setattr("volterrakit.linear.auto.leftovers.MAX_DENSE_TERMS", 10)
+    monkeypatch.setattr("volterrakit.linear.auto.diagnostics.MAX_DENSE_TERMS", 10)
     check_equals_memory({"n_lags": 10}, da.from_array(X, CHUNKS))
 
 
