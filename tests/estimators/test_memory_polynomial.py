@@ -4,6 +4,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 from sklearn.base import clone
 
 import volterrakit as vk
@@ -119,6 +120,83 @@ def test_files_and_pickles_keep_everything(tmp_path):
         assert copy.summary() == model.summary()
         assert copy.system_.input_names == ("drive",)
         assert copy.get_params() == clone(model).get_params()
+
+
+def test_the_held_out_error_of_a_large_model_is_that_of_refits():
+    model = fixed(n_lags=50, cross=0, penalty="auto").fit(X, Y)
+    design = columns(X, model.terms_, 0)[49:]
+    error = 0
+    for held in np.array_split(np.arange(len(design)), 5):
+        others, y = np.delete(design, held, axis=0), np.delete(Y[49:], held)
+        gram = others.conj().T @ others
+        coefs = np.linalg.solve(
+            gram + model.penalty_ * np.diag(gram.diagonal()), others.conj().T @ y
+        )
+        error += np.sum(abs(design[held] @ coefs - Y[49:][held]) ** 2)
+    # The folds share the input's energy, so they differ a little from these.
+    assert model.system_.held_out_nmse == pytest.approx(error / np.sum(abs(Y[49:]) ** 2), rel=0.02)
+
+
+@pytest.mark.parametrize("value", [9.9e37, 1e300j, 30])
+@pytest.mark.parametrize("channel", [0, 1])
+def test_a_glitch_is_left_out(channel, value, monkeypatch):
+    monkeypatch.setattr(running, "BUFFER_VALUES", 4000)
+    monkeypatch.setattr(running, "BUFFER_ROWS", 1000)
+    # The amplifier turns the phase, so a glitch in I alone disturbs both I and Q.
+    y = np.exp(0.8j) * Y
+    signals = [X.copy(), y.copy()]
+    signals[channel][1234] = value * 10**channel
+    for fit in vk.MemoryPolynomial().fit, fixed(penalty="auto").partial_fit:
+        clean = clone(fit.__self__).fit(X, y)
+        model = fit(*signals)
+        assert model.outliers_.tolist() == [1234]
+        assert model.peak_ == clean.peak_
+        assert 1 - model.score(X, y) < 1.1 * (1 - clean.score(X, y))
+
+
+def test_without_a_tuned_penalty_a_glitch_only_warns():
+    y = np.where(np.arange(3000) == 700, 1e6, Y)
+    with pytest.warns(UserWarning, match="first at index 700"):
+        assert not len(fixed().fit(X, y).outliers_)
+    assert fixed(outliers="drop").fit(X, y).outliers_.tolist() == [700]
+    assert not len(fixed(penalty="auto", outliers="keep").fit(X, y).outliers_)
+
+
+def test_a_real_peak_is_kept():
+    x = np.where(np.arange(3000) == 700, 6, X)
+    assert not len(vk.MemoryPolynomial().fit(x, 2j * x + 0.01 * noise(RNG, 3000)).outliers_)
+
+
+@pytest.mark.parametrize("n_lags", [2, 90])
+@pytest.mark.parametrize("pole", [0, 0.9])
+def test_error_bars_hold(pole, n_lags, rng):
+    scores = []
+    for _ in range(60 // min(n_lags, 20)):
+        x = lfilter([0.2], [1, -0.7], noise(rng, 3000))
+        y = x - 0.1j * x * abs(x) ** 2 + lfilter([0.01], [1, -pole], noise(rng, 3000))
+        model = fixed(n_lags=n_lags, cross=0).fit(x, y)
+        truth = [{(0, 0, 0): 1, (2, 0, 0): -0.1j}.get(term, 0) for term in model.terms_]
+        scores.append(abs(model.coef_ - truth) / model.coef_std_)
+    assert 0.85 < np.sqrt(np.mean(np.square(scores))) < 1.15
+
+
+def test_error_bars_are_stored(tmp_path):
+    model = fixed().fit(X, Y)
+    model.save(tmp_path / "m.vk")
+    assert np.array_equal(vk.load(tmp_path / "m.vk").coef_std_, model.coef_std_)
+
+
+@pytest.mark.parametrize("penalty", [None, "auto"])
+def test_a_changing_gain_is_tracked(penalty):
+    gains = np.repeat([1, 1.5j, -2], 1000)
+    y = gains * late(X, -1) + 0.01 * noise(RNG, 3000)
+    model = fixed(order=2, n_lags=2, cross=0, delay=-1, penalty=penalty)
+    tracked = vk.track(model, X, y, window=1000, step=1000)
+    coefs, errors = tracked.each(lambda m: m.coef_[0]), tracked.each(lambda m: m.coef_std_[0])
+    assert np.all(abs(coefs - gains[::1000]) < np.minimum(4 * errors, 0.02))
+    if penalty is None:
+        alone = model.fit(X[1000:2001], y[1000:2001], sample_weight=np.arange(1001) < 1000)
+        assert_close(tracked.models[1].coef_, alone.coef_, 1e-8)
 
 
 @pytest.mark.parametrize(

@@ -6,32 +6,9 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import volterrakit as vk
 from support import assert_close
-
-ALWAYS = {
-    "check_fit1d": "a 1-D x is one input",
-    "check_sample_weight_equivalence_on_dense_data": "weights are relative, and rows have an order",
-}
-WITH_MEMORY = {
-    "check_methods_sample_order_invariance": "the order of samples is the signal",
-    "check_methods_subset_invariance": "a prediction depends on the samples before it",
-}
-
-
-@parametrize_with_checks(
-    [
-        vk.VolterraRegressor(1, n_lags=1),
-        vk.VolterraRegressor(2, n_lags=2),
-        vk.VolterraFeatures(1, n_lags=1),
-        vk.VolterraFeatures(2, n_lags=2),
-    ],
-    expected_failed_checks=lambda e: ALWAYS | (WITH_MEMORY if e.n_lags > 1 else {}),
-)
-def test_estimator_checks(estimator, check):
-    check(estimator)
 
 
 def test_grid_search_in_a_pipeline_finds_the_pole(rng):

@@ -15,7 +15,7 @@ from volterrakit.fitting.loss import LogisticLoss
 from volterrakit.fitting.sample import Sample
 from volterrakit.linear.model import LinearModel
 from volterrakit.linear.newton import NewtonFolds, NewtonProblem
-from volterrakit.system import outcomes
+from volterrakit.system import scores
 from volterrakit.system.terms import TermLayout
 from volterrakit.system.unknowns import ScaledTerms
 
@@ -165,7 +165,7 @@ def test_tied_log_odds_and_the_binned_roc_area(rng, monkeypatch):
     assert np.array_equal(classifier.predict(x)[1:], (x * np.roll(x, 1))[1:])
     exact = classifier.score(x, y)
     assert exact == pytest.approx(roc_auc_score(y[1:], classifier.decision_function(x)[1:]))
-    monkeypatch.setattr(outcomes, "EXACT_ROWS", 0)
+    monkeypatch.setattr(scores, "EXACT_ROWS", 0)
     assert classifier.score(x, y) == pytest.approx(exact)
 
 

@@ -103,10 +103,13 @@ class ComplexRidgeSolver(Solver):
     def for_windows(
         self, model: LinearModel, training: Training, trials: Sequence[Training]
     ) -> Iterable[WindowSolver]:
-        """The trial of middling strength gives that, and the colour of the noise."""
+        """The trial with the weakest ridge gives that, and the colour of the noise.
+
+        A trial that straddles a change of the system asks for too strong a ridge.
+        """
         problems = [self.problem(model, trial) for trial in trials]
         fits = [(self.solve(problem)[0], problem) for problem in problems]
-        fit, problem = sorted(fits, key=lambda pair: pair[0].strength)[len(fits) // 2]
+        fit, problem = min(fits, key=lambda pair: pair[0].strength)
         colour = cache(partial(_colour, model.layout, fit.coefs, problem.noise_sample))
         return [_Windows(ComplexRidgeSolver(fit.strength), model, training, colour)]
 

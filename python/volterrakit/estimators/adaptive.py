@@ -128,8 +128,8 @@ class AdaptiveVolterraFilter(ResponseMixin, Stored):
         """The model as it is now, which later samples do not change. It starts from rest."""
         system = self.system_
         settings = read_settings(self._state.settings)
-        own = {name: settings[name] for name in ("order", "n_lags", "basis", "delay")}
-        model = VolterraRegressor(**own, penalty=None, initial="zero")
+        shared = {name: settings[name] for name in ("order", "n_lags", "basis", "delay")}
+        model = VolterraRegressor(**shared, penalty=None, initial="zero")
         model.system_ = system
         return model
 

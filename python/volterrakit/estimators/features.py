@@ -146,7 +146,8 @@ class VolterraFeatures(TransformerMixin, Stored):
         return np.array(list(columns.layout.names(functions)), dtype=object)
 
     def _write_fit(self) -> Fields:
-        if (columns := self._fitted) is None:
+        columns = self._fitted
+        if columns is None:
             return {}
         order = len(columns.layout.sizes)
         names = columns.input_names

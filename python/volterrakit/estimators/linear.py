@@ -86,8 +86,9 @@ class LinearRegressor(Regressor):
         if running is None and self._system is not None:
             raise ValueError(
                 "partial_fit cannot add to this model, which keeps no sums of its samples: it is "
-                "large, has sizes that were chosen, was built from kernels, or was saved without "
-                "resumable=True. Start afresh with sklearn.base.clone(model)."
+                "large, has sizes that were chosen or a loss other than 'squared', was built from "
+                "kernels, or was saved without resumable=True. Start afresh with "
+                "sklearn.base.clone(model)."
             )
         if running is None:
             trainer, options = self._set_up_pieces(inputs.n_channels, {})

@@ -153,8 +153,8 @@ class MemoryPolynomial(LinearRegressor):
         return self.system_.gain
 
     def _given(self) -> dict[str, int]:
-        chosen = {name: value for name in RANGES if not is_auto(value := getattr(self, name))}
-        given = {name: integer(name, value, *RANGES[name]) for name, value in chosen.items()}
+        names = [name for name in RANGES if not is_auto(getattr(self, name))]
+        given = {name: integer(name, getattr(self, name), *RANGES[name]) for name in names}
         return {"delay": 0} | given if "n_lags" in given else given
 
     def _strength(self) -> float | None:

@@ -141,7 +141,8 @@ class SeparableVolterraNetwork(Network):
         runs = rows.as_runs(samples.known + np.array([system.warmup, 0]))
         if len(runs) and not (skips_missing(self.missing) or system.filters.lookahead):
             # A bad value in these rows spoils the loss, so they need no pass of their own.
-            if len(warmups := rows.subtract(samples.known, runs)):
+            warmups = rows.subtract(samples.known, runs)
+            if len(warmups):
                 scan_samples(samples, False, work, warmups)
             results = self._differentiate(samples, runs, work)
             if all(np.isfinite(loss) for loss, _ in results):

@@ -160,7 +160,8 @@ class SpikingModel(ResponseMixin, Estimator):
     def history_kernel_std_(self) -> Floats:
         """The standard errors of `history_kernel_`, if the model is a polynomial."""
         check_is_fitted(self)
-        if (errors := self._history.kernel_std if self._history else np.zeros(0)) is None:
+        errors = self._history.kernel_std if self._history else np.zeros(0)
+        if errors is None:
             raise AttributeError("Only a polynomial has standard errors.")
         return errors
 
@@ -182,7 +183,8 @@ class SpikingModel(ResponseMixin, Estimator):
         return Work(self._trained.n_jobs, self._trained.progress)
 
     def _history_basis(self) -> Basis | None:
-        if not isinstance(basis := self.spike_history, Basis):
+        basis = self.spike_history
+        if not isinstance(basis, Basis):
             n_lags = integer("spike_history, unless it is a basis,", basis, 0, MAX_HISTORY)
             return Taps(n_lags) if n_lags else None
         if basis.is_automatic:
@@ -228,7 +230,8 @@ def _check_no_copy(samples: Samples, model: Model) -> None:
         ranks = rows.merge(np.add.outer(firsts, [0, size]).clip(0, total))
         excerpt = samples.stretches(rows.select(samples.known, ranks), 0, Work(model.n_jobs))
         verdicts = {i: _is_proportional(excerpt.x[:, i], excerpt.y[:, 0]) for i in suspects}
-        if not (suspects := [i for i in suspects if verdicts[i] is not False]):
+        suspects = [i for i in suspects if verdicts[i] is not False]
+        if not suspects:
             return
     for index in filter(verdicts.get, suspects):
         names = samples.x.signal.channel_names

@@ -40,12 +40,16 @@ class Stored(BaseEstimator, ABC):
     def _read_fit(self, fields: Fields) -> None: ...
 
     def __getstate__(self) -> Fields:
-        own = dict(vars(self))
+        attributes = dict(vars(self))
         names = self._get_param_names()
-        settings = write_settings({name: own.pop(name) for name in names if name in own})
+        settings = write_settings(
+            {name: attributes.pop(name) for name in names if name in attributes}
+        )
         fields = stamped({"kind": self.kind, "settings": settings, **self._write_fit()})
         # A subclass, or scikit-learn's configuration, may have added attributes.
-        others = {name: value for name, value in own.items() if name not in self._fit_attributes}
+        others = {
+            name: value for name, value in attributes.items() if name not in self._fit_attributes
+        }
         return fields | ({"attributes": others} if others else {})
 
     def __setstate__(self, fields: Fields) -> None:

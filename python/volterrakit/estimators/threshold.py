@@ -19,7 +19,7 @@ from volterrakit.fitting.training import Training
 from volterrakit.signals.samples import Samples
 from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.links import Conversion, Threshold
-from volterrakit.system.outcomes import Outcomes
+from volterrakit.system.scores import Outcomes
 from volterrakit.system.stream import Stream
 
 
@@ -87,7 +87,7 @@ class ThresholdClassifier(ClassifierMixin, SpikingModel):
         work = self._work()
         samples = system.check_pair(x, y, history, self, sample_weight)
         samples, runs = system.rows_to_score(samples, self._skips_missing, work)
-        return Outcomes(system, samples, runs, float(self.classes_[0]), work).roc_auc()
+        return Outcomes(system.sum_over, samples, runs, float(self.classes_[0]), work).roc_auc()
 
     def stream(self, method: str = "predict") -> Stream:
         """As `Model.stream`, for "predict", "predict_proba" or "decision_function"."""
@@ -113,9 +113,10 @@ class ThresholdClassifier(ClassifierMixin, SpikingModel):
     def _fitted_link(self, system: FeedForwardSystem, training: Training) -> Threshold:
         samples = training.samples
         classes = np.r_[training.scan.y.low, training.scan.y.high]
-        if (boundary := self._given_boundary()) is None:
+        boundary = self._given_boundary()
+        if boundary is None:
             boundary = Outcomes(
-                system, samples, training.runs, classes[0], training.work
+                system.sum_over, samples, training.runs, classes[0], training.work
             ).rate_boundary()
         assert samples.y is not None
         dtype = np.result_type(*{record.dtype for record in samples.y.signal.records})

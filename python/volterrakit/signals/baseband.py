@@ -75,6 +75,8 @@ def as_signal_like(name: str, value: Any, x: Signal) -> Signal:
 
 def _as_pairs(label: str, value: Any) -> Any:
     is_sliceable = isinstance(getattr(value, "dtype", 0), np.dtype) and not hasattr(value, "iloc")
+    if hasattr(value, "nnz"):
+        raise TypeError(f"{label} is sparse, which is not supported. Pass {label}.toarray().")
     record = value if is_sliceable else np.asarray(value)
     if record.dtype.kind not in "biufc":
         raise TypeError(f"{label} must hold complex numbers, but holds {record.dtype}.")

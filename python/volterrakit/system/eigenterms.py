@@ -87,7 +87,7 @@ class Eigenterms(Unknowns):
 
     def coefficients(self, values: Floats) -> Floats:
         pairs = zip(self.orders, self.split(values), strict=True)
-        return np.concatenate([order.coefficients(own) for order, own in pairs])
+        return np.concatenate([order.coefficients(unknowns) for order, unknowns in pairs])
 
     @cached_property
     def gains(self) -> Floats:  # type: ignore[override]
@@ -106,10 +106,10 @@ class Eigenterms(Unknowns):
 
     @classmethod
     def from_fields(cls, fields: Fields, layout: TermLayout) -> Self:
-        def products(own: Fields, order: Order) -> Products:
+        def products(stored: Fields, order: Order) -> Products:
             size = len(order.variables)
-            tuples = index_field(own, "tuples", size, None, order.degree).astype(np.uint32)
-            return Products(order.variables, array_field(own, "mix", size, size), tuples)
+            tuples = index_field(stored, "tuples", size, None, order.degree).astype(np.uint32)
+            return Products(order.variables, array_field(stored, "mix", size, size), tuples)
 
         return cls(
             tuple(products(*pair) for pair in zip(fields["products"], layout.orders, strict=True))
@@ -118,15 +118,15 @@ class Eigenterms(Unknowns):
     def squares(self, directions: Floats, q: int, responses: Floats, offset: Floats) -> Floats:
         layout, *at = self._over_z([order.n_used for order in self.orders], responses, offset)
         pairs = zip(layout.orders, self.orders, strict=True)
-        places = np.concatenate([[0], *(each.span.start + own.places for each, own in pairs)])
+        places = np.concatenate([[0], *(order.span.start + kept.places for order, kept in pairs)])
         return summed_squares(layout, places, directions * np.r_[1, self.gains], q, *at)
 
     def left_out(self, q: int, responses: Floats, offset: Floats) -> Floats | float:
         layout, *at = self._over_z([len(order.mix) for order in self.orders], responses, offset)
         gains = np.zeros(1 + layout.n_terms)
-        for each, own in zip(layout.orders, self.orders, strict=True):
-            gains[each.span] = np.sqrt(each.multiplicities)
-            gains[each.span][packed.locate(len(own.mix), own.tuples)] = 0
+        for order, kept in zip(layout.orders, self.orders, strict=True):
+            gains[order.span] = np.sqrt(order.multiplicities)
+            gains[order.span][packed.locate(len(kept.mix), kept.tuples)] = 0
         places = np.flatnonzero(gains)
         rng = np.random.default_rng(0)
         batches = np.array_split(range(N_DRAWS), min(N_DRAWS, 1 + N_DRAWS * len(places) // 2**22))
@@ -139,10 +139,10 @@ class Eigenterms(Unknowns):
         mixes = []
         coefs = [np.array([constant])]
         width = layout.width
-        for order, own in zip(self.orders, self.split(values), strict=True):
+        for order, unknowns in zip(self.orders, self.split(values), strict=True):
             mix = order.used_mix(width)
             dense = np.zeros(packed.n_tuples(order.n_used, order.degree))
-            dense[order.places] = own * order.gains
+            dense[order.places] = unknowns * order.gains
             mixes.append(dense[None] @ mix if order.degree == 1 else mix)
             coefs.append(np.ones(1) if order.degree == 1 else dense)
         ranks = self._by_degree(list(map(len, mixes)))

@@ -193,9 +193,8 @@ class InputFilters:
                 "cannot. Fit it to the output delayed by that much, or use "
                 "frequency_response(1, freqs)."
             )
-        if (
-            n_states := sum(lags) + sum(basis.n_states for basis in self.bases)
-        ) > MAX_LINEAR_STATES:
+        n_states = sum(lags) + sum(basis.n_states for basis in self.bases)
+        if n_states > MAX_LINEAR_STATES:
             raise ValueError(
                 f"The delays and bases need {n_states:,} states, over the limit of "
                 f"{MAX_LINEAR_STATES:,}. Use a Laguerre or Kautz basis, a lower sampling rate, or "

@@ -76,8 +76,8 @@ class Composite:
         kept = np.argsort(powers @ -np.log(0.7 * shares + 1e-9), kind="stable")[:FITTED_TERMS]
 
         columns = np.ones((len(z), len(kept)))
-        for values, own in zip(turn @ z.T, powers[kept].T, strict=True):
-            columns *= hermevander(values, degree)[:, own]
+        for values, exponents in zip(turn @ z.T, powers[kept].T, strict=True):
+            columns *= hermevander(values, degree)[:, exponents]
         norms = np.linalg.norm(columns, axis=0)
         columns /= norms
         gram = columns.T @ columns + 1e-12 * np.eye(len(kept))

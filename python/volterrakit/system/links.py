@@ -259,8 +259,8 @@ class SpikeHistory:
         return self.weights @ filters.emit(count, "spikes")
 
     def to_fields(self) -> Fields:
-        own = {"weights": self.weights, "root": self.root, "limit": self.limit}
-        return {"filters": self.filters.to_fields()[0]} | own
+        fitted = {"weights": self.weights, "root": self.root, "limit": self.limit}
+        return {"filters": self.filters.to_fields()[0]} | fitted
 
     @classmethod
     def from_fields(cls, fields: Fields) -> Self:

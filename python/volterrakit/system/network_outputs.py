@@ -54,7 +54,8 @@ class NetworkOutput(Output):
 
     def curves(self, filters: InputFilters, scale: float, n_points: int) -> tuple[Floats, Floats]:
         """As `Network.unit_curves`."""
-        if (quantiles := self.readout.quantiles) is None:
+        quantiles = self.readout.quantiles
+        if quantiles is None:
             raise ValueError("This network was not trained, so its units have no range.")
         sums = np.linspace(quantiles[:, 0], quantiles[:, -1], n_points)
         added = self.total_units(0, scale)[1] * self.readout.activations(sums)

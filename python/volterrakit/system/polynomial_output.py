@@ -110,16 +110,19 @@ class PolynomialOutput(Output):
             raise ValueError(f"its bases give {asked.n_terms:,} terms, which no fit has")
         if layout.degrees != fields["orders"]:
             raise ValueError(f"its bases do not give the orders {fields['orders']}")
-        if (curve := fields["penalty_curve"]) is not None:
+        curve = fields["penalty_curve"]
+        if curve is not None:
             strengths = array_field(curve, "strengths", None, finite=False)
             scores = array_field(curve, "scores", len(strengths), finite=False)
             curve = PenaltyCurve(strengths, scores)
         uncertainty: Posterior | ErrorTables | None = None
-        if own := fields.get(Posterior.field_name):
-            uncertainty = Posterior.from_fields(own, layout)
-        elif own := fields[ErrorTables.field_name]:
-            uncertainty = ErrorTables.from_fields(own, filters, layout)
-        low_rank = LowRank.from_fields(own, layout) if (own := fields.get("low_rank")) else None
+        if fields.get(Posterior.field_name):
+            uncertainty = Posterior.from_fields(fields[Posterior.field_name], layout)
+        elif fields[ErrorTables.field_name]:
+            uncertainty = ErrorTables.from_fields(fields[ErrorTables.field_name], filters, layout)
+        low_rank = (
+            LowRank.from_fields(fields["low_rank"], layout) if fields.get("low_rank") else None
+        )
         return cls(
             Polynomial(layout, coefs, flag_field(fields, "has_constant"), low_rank),
             *read_errors(fields),

@@ -113,7 +113,8 @@ class TermLayout:
         sizes = list(map(list, self.sizes))
         counts = [packed.n_tuples(sum(row), q) for q, row in enumerate(sizes, 1)]
         while sum(counts) > n_terms:
-            row = sizes[index := counts.index(max(counts))]
+            index = counts.index(max(counts))
+            row = sizes[index]
             row[row.index(max(row))] -= max(1, max(row) // 16)
             counts[index] = packed.n_tuples(sum(row), index + 1)
         return type(self)(self.widths, tuple(map(tuple, sizes)))

@@ -159,12 +159,8 @@ class ErrorTables:
         filters = self.filters
         sizes = _sizes(self.layout, q)
         columns = np.split(responses * filters.scales[:, None], np.cumsum(filters.widths)[:-1])
-        weights = [
-            _interpolation(basis, anchors, own[:size])
-            for basis, anchors, own, size in zip(
-                filters.bases, table.anchors, columns, sizes, strict=True
-            )
-        ]
+        inputs = zip(filters.bases, table.anchors, columns, sizes, strict=True)
+        weights = [_interpolation(basis, lags, block[:size]) for basis, lags, block, size in inputs]
         return packed.substitute(values, np.vstack(weights), q)
 
     def moved_to(self, filters: InputFilters) -> Self:
@@ -195,14 +191,14 @@ class ErrorTables:
         levels = array_field(fields, "levels", None, len(filters.bases))
         tables = {}
         for q in _orders(layout):
-            own = fields["orders"][str(q)]
+            table = fields["orders"][str(q)]
             anchors = [
                 np.array([integer("an anchor", lag, 0, MAX_ENTRIES) for lag in lags], np.intp)
-                for lags, _ in zip(own["anchors"], filters.bases, strict=True)
+                for lags, _ in zip(table["anchors"], filters.bases, strict=True)
             ]
             n_tuples = packed.n_tuples(sum(map(len, anchors)), q) if q else 1
             shape = 1 if q == layout.degrees[-1] else len(levels), n_tuples
-            tables[q] = Table(anchors, array_field(own, "variances", *shape, finite=False))
+            tables[q] = Table(anchors, array_field(table, "variances", *shape, finite=False))
         return cls(filters, layout, levels, tables)
 
 
