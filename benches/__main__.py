@@ -26,15 +26,6 @@ def describe_machine() -> str:
     )
 
 
-def fill_identify(folder: Path) -> None:
-    headings = ["Recording", "Linear", "Winner", "Its error", "Time", "Best published"]
-    table = page.table(headings, accuracy.identified(folder))
-    page.fill("accuracy", table, page.DOCS.parent / "README.md")
-    page.fill("identified", table)
-    headings = ["Recording", "Samples", "`quick`", "`normal`"]
-    page.fill("identify", page.table(headings, accuracy.identify_times(folder)))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder that holds the public benchmarks")
@@ -69,7 +60,8 @@ def main() -> None:
     if arguments.data:
         rows = accuracy.public_benchmarks(arguments.data)
         page.fill("public", page.table(["Benchmark", "Model", "Test error", "Fit"], rows))
-        fill_identify(arguments.data)
+        headings = ["Recording", "Samples", "`quick`", "`normal`"]
+        page.fill("identify", page.table(headings, accuracy.identify_times(arguments.data)))
 
 
 if __name__ == "__main__":

@@ -101,27 +101,29 @@ def _plant(name: str, file: str) -> Benchmark:
     return Benchmark(name, file, _npz, "nmse", "training")
 
 
+CIRCUIT = Benchmark(
+    "Wiener–Hammerstein circuit",
+    "WienerHammerBenchMark.mat",
+    _circuit,
+    "rms",
+    "unknown",
+    unit=" mV",
+    unit_factor=1000,
+    published="0.241 mV",
+)
+TANKS = Benchmark(
+    "cascaded tanks",
+    "dataBenchmark.mat",
+    _tanks,
+    "rms",
+    "unknown",
+    unit=" V",
+    unit_factor=1,
+    published="0.221 V",
+)
 BENCHMARKS = [
-    Benchmark(
-        "Wiener–Hammerstein circuit",
-        "WienerHammerBenchMark.mat",
-        _circuit,
-        "rms",
-        "unknown",
-        unit=" mV",
-        unit_factor=1000,
-        published="0.241 mV",
-    ),
-    Benchmark(
-        "cascaded tanks",
-        "dataBenchmark.mat",
-        _tanks,
-        "rms",
-        "unknown",
-        unit=" V",
-        unit_factor=1,
-        published="0.221 V",
-    ),
+    CIRCUIT,
+    TANKS,
     Benchmark(
         "positioning system",
         "emps.npz",
@@ -166,8 +168,7 @@ def found_in(folder: Path) -> Iterator[tuple[Benchmark, Split]]:
             yield benchmark, benchmark.read(path)
 
 
-def read_split(folder: Path, name: str) -> Split:
-    (benchmark,) = (each for each in BENCHMARKS if each.name == name)
+def read_split(folder: Path, benchmark: Benchmark) -> Split:
     for path in folder.rglob(benchmark.file):
         return benchmark.read(path)
     raise SystemExit(f"{folder} does not hold {benchmark.file}.")

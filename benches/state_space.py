@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,9 @@ from fastcan.narx import make_narx
 
 import volterrakit as vk
 from benches import page
-from benches.accuracy import circuit, rms, score
+from benches.accuracy import score
+from benches.recordings import CIRCUIT, read_split
+from benches.scoreboard import error_of
 from volterrakit.base.arguments import Floats
 
 N_ROWS = 20_000
@@ -37,16 +40,18 @@ def by_jax_sysid(python: Path, n_steps: int, *signals: Floats) -> tuple[Floats, 
 
 
 def results(folder: Path, python: Path) -> Iterator[tuple[str, float, float]]:
-    u, y, u_test, y_test = circuit(folder)
-    u, y = u[:N_ROWS], y[:N_ROWS]
+    split = read_split(folder, CIRCUIT)
+    u, y = split.x[:N_ROWS], split.y[:N_ROWS]
     for sizes in [(6, 1), ()]:
         label = f"`StateSpaceNetwork({', '.join(map(str, sizes))})`"
-        yield label, *score(vk.StateSpaceNetwork(*sizes), (u, y, u_test, y_test))
-    scaled = (u - u.mean()) / u.std(), (y - y.mean()) / y.std(), (u_test - u.mean()) / u.std()
+        yield label, *score(vk.StateSpaceNetwork(*sizes), CIRCUIT, replace(split, x=u, y=y))
+    scaled = [(values - of.mean()) / of.std() for values, of in [(u, u), (y, y), (split.x_test, u)]]
+    scored = slice(CIRCUIT.n_skipped, None)
     peers = {"fastcan": by_fastcan(*scaled)}
     peers |= {f"jax-sysid, {n:,} steps": by_jax_sysid(python, n, *scaled) for n in JAX_SYSID_STEPS}
     for label, (predicted, seconds) in peers.items():
-        yield label, rms(y_test, y.mean() + y.std() * predicted), seconds
+        predicted = y.mean() + y.std() * predicted
+        yield label, error_of("rms", split.y_test[scored], predicted[scored]), seconds
 
 
 if __name__ == "__main__":
