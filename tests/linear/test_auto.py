@@ -21,9 +21,9 @@ from volterrakit.fitting.noise import Noise
 from volterrakit.fitting.ridge import RidgeFolds
 from volterrakit.fitting.sums import UnknownSums
 from volterrakit.linear.auto import fit as auto
+from volterrakit.linear.auto.fit import from_sums
 from volterrakit.linear.auto.prior import ROUGH_SHARE, Prior, PriorFamily, Shape
-from volterrakit.linear.auto.search import SquaredFolds, Tuner, maximise_marginal_likelihood
-from volterrakit.linear.auto.sources import from_sums
+from volterrakit.linear.auto.search import SquaredFolds, Tuner
 from volterrakit.linear.solution import PRIOR_DOUBT
 from volterrakit.signals.samples import block_of_columns
 from volterrakit.signals.scan import Units
@@ -56,8 +56,8 @@ def tuner_of(v, y, has_constant=True, source="rows", most=100):
     selection = family.select(family.prior(PRIOR.shape), most)
     terms = selection.terms if source == "rows" else ScaledTerms.every(layout)
     folds = [
-        UnknownSums(terms).statistics(block_of_columns(terms.variables(v[own]), y[own, None]), 1)
-        for own in np.split(np.arange(len(y)), np.arange(1, 5) * len(y) // 5)
+        UnknownSums(terms).statistics(block_of_columns(terms.variables(v[fold]), y[fold, None]), 1)
+        for fold in np.split(np.arange(len(y)), np.arange(1, 5) * len(y) // 5)
     ]
     folds = folds if source == "rows" else from_sums(folds, layout, work, selection.terms, slice(1))
     return Tuner(
@@ -84,7 +84,7 @@ def test_held_out_errors_and_their_gradient(source, rng, has_constant):
         (validate(step).errors.sum() - validate(-step).errors.sum()) / 2e-5
         for step in 1e-5 * np.eye(6)
     ]
-    assert_close(validate(0).slopes @ tuner.selection.features, differences, 1e-6)
+    assert_close(validate(0).gradient @ tuner.selection.features, differences, 1e-6)
 
 
 def test_the_eigenterms_taken_are_the_strongest(rng):
@@ -94,15 +94,13 @@ def test_the_eigenterms_taken_are_the_strongest(rng):
     assert_close(np.sort(few.powers), np.sort(every.powers)[-8:])
 
 
-def test_the_likeliest_prior_has_each_order_at_its_power_over_the_noise(rng):
+def test_the_marginal_likelihood_puts_each_order_at_its_power_over_the_noise(rng):
     v = taps(rng.normal(size=20_000), 4)
     rows = regressors([v], [SIZES])[:, 1:]
     found = []
     for coefs in rng.multivariate_normal(np.zeros(14), prior_covariance(v), 20):
         tuner = tuner_of(v, rows @ coefs + rng.normal(size=len(v)))
-        prior, _ = maximise_marginal_likelihood(
-            tuner.family, tuner.selection, tuner.selection.prior, tuner.validate.total, Work()
-        )
+        prior, _ = tuner.maximise_marginal_likelihood()
         found.append(np.exp(prior.parameters[:3]))
     assert np.mean(found, axis=0) == pytest.approx(SCALES, rel=0.6)
 

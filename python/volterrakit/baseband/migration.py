@@ -58,6 +58,5 @@ def _real(gram: Complexes, n_rows: int) -> Statistics:
 
 def _moments(count: int, power: float, peak: float) -> ChannelMoments:
     """Of I and Q, of which only the summed power counts."""
-    return ChannelMoments(
-        count, np.zeros(2), np.full(2, power / 2), *np.outer([-peak, peak], [1, 1])
-    )
+    low, high = np.outer([-peak, peak], [1, 1])
+    return ChannelMoments(count, np.zeros(2), np.full(2, power / 2), low, high)

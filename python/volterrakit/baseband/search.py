@@ -95,9 +95,8 @@ def _choose_sizes(
 
     samples, scan = laid_out(early)
     excerpt = sample_of(samples, scan, work, depth)
-    activity = Activity.of_rows(
-        np.nan_to_num(excerpt.x) / abs(np.r_[scan.x.low, scan.x.high]).max()
-    )
+    peak = abs(np.r_[scan.x.low, scan.x.high]).max()
+    activity = Activity.of_rows(np.nan_to_num(excerpt.x) / peak)
     folds = list(cut_folds(excerpt.runs, activity).held)
     search = SizeSearch(excerpt, folds, early, depth, centre, scan.x, strength, price, work)
     free = set(first) - set(given)
@@ -109,10 +108,10 @@ def _choose_sizes(
     return BasebandSizes.checked(asdict(best)), search.tried[best][1]
 
 
-def sample_of(samples: Samples, found: SampleScan, work: Work, depth: int = 0) -> Excerpt:
+def sample_of(samples: Samples, scan: SampleScan, work: Work, depth: int = 0) -> Excerpt:
     """A few long stretches, from where the input is active, each after `depth` known samples."""
-    runs = usable_rows(samples, found, depth)
-    activity = Activity.of_samples(samples, found.x, work)
+    runs = usable_rows(samples, scan, depth)
+    activity = Activity.of_samples(samples, scan.x, work)
     return samples.stretches(activity.spread(runs, SAMPLE_ROWS, N_FOLDS), depth, work)
 
 
@@ -121,8 +120,8 @@ def strongest_lag(excerpt: Excerpt) -> int:
     size = fft.next_fast_len(2 * len(excerpt.x))
     most = rows.lengths(excerpt.runs).max() // 4
     x, y = (
-        fft.fft(np.nan_to_num(to_complex(each - np.nanmean(each, axis=0))), size)
-        for each in (excerpt.x, excerpt.y)
+        fft.fft(np.nan_to_num(to_complex(pairs - np.nanmean(pairs, axis=0))), size)
+        for pairs in (excerpt.x, excerpt.y)
     )
     lags = np.r_[0 : most + 1, -most:0]
     return int(lags[abs(fft.ifft(y * x.conj())[lags]).argmax()])
@@ -178,9 +177,9 @@ class SizeSearch:
                     return best
 
     def best_of(self, best: BasebandSizes, others: Iterable[BasebandSizes]) -> BasebandSizes:
-        rivals = [each for each in others if self.allows(each, best)]
+        rivals = [sizes for sizes in others if self.allows(sizes, best)]
         self.score(rivals, self.tried[best][1])
-        return min([best, *rivals], key=lambda each: self.tried[each][0])
+        return min([best, *rivals], key=lambda sizes: self.tried[sizes][0])
 
     def allows(self, sizes: BasebandSizes, best: BasebandSizes) -> bool:
         is_known = -self.early <= sizes.first and sizes.last <= self.depth - self.early

@@ -95,9 +95,8 @@ class ComplexRidgeSolver(Solver):
         explained = np.vdot(coefs, 2 * equations.cross[0] - equations.gram @ coefs).real
         error = max(power - explained, ERROR_FLOOR * power)
         colour = colour or partial(_colour, problem.model.layout, coefs, problem.noise_sample)
-        errors = partial(
-            _standard_errors, coefs, factor, growth * ridge, error, problem.n_rows, colour
-        )
+        ridge = growth * ridge
+        errors = partial(_standard_errors, coefs, factor, ridge, error, problem.n_rows, colour)
         return [BasebandFit(coefs, strength, error / (power or 1), held_out_nmse, errors)]
 
     def for_windows(

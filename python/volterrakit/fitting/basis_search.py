@@ -63,15 +63,14 @@ class BasisSearch:
         self.advance = advance
         self.slowest = slowest_pole(training)
         self.filters = training.filters
+        self._automatic = [i for i, basis in enumerate(self.filters.bases) if basis.is_automatic]
         # Automatic functions are tried with this much history, and after as much warm-up.
         known = [b.dead_time if b.is_automatic else b.reach for b in self.filters.bases]
         lags = int(np.max(np.add(self.filters.delays, np.maximum(known, onsets))))
-        reach = MAX_REACH * any(basis.is_automatic for basis in self.filters.bases)
-        warmup = min(lags + reach, capped_warmup(training.warmup_cap, lags))
-        only_warns = training.options.baseline == "warn" and not reach
-        self.pilot = Pilot.of(
-            training, warmup, lags + reach, WARNING_ROWS if only_warns else PILOT_ROWS
-        )
+        depth = lags + (MAX_REACH if self._automatic else 0)
+        warmup = min(depth, capped_warmup(training.warmup_cap, lags))
+        only_warns = training.options.baseline == "warn" and depth == lags
+        self.pilot = Pilot.of(training, warmup, depth, WARNING_ROWS if only_warns else PILOT_ROWS)
 
     def rough(self) -> InputFilters:
         """Filters that are good enough to show the output's levels."""
@@ -99,32 +98,24 @@ class BasisSearch:
         self.advance(1)
         return self.scorer.fit(filters, self.layout(filters))
 
-    @property
-    def _automatic(self) -> list[int]:
-        return [index for index, basis in enumerate(self.filters.bases) if basis.is_automatic]
-
     def _with_pole(self, filters: InputFilters, indexes: list[int], pole: complex) -> InputFilters:
         for index in indexes:
-            filters = filters.with_basis(
-                index, cast(Recursive, filters.bases[index]).with_pole(pole)
-            )
+            basis = cast(Recursive, filters.bases[index])
+            filters = filters.with_basis(index, basis.with_pole(pole))
         return filters
 
     def _error_at(self, filters: InputFilters, indexes: list[int], pole: complex) -> float:
         if not indexes:
             return 0.0
         trial = self._with_pole(filters, indexes, pole)
-        return (
-            self.ridge_fit(trial).error
-            if all(is_short(trial.bases[i]) for i in indexes)
-            else np.inf
-        )
+        is_allowed = all(is_short(trial.bases[i]) for i in indexes)
+        return self.ridge_fit(trial).error if is_allowed else np.inf
 
     def refined(self) -> InputFilters:
         filters = self.rough()
-        order = self._automatic
+        indexes = self._automatic
         # The first inputs' poles are chosen again once the others have theirs.
-        for index in order + order[: min(len(order) - 1, 3)]:
+        for index in indexes + indexes[: min(len(indexes) - 1, 3)]:
             search = best_complex if cast(Recursive, filters.bases[index]).rings else best_real
             error = cache(partial(self._error_at, filters, [index]))
             filters = self._with_pole(filters, [index], search(error, self.slowest))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self, cast
 
 import numpy as np
@@ -50,6 +51,9 @@ class BasisCandidate:
 
     def shared(self, *poles: complex) -> Self:
         return replace(self, poles=(poles,) * len(self.poles))
+
+    def with_pole(self, index: int, pole: complex) -> Self:
+        return replace(self, poles=(*self.poles[:index], (pole,), *self.poles[index + 1 :]))
 
     def bases(self, order: int) -> tuple[Recursive, ...]:
         sizes = sizes_by_order(self.sizes, order, len(self.poles))
@@ -100,59 +104,47 @@ class DefaultSearch(BasisSearch):
     def refined(self) -> InputFilters:
         starts = [self._coarse(start) for start in self._starts(TRIAL)]
         real = self._first_best([self._refined(start) for start in starts])
-        finalists = [
-            real,
-            self._first_best(
-                [c for start in starts for c in self._rational(start, STATE_COUNTS[:2])]
-            ),
-        ]
+        rational = [c for start in starts for c in self._rational(start, STATE_COUNTS[:2])]
+        finalists = [real, self._first_best(rational)]
         if self.constraints.order > 1 and self._is_mostly_nonlinear(real):
             # With no linear part there are no poles to find, so one is searched for.
             small = replace(real, sizes=(4, 4))
             pole = best_complex(lambda pole: self.error(small.shared(pole)), self.slowest)
             finalists.append(real.shared(pole))
-        best = self._first_best(
-            [self._sized(self._shortened(self._pruned(each))) for each in finalists]
-        )
+        best = self._first_best([self._sized(self._shortened(self._pruned(c))) for c in finalists])
         # With the nonlinear part of the output known, weaker poles stand out.
         rivals = [replace(c, sizes=best.sizes) for c in self._rational(best, STATE_COUNTS, True)]
-        if (rival := self._first_best([best, *rivals])) is not best:
+        rival = self._first_best([best, *rivals])
+        if rival is not best:
             best = self._first_best([best, self._sized(self._pruned(rival))])
         if any(best.dead_times):
             # A shorter dead time may pay only with more functions.
             larger = next((rung for rung in LADDER if rung > best.sizes), best.sizes)
             rival = self._shortened(replace(best, sizes=larger))
-            best = (
-                self._first_best([best, self._sized(rival)])
-                if rival.dead_times != best.dead_times
-                else best
-            )
+            if rival.dead_times != best.dead_times:
+                best = self._first_best([best, self._sized(rival)])
         if all(len(poles) == 1 and not poles[0].imag for poles in best.poles):
             best = self._quickened(self._refined(best))
-        filters = self._filters(self._own_poles(best))
+        filters = self._filters(self._separate_poles(best))
         if self.constraints.sizes_by_order:
             return filters
-        return replace(
-            filters, bases=tuple(b.set_params(n_functions=b.size) for b in filters.bases)
-        )
+        bases = tuple(basis.set_params(n_functions=basis.size) for basis in filters.bases)
+        return replace(filters, bases=bases)
 
     def _starts(self, sizes: tuple[int, int]) -> list[BasisCandidate]:
         """With no dead time, and with one just short of each input's onset."""
         late = tuple(onset - 2 if onset > 3 else 0 for onset in self.onsets)
         sizes = sizes[0], min(sizes[1], max(2, TRIAL_FUNCTIONS // len(late)))
-        return [
-            BasisCandidate(((0j,),) * len(late), each, sizes)
-            for each in dict.fromkeys([(0,) * len(late), late])
-        ]
+        dead_times = dict.fromkeys([(0,) * len(late), late])
+        return [BasisCandidate(((0j,),) * len(late), times, sizes) for times in dead_times]
 
     def _coarse(self, start: BasisCandidate) -> BasisCandidate:
         return start.shared(coarse_real(lambda pole: self.error(start.shared(pole)), self.slowest))
 
     def _refined(self, start: BasisCandidate) -> BasisCandidate:
         near = start.poles[0][0].real
-        return start.shared(
-            best_real(lambda pole: self.error(start.shared(pole)), self.slowest, near)
-        )
+        pole = best_real(lambda pole: self.error(start.shared(pole)), self.slowest, near)
+        return start.shared(pole)
 
     def _quickened(self, best: BasisCandidate) -> BasisCandidate:
         """Past the longest record nothing decides a kernel, so the fastest of equal poles wins."""
@@ -161,25 +153,20 @@ class DefaultSearch(BasisSearch):
         speeds = pole_speed(best.poles[0][0].real) - np.arange(3, 0, -0.5)
         return self._first_best([*(best.shared(pole_size(s)) for s in speeds[speeds > 0]), best])
 
-    def _own_poles(self, best: BasisCandidate) -> BasisCandidate:
+    def _separate_poles(self, best: BasisCandidate) -> BasisCandidate:
         """Lets each of a few inputs swap the shared poles for a real one of its own."""
         n_inputs = len(best.poles)
-        small = 8, max(1, 8 // n_inputs)
+
+        def error(start: BasisCandidate, index: int, pole: complex) -> float:
+            return self.error(start.with_pole(index, pole))
+
         for index in range(n_inputs if 1 < n_inputs <= N_OWN_POLES else 0):
-
-            def own(
-                pole: complex, base: BasisCandidate = best, index: int = index
-            ) -> BasisCandidate:
-                return replace(base, poles=(*base.poles[:index], (pole,), *base.poles[index + 1 :]))
-
-            def error(pole: complex) -> float:
-                return self.error(replace(own(pole), sizes=small))
-
             # Only a pole that pays with few functions is worth a trial with all of them.
-            pole = coarse_real(error, self.slowest)
-            gain = self.error(replace(best, sizes=small)) - error(pole)
+            small = replace(best, sizes=(8, max(1, 8 // n_inputs)))
+            pole = coarse_real(partial(error, small, index), self.slowest)
+            gain = self.error(small) - error(small, index, pole)
             if gain * self.pilot.n_rows > CRITICAL_DEVIANCE:
-                best = self._first_best([best, own(pole)])
+                best = self._first_best([best, best.with_pole(index, pole)])
         return best
 
     def _rational(
@@ -190,51 +177,41 @@ class DefaultSearch(BasisSearch):
         filters = self._filters(start)
         excerpt, units = pilot.sample, pilot.output_units
         y = (excerpt.y - units.centre) / units.scale
-        if cleans and self.fit(start) and self.constraints.order > 1:
-            readouts = cast(RidgeFit, self.fit(start)).readouts
-            is_higher = np.r_[False, readouts[0].layout.term_degrees > 1]
-            higher = [
-                (replace(each, coefs=each.coefs * is_higher).compile(), 0.0, 1.0)
-                for each in readouts
-            ]
+        fit = self.fit(start) if cleans else None
+        if fit and self.constraints.order > 1:
+            is_higher = np.r_[False, fit.readouts[0].layout.term_degrees > 1]
+            parts = (replace(readout, coefs=readout.coefs * is_higher) for readout in fit.readouts)
+            higher = [(part.compile(), 0.0, 1.0) for part in parts]
             nonlinear = np.empty(y.shape)
             _core.Predictor(filters.compiled, higher).predict(excerpt.x, nonlinear, excerpt.threads)
             y -= nonlinear
         counts = [count for count in counts if 60 * count < pilot.n_rows]
-        for own in y.T[:3]:
-            known = np.flatnonzero(np.isfinite(own))
-            values = own[known, None]
-            values = (
-                pilot.levels.removed(pilot.sample.origins[known], values)
-                if pilot.levels
-                else values
-            )
-            filled = replace(
-                excerpt, y=np.interp(np.arange(len(own)), known, values[:, 0])[:, None]
-            )
-            for poles in linear_poles(
-                filled, filters, counts, 0.0 if cleans else start.poles[0][0].real, self.slowest
-            ):
+        first_pole = 0.0 if cleans else start.poles[0][0].real
+        for output in y.T[:3]:
+            known = np.flatnonzero(np.isfinite(output))
+            values = output[known, None]
+            if pilot.levels:
+                values = pilot.levels.removed(excerpt.origins[known], values)
+            interpolated = np.interp(np.arange(len(output)), known, values[:, 0])
+            filled = replace(excerpt, y=interpolated[:, None])
+            for poles in linear_poles(filled, filters, counts, first_pole, self.slowest):
                 size = 1 + sum(1 + bool(pole.imag) for pole in poles)
-                yield replace(start, sizes=(max(TRIAL[0], 2 * size), max(TRIAL[1], size))).shared(
-                    0j, *poles
-                )
+                sizes = max(TRIAL[0], 2 * size), max(TRIAL[1], size)
+                yield replace(start, sizes=sizes).shared(0j, *poles)
         yield start
 
     def _is_mostly_nonlinear(self, candidate: BasisCandidate) -> bool:
         """Whether a linear model explains nothing, or under half of what the nonlinear one does."""
         filters = self._filters(candidate)
-        errors = (
-            self.scorer.fit(filters, self.layout(filters).keep([1])).error,
-            self.error(candidate),
-        )
-        linear, both = 1 - np.exp(errors)
+        linear_fit = self.scorer.fit(filters, self.layout(filters).keep([1]))
+        linear, both = 1 - np.exp([linear_fit.error, self.error(candidate)])
         return bool(linear < max(both / 2, CRITICAL_DEVIANCE / self.pilot.n_rows))
 
     def _pruned(self, best: BasisCandidate) -> BasisCandidate:
         """Without the poles that the linear model had no use for."""
         for pole in best.poles[0][1:]:
-            if len(others := [own for own in best.poles[0] if own != pole]) > 1:
+            others = [other for other in best.poles[0] if other != pole]
+            if len(others) > 1:
                 best = self._first_best([best.shared(*others), best])
         return best
 
@@ -243,33 +220,29 @@ class DefaultSearch(BasisSearch):
         if not any(best.dead_times):
             return best
         times = [tuple(max(0, onset - margin) for onset in self.onsets) for margin in MARGINS[::-1]]
-        return self._first_best([replace(best, dead_times=each) for each in dict.fromkeys(times)])
+        return self._first_best([replace(best, dead_times=t) for t in dict.fromkeys(times)])
 
     def _sized(self, best: BasisCandidate) -> BasisCandidate:
         """Climbs the ladder until two rungs in a row gain nothing."""
-        rungs = [replace(best, sizes=rung) for rung in LADDER[2 * self.constraints.is_penalised :]]
-        rungs = [rung for rung in rungs if self._is_allowed(rung)] or [
-            replace(best, sizes=LADDER[0])
-        ]
-        best = rungs[0]
+        ladder = LADDER[2:] if self.constraints.is_penalised else LADDER
+        rungs = list(filter(self._is_allowed, (replace(best, sizes=rung) for rung in ladder)))
+        best = rungs[0] if rungs else replace(best, sizes=LADDER[0])
         n_idle = 0
         for rung in rungs[1:]:
             best = self._first_best([best, rung])
-            if (n_idle := 0 if best is rung else n_idle + 1) == 2:
+            n_idle = 0 if best is rung else n_idle + 1
+            if n_idle == 2:
                 break
         return best
 
     def _is_allowed(self, candidate: BasisCandidate) -> bool:
         filters = self._filters(candidate)
-        # Without a penalty, the rows must also be enough for the terms.
-        most = min(
-            self.constraints.most_terms,
-            np.inf if self.constraints.is_penalised else self.pilot.n_rows / 2,
-        )
-        fits = (
-            filters.width <= self.constraints.most_functions
-            and self.layout(filters).n_terms <= most
-        )
+        most = self.constraints.most_terms
+        if not self.constraints.is_penalised:
+            # The rows must then also be enough for the terms.
+            most = min(most, self.pilot.n_rows / 2)
+        is_narrow = filters.width <= self.constraints.most_functions
+        fits = is_narrow and self.layout(filters).n_terms <= most
         return fits and all(map(is_short, filters.bases))
 
     def _first_best(self, candidates: Sequence[BasisCandidate]) -> BasisCandidate:
@@ -278,12 +251,8 @@ class DefaultSearch(BasisSearch):
         n_rows = self.pilot.n_rows
 
         def is_beaten(other: BasisCandidate) -> bool:
-            if (
-                not (
-                    gain := n_rows * (self.error(other) - self.error(best)) if other != best else 0
-                )
-                > CRITICAL_DEVIANCE
-            ):
+            gain = n_rows * (self.error(other) - self.error(best)) if other != best else 0
+            if not gain > CRITICAL_DEVIANCE:
                 return False
             if gain > DECISIVE * n_rows:
                 return True
@@ -293,16 +262,14 @@ class DefaultSearch(BasisSearch):
         return next(candidate for candidate in candidates if not is_beaten(candidate))
 
     def _noises(self, candidate: BasisCandidate) -> list[Noise]:
-        pilot = self.scorer
-        fit = cast(RidgeFit, self.fit(candidate))
-        residuals = pilot.centred(pilot.residuals(self._filters(candidate), fit.readouts))
-        return [Noise.of(own, pilot.sample.times) for own in residuals.T]
+        return self.scorer.noises(cast(RidgeFit, self.fit(candidate)), self._filters(candidate))
 
     def _filters(self, candidate: BasisCandidate) -> InputFilters:
         return replace(self.filters, bases=candidate.bases(self.constraints.n_orders))
 
     def error(self, candidate: BasisCandidate) -> float:
-        return fit.error if (fit := self.fit(candidate)) else np.inf
+        fit = self.fit(candidate)
+        return fit.error if fit else np.inf
 
     def _fit(self, candidate: BasisCandidate) -> RidgeFit | None:
         filters = self._filters(candidate)

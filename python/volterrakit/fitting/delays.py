@@ -18,7 +18,7 @@ from volterrakit.bases.recursive import Laguerre
 from volterrakit.fitting.basis_search import MARGINS
 from volterrakit.fitting.default_basis import N_OWN_POLES, TRIAL
 from volterrakit.fitting.glitches import without_suspects
-from volterrakit.fitting.noise import CRITICAL_DEVIANCE, Noise, adjusted_deviance
+from volterrakit.fitting.noise import CRITICAL_DEVIANCE, adjusted_deviance
 from volterrakit.fitting.onset import signed_onsets
 from volterrakit.fitting.options import Options, SpikeOutput
 from volterrakit.fitting.pilot import Pilot
@@ -68,15 +68,15 @@ def choose_delays(
     plain = replace(options, warmup=None, from_rest=False)
 
     def training_at(delays: Delays) -> Training:
-        own = plain.delayed(delays)
-        moved = samples.looking_ahead(own.lookahead)
-        found = scan_samples(moved, own.skip_missing, work)
-        return Training.of(*without_suspects(moved, found, work), own, work)
+        delayed = plain.delayed(delays)
+        moved = samples.looking_ahead(delayed.lookahead)
+        scan = scan_samples(moved, delayed.skip_missing, work)
+        return Training.of(*without_suspects(moved, scan, work), delayed, work)
 
     leads, lags = np.transpose(signed_onsets(training_at(none)))
     if not (leads.any() or (lags.any() and not only_leads)):
         return none
-    ahead = (MARGINS[-1] - int(leads.min())) * bool(leads.any())
+    ahead = MARGINS[-1] - int(leads.min()) if leads.any() else 0
     try:
         trials = _Trials(training_at((-ahead,) * len(none)), int(lags.max()))
     except ValueError:
@@ -89,11 +89,10 @@ def choose_delays(
         best = early if trials.beats(early, best, LEAD_GAIN) else best
     for index in range(len(best) if 1 < len(best) <= N_OWN_POLES else 0):
         onset = leads[index] if best[index] < 0 else lags[index]
-        own = [each for each in (*(onset - np.array(MARGINS)), 0) if each >= 0 or best[index] < 0]
-        best = trials.first_best(
-            [np.r_[best[:index], each, best[index + 1 :]] for each in sorted(own, reverse=True)]
-        )
-    return tuple(min(each, 0) for each in best) if only_leads else best
+        near = sorted((*(onset - np.array(MARGINS)), 0), reverse=True)
+        allowed = [delay for delay in near if delay >= 0 or best[index] < 0]
+        best = trials.first_best([np.r_[best[:index], d, best[index + 1 :]] for d in allowed])
+    return tuple(min(delay, 0) for delay in best) if only_leads else best
 
 
 class _Trials:
@@ -102,37 +101,29 @@ class _Trials:
     def __init__(self, training: Training, longest: int) -> None:
         self.training = training
         self.fit = cached(self._fit)
-        self.is_given = all(
-            not basis.is_automatic and basis.size <= MOST_FUNCTIONS
-            for basis in training.filters.bases
-        )
-        reach = max(basis.reach for basis in training.filters.bases) if self.is_given else SETTLING
+        bases = training.filters.bases
+        self.is_given = all(not b.is_automatic and b.size <= MOST_FUNCTIONS for b in bases)
+        settling = max(basis.reach for basis in bases) if self.is_given else SETTLING
         lags = training.options.lookahead + longest
-        warmup = lags + min(reach, training.warmup_cap // 2)
+        warmup = lags + min(settling, training.warmup_cap // 2)
         fixed = replace(training, options=replace(training.options, warmup=warmup))
-        pilot = Pilot.of(fixed, warmup, lags + 10 * reach)
+        pilot = Pilot.of(fixed, warmup, lags + 10 * settling)
         self.pilot = pilot.only_outputs(slice(None, None, -(-training.samples.n_outputs // 3)))
 
     def first_best(self, candidates: list[Any]) -> Delays:
-        listed = [tuple(map(int, each)) for each in candidates]
+        listed = [tuple(map(int, delays)) for delays in candidates]
         best = min(listed, key=lambda delays: self.fit(delays)[0].error)
-        return next(each for each in listed if not self.beats(best, each))
+        return next(delays for delays in listed if not self.beats(best, delays))
 
     def beats(self, delays: Delays, other: Delays, least: float = 0.0) -> bool:
         gain = self.fit(other)[0].error - self.fit(delays)[0].error
         n_rows = self.pilot.n_rows
         if not gain > max(least, SWAP_GAIN / n_rows):
             return False
-        pairs = zip(self._noises(delays), self._noises(other), strict=True)
-        return (
-            max(adjusted_deviance(gain * n_rows, *pair, n_rows) for pair in pairs)
-            > CRITICAL_DEVIANCE
-        )
-
-    def _noises(self, delays: Delays) -> list[Noise]:
-        fit, filters = self.fit(delays)
-        residuals = self.pilot.centred(self.pilot.residuals(filters, fit.readouts))
-        return [Noise.of(own, self.pilot.sample.times) for own in residuals.T]
+        noises, other_noises = (self.pilot.noises(*self.fit(d)) for d in (delays, other))
+        pairs = zip(noises, other_noises, strict=True)
+        deviance = max(adjusted_deviance(gain * n_rows, *pair, n_rows) for pair in pairs)
+        return deviance > CRITICAL_DEVIANCE
 
     def _fit(self, delays: Delays) -> tuple[RidgeFit, InputFilters]:
         moved = tuple(delay + self.training.options.lookahead for delay in delays)

@@ -22,13 +22,13 @@ class Iterate:
     cost: float
 
 
-# A problem may keep more with each step, such as the sums that its expansion needs.
+# A problem may keep more with each iterate, such as the sums that its quadratic model needs.
 S = TypeVar("S", bound=Iterate)
 
 
 @dataclass(frozen=True, eq=False)
 class QuadraticModel(Generic[S]):
-    """Near a step, a change d of its parameters costs `cost + 2 gradient · d + d matrix d`.
+    """Near an iterate, a change d of its parameters costs `cost + 2 gradient · d + d matrix d`.
 
     With a leading axis, `gradient`, `matrix` and `scales` are those of independent problems.
     """
@@ -38,8 +38,8 @@ class QuadraticModel(Generic[S]):
     matrix: Floats
     # What a damping of 1 adds to the diagonal.
     scales: Floats
-    # Gives the step that a flat change leads to.
-    reach: Callable[[Floats], S]
+    # Gives the iterate that a flat change leads to.
+    step: Callable[[Floats], S]
     # A step that promises to gain less than this is not worth trying.
     least_gain: float = -np.inf
     # Gives Jᵀ times the errors' second derivative along a change. With it, steps follow a curved
@@ -71,14 +71,13 @@ def levenberg_marquardt(
                 return
             if near.geodesic_term:
                 turn = solve(-near.geodesic_term(change)) / 2
-                change = (
-                    change + turn if near.scales @ turn**2 < near.scales @ change**2 else change
-                )
-            current = near.reach(change.ravel())
+                if near.scales @ turn**2 < near.scales @ change**2:
+                    change = change + turn
+            current = near.step(change.ravel())
             if current.cost < near.cost:
                 break
-            damping = damping * growth
-            growth = 2 * growth
+            damping *= growth
+            growth *= 2
             if damping > MAX_DAMPING:
                 return
         # Nielsen's rule: the damping falls if the gain is near the predicted one.
@@ -92,11 +91,9 @@ def levenberg_marquardt(
 def _solver(matrix: Floats, work: Work) -> Callable[[Floats], Floats]:
     """One factor serves several vectors, unless rounding has left the matrix without one."""
     factor = linalg.cholesky(matrix, work) if matrix.ndim == 2 else None
-    return (
-        partial(solve_or_nan, matrix, work=work)
-        if factor is None
-        else partial(linalg.solve, factor)
-    )
+    if factor is None:
+        return partial(solve_or_nan, matrix, work=work)
+    return partial(linalg.solve, factor)
 
 
 def solve_or_nan(matrix: Floats, vector: Floats, work: Work) -> Floats:

@@ -58,14 +58,14 @@ def _largest_feedback(history: SpikeHistory, excerpt: Excerpt) -> list[float]:
 
 
 def with_levels(system: S, training: Training) -> S:
-    if (levels := training.levels) is None:
+    levels = training.levels
+    if levels is None:
         return system
     assert levels.coefs is not None
     has_rows = np.isin(np.arange(len(levels.records)), levels.functions(training.runs[:, 0])[0])
     # A drift counts from its mean over the whole record, which is its first coefficient.
-    return with_baselines(
-        replace(system, had_drift=levels.degree > 0), levels.coefs[:, 0], has_rows
-    )
+    offsets = levels.coefs[:, 0]
+    return with_baselines(replace(system, had_drift=levels.degree > 0), offsets, has_rows)
 
 
 def with_baselines(system: S, offsets: Floats, has_rows: NDArray[np.bool_]) -> S:
@@ -73,11 +73,8 @@ def with_baselines(system: S, offsets: Floats, has_rows: NDArray[np.bool_]) -> S
     units = system.output_units
     mean = offsets[has_rows].mean(axis=0)
     baselines = (offsets - mean) * units.scale * has_rows[:, None] if len(offsets) > 1 else None
-    return replace(
-        system,
-        output_units=Units(units.centre + mean * units.scale, units.scale),
-        baselines=baselines,
-    )
+    centred = Units(units.centre + mean * units.scale, units.scale)
+    return replace(system, output_units=centred, baselines=baselines)
 
 
 def with_bounds(system: FeedForwardSystem, training: Training) -> FeedForwardSystem:
@@ -90,30 +87,25 @@ def with_bounds(system: FeedForwardSystem, training: Training) -> FeedForwardSys
     outputs = list(system.outputs)
     centred = v - v.mean(axis=0)
     gram = centred.T @ centred
-    factor, _ = linalg.guarded_cholesky(
-        gram, LINEAR_RIDGE * gram.diagonal() + 1e-300, training.work
-    )
+    ridge = LINEAR_RIDGE * gram.diagonal() + 1e-300
+    factor, _ = linalg.guarded_cholesky(gram, ridge, training.work)
     values = evaluate_all([outputs[index].readout for index in curved], v, training.work.threads)
     weights = linalg.solve(factor, values.T @ centred)
     linears = np.column_stack([values.mean(axis=0) - weights @ v.mean(axis=0), weights])
 
     count = int(np.clip(EXTREME_SHARE * training.n_rows, min(10, training.n_rows), MAX_EXTREMES))
-    parts = [
-        (index, outputs[index].readout, linear)
-        for index, linear in zip(curved, linears, strict=True)
-    ]
+    parts = [(i, outputs[i].readout, linear) for i, linear in zip(curved, linears, strict=True)]
     job = partial(_extremes, training.filters, training.output_units, parts, count)
-    (found,) = training.gather(
-        job, [training.runs], "bounding", system.predictor.cost + 100 * len(curved)
-    )
-    for (index, _, linear), own in zip(parts, found, strict=True):
-        (departures, errors) = own.rows.T
-        usual = own.squares / training.n_rows
+    cost = system.predictor.cost + 100 * len(curved)
+    (by_output,) = training.gather(job, [training.runs], "bounding", cost)
+    for (index, _, linear), extremes in zip(parts, by_output, strict=True):
+        departures, errors = extremes.rows.T
+        usual = extremes.squares / training.n_rows
         misfit = np.sqrt(max(np.mean(errors**2) - usual, 0) + NOISE_SHARE * usual)
         # With a link, errors are not in the readout's units, and extremes are uncertain.
         ratio = 0 if training.loss.has_link else departures.max() / max(misfit, 1e-15)
         limit = departures.max() * (1 + 1e-9 + (ratio / TRUSTED_RATIO) ** 2) + 1e-9
-        ends = (own.low, own.high) if outputs[index].levels_off else None
+        ends = (extremes.low, extremes.high) if outputs[index].levels_off else None
         outputs[index] = replace(outputs[index], bound=Bound(linear, float(limit), ends))
     return replace(system, outputs=tuple(outputs))
 
@@ -146,8 +138,8 @@ def _extremes(
 
     def of_output(part: tuple[int, Readout, Floats]) -> _Extremes:
         index, readout, linear = part
-        own = slice(index, index + 1)
-        block = filters.block(excerpt.only_outputs(own), units.of_channels(own))
+        channel = slice(index, index + 1)
+        block = filters.block(excerpt.only_outputs(channel), units.of_channels(channel))
         extremes, totals = readout.compile().extremes(block, linear, count, excerpt.threads)
         return _Extremes(count, extremes, *totals)
 

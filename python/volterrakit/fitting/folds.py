@@ -37,7 +37,8 @@ def cut_folds(
     runs: Runs, activity: Activity, delay: int = 0, n_folds: int = N_FOLDS
 ) -> Folds[Runs]:
     """Contiguous stretches, since neighbouring rows share their noise, of equal energy."""
-    if (n_rows := rows.count(runs)) < n_folds:
+    n_rows = rows.count(runs)
+    if n_rows < n_folds:
         raise ValueError(
             f"Cross-validation needs at least {n_folds} rows after the warm-up, but there are "
             f"{n_rows}. Use a longer record."

@@ -7,6 +7,7 @@ real.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -70,28 +71,20 @@ def find_suspects(samples: Samples, scan: SampleScan, work: Work) -> Suspects | 
     runs = scan.segments(samples)
     low = np.r_[scan.x.low, scan.y.low]
     high = np.r_[scan.x.high, scan.y.high]
-    sample = samples.stretches(
-        rows.spread(runs, min(SPREAD_ROWS, max(500, 2**22 // len(low)))), 0, work
-    )
+    n_rows = min(SPREAD_ROWS, max(500, 2**22 // len(low)))
+    sample = samples.stretches(rows.spread(runs, n_rows), 0, work)
     values = np.hstack([sample.x, sample.y])[rows.indices(sample.runs)]
     medians, spreads = np.transpose([_median_and_spread(column) for column in values.T])
     far = np.flatnonzero(np.maximum(high - medians, medians - low) > FAR * spreads)
     if not len(far):
         return None
     job = partial(_far_samples, far, medians[far], spreads[far])
-    places, channels, distances, before = map(
-        np.concatenate,
-        zip(*samples.gather(job, [runs], work, "checking", depth=1, cost=50)[0], strict=True),
-    )
-    events = [
-        event
-        for index, channel in enumerate(far.tolist())
-        for event in _isolated(
-            channel,
-            spreads[channel],
-            *(each[channels == index] for each in (places, distances, before)),
-        )
-    ]
+    (blocks,) = samples.gather(job, [runs], work, "checking", depth=1, cost=50)
+    places, channels, distances, before = map(np.concatenate, zip(*blocks, strict=True))
+    events: list[Event] = []
+    for index, channel in enumerate(far.tolist()):
+        at = channels == index
+        events += _isolated(channel, spreads[channel], places[at], distances[at], before[at])
     events.sort(key=lambda event: -abs(event.peak) / spreads[event.channel])
     kept = [event for rank, event in enumerate(events) if event.is_absurd or rank < MAX_EVENTS]
     return Suspects(kept, medians, spreads) if kept else None
@@ -124,9 +117,9 @@ def _far_samples(
     n_inputs = excerpt.x.shape[1]
     columns = [excerpt.x[:, c] if c < n_inputs else excerpt.y[:, c - n_inputs] for c in channels]
     distances = np.column_stack(columns) - medians
-    places, own = np.nonzero(abs(distances[first:]) > FAR * spreads)
-    before = np.nan_to_num(distances[places + first - 1, own]) * (places + first > 0)
-    return [(excerpt.start + first + places, own, distances[places + first, own], before)]
+    places, indexes = np.nonzero(abs(distances[first:]) > FAR * spreads)
+    before = np.nan_to_num(distances[places + first - 1, indexes]) * (places + first > 0)
+    return [(excerpt.start + first + places, indexes, distances[places + first, indexes], before)]
 
 
 def _isolated(
@@ -136,29 +129,26 @@ def _isolated(
     runs = rows.singles(places)
     firsts = places.searchsorted(runs[:, 0])
     peaks = np.maximum.reduceat(abs(distances), firsts) if len(firsts) else distances
-    crowds = runs[:, 0].searchsorted(runs[:, 0] + CROWD_ROWS) - runs[:, 0].searchsorted(
-        runs[:, 0] - CROWD_ROWS
-    )
+    starts = runs[:, 0]
+    crowds = starts.searchsorted(starts + CROWD_ROWS) - starts.searchsorted(starts - CROWD_ROWS)
     absurd = peaks > ABSURD * spread
-    for index in np.flatnonzero(
-        absurd | (abs(before[firsts]) < abs(distances[firsts]) / 2) & (crowds <= CROWD)
-    ):
+    is_sudden = abs(before[firsts]) < abs(distances[firsts]) / 2
+    for index in np.flatnonzero(absurd | (is_sudden & (crowds <= CROWD))):
         peak = np.copysign(peaks[index], distances[firsts[index]])
         yield Event(channel, int(runs[index, 0]), int(runs[index, 1]), peak, bool(absurd[index]))
 
 
 def without_events(samples: Samples, events: Sequence[Event]) -> Samples:
     """With a gap at each event."""
-    x_rows, y_rows = [
-        event_rows([e for e in events if (e.channel < samples.n_inputs) == is_x])
-        for is_x in (True, False)
-    ]
+    x_rows = event_rows([event for event in events if event.channel < samples.n_inputs])
+    y_rows = event_rows([event for event in events if event.channel >= samples.n_inputs])
     return samples.edited(partial(_blank, x_rows, y_rows))
 
 
 def without_suspects(samples: Samples, scan: SampleScan, work: Work) -> tuple[Samples, SampleScan]:
     """For a rough look at the samples, which an overload code would otherwise own."""
-    if not (suspects := find_suspects(samples, scan, work)):
+    suspects = find_suspects(samples, scan, work)
+    if not suspects:
         return samples, scan
     calm = without_events(samples, suspects.events)
     return calm, scan_samples(calm, True, work)
@@ -166,11 +156,11 @@ def without_suspects(samples: Samples, scan: SampleScan, work: Work) -> tuple[Sa
 
 def input_rows(events: Sequence[Event], n_inputs: int, lookahead: int) -> NDArray[np.int64]:
     """As `event_rows`, with an output's events moved to the rows of the input beside them."""
-    own = [
+    moved = [
         replace(e, start=e.start - lookahead, end=e.end - lookahead) if e.channel >= n_inputs else e
         for e in events
     ]
-    return event_rows(own)
+    return event_rows(moved)
 
 
 def event_rows(events: Sequence[Event]) -> NDArray[np.int64]:
@@ -179,10 +169,10 @@ def event_rows(events: Sequence[Event]) -> NDArray[np.int64]:
 
 def _blank(x_rows: NDArray[np.int64], y_rows: NDArray[np.int64], excerpt: Excerpt) -> Excerpt:
     def blanked(values: Floats, places: NDArray[np.int64]) -> Floats:
-        own = places[slice(*places.searchsorted([excerpt.start, excerpt.start + len(values)]))]
-        if len(own):
+        within = places[slice(*places.searchsorted([excerpt.start, excerpt.start + len(values)]))]
+        if len(within):
             values = values.copy()
-            values[own - excerpt.start] = np.nan
+            values[within - excerpt.start] = np.nan
         return values
 
     return replace(excerpt, x=blanked(excerpt.x, x_rows), y=blanked(excerpt.y, y_rows))
@@ -203,9 +193,8 @@ class GlitchCheck:
         self.units = training.output_units
         self.n_inputs = samples.n_inputs
         self.events = [e for e in suspects.events if not e.is_absurd]
-        self.predictor = _core.Predictor(
-            self.filters.compiled, [(each.compile(), 0.0, 1.0) for each in readouts]
-        )
+        compiled = [(readout.compile(), 0.0, 1.0) for readout in readouts]
+        self.predictor = _core.Predictor(self.filters.compiled, compiled)
         self.measure = Measure(is_complex=training.options.is_complex)
         residuals = pilot.residuals(self.filters, readouts)
         self.noise = np.mean(pilot.centred(residuals) ** 2, axis=0) + 1e-12
@@ -216,14 +205,12 @@ class GlitchCheck:
         # The rows in which the output may answer each event.
         bare = self.filters.without_dead_time()
         self.length = max(bare.delays) + min(bare.n_lags, MAX_ANSWER)
-        spans = sorted(
-            (e.start, min(e.start + self.length, int(samples.known[-1, 1]))) for e in self.events
-        )
+        end = int(samples.known[-1, 1])
+        spans = sorted((e.start, min(e.start + self.length, end)) for e in self.events)
         absurd = [event for event in suspects.events if event.is_absurd]
-        cleaned = subtract_levels(
-            replace(training, samples=without_events(samples, absurd))
-        ).samples
-        self.near = cleaned.stretches(rows.merge(np.array(spans)), self.length, training.work)
+        cleaned = subtract_levels(replace(training, samples=without_events(samples, absurd)))
+        runs = rows.merge(np.array(spans))
+        self.near = cleaned.samples.stretches(runs, self.length, training.work)
         self.y = (self.near.y - self.units.centre) / self.units.scale
         self.latest = np.maximum.accumulate(self.near.origins)
 
@@ -244,11 +231,9 @@ class GlitchCheck:
     def _with(self, events: Sequence[Event], spreads: float) -> Floats:
         """The inputs, with these events at so many spreads from the median."""
         x = self.near.x.copy()
-        suspects = self.suspects
         for event in events:
-            x[self._place(event), event.channel] = (
-                suspects.medians[event.channel] + spreads * suspects.spreads[event.channel]
-            )
+            distance = spreads * self.suspects.spreads[event.channel]
+            x[self._place(event), event.channel] = self.suspects.medians[event.channel] + distance
         return x
 
     def _predict(self, x: Floats) -> Floats:
@@ -263,10 +248,9 @@ class GlitchCheck:
         # A glitch may strike an output too, which is then no answer unless the pilot expects it.
         y = self.y.copy()
         for event in outputs:
-            own = self._place(event), event.channel - self.n_inputs
-            y[own] = np.where(
-                abs(y[own] - given[own]) < abs(y[own] - calm[own]) * 0.75, y[own], np.nan
-            )
+            at = self._place(event), event.channel - self.n_inputs
+            is_expected = abs(y[at] - given[at]) < abs(y[at] - calm[at]) * 0.75
+            y[at] = np.where(is_expected, y[at], np.nan)
 
         def windows(errors: Floats) -> Floats:
             padded = np.pad(np.nan_to_num(errors / np.sqrt(self.noise)), [(0, self.length), (0, 0)])
@@ -276,39 +260,38 @@ class GlitchCheck:
             with np.errstate(over="ignore"):
                 return self.measure.by_output(np.sum(errors**2, axis=-2))
 
-        ordinary = np.max(
-            [energy(windows(self._predict(self._with(events, s)) - calm)) for s in (-2, 2)], axis=0
-        )
+        responses = (self._predict(self._with(events, spreads)) - calm for spreads in (-2, 2))
+        ordinary = np.max([energy(windows(response)) for response in responses], axis=0)
         answers = energy(windows(y - calm))
         is_real = np.any(answers > ordinary + 2 * self.length + CERTAIN**2, axis=1)
         kinds = np.array([(event.channel, event.peak > 0) for event in events])
         raw = windows(self.y - calm)
         for kind in np.unique(kinds, axis=0):
-            if (count := np.sum(alike := (kinds == kind).all(axis=1))) >= LEAST_POOL:
+            alike = (kinds == kind).all(axis=1)
+            count = np.sum(alike)
+            if count >= LEAST_POOL:
                 critical_value = (2 * self.length + CERTAIN**2) / count
-                is_real |= alike & np.any(
-                    energy(np.median(raw[alike], axis=0))
-                    > np.median(ordinary[alike], 0) + 2 * critical_value
-                )
+                pooled = energy(np.median(raw[alike], axis=0))
+                usual = np.median(ordinary[alike], 0)
+                is_real |= alike & np.any(pooled > usual + 2 * critical_value)
         is_refuted = np.any(energy(windows(y - given)) > answers + CERTAIN**2, axis=1)
-        return [event for event, false in zip(events, is_refuted & ~is_real, strict=True) if false]
+        return list(compress(events, is_refuted & ~is_real))
 
     def _false_outputs(self, events: list[Event], x: Floats) -> list[Event]:
         """Those that the input gives no sign of, or that dwarf all that it does give."""
         if not events:
             return []
-        places, outputs = np.array(
-            [(self._place(e).start, e.channel - self.n_inputs) for e in events]
-        ).T
+        places = np.array([self._place(event).start for event in events])
+        channels = np.array([event.channel for event in events])
+        outputs = channels - self.n_inputs
         predicted = self._predict(x)[places, outputs]
         peaks = np.array([abs(e.peak) for e in events])
-        is_missed = abs(self.y[places, outputs] - predicted) > np.maximum(
-            peaks / self.units.scale[outputs] / 2, CERTAIN * np.sqrt(self.noise[outputs])
-        )
+        errors = abs(self.y[places, outputs] - predicted)
+        least = CERTAIN * np.sqrt(self.noise[outputs])
+        is_missed = errors > np.maximum(peaks / self.units.scale[outputs] / 2, least)
         low, high = self.usual_range[:, outputs]
         is_expected = (predicted < low) | (predicted > high)
         # A response that the pilot cannot follow still rises or fades by degrees.
-        channels = self.n_inputs + outputs
         last = len(self.y) - 1
         for beside in (places - 1, np.minimum([self._place(e).stop for e in events], last)):
             distances = abs(self.near.y[beside, outputs] - self.suspects.medians[channels])
@@ -317,16 +300,9 @@ class GlitchCheck:
         if len(known) >= LEAST_POOL:
             # Rare events that the pilot has never seen still follow inputs that are alike.
             v = self.filters.collect(replace(self.near, x=x, runs=rows.singles(known)))
-            own, usual = (np.hstack([each, each**2]) for each in (v, self.usual_v))
-            is_expected |= np.any(
-                abs(own.mean(0) - usual.mean(0)) * np.sqrt(len(v)) > CERTAIN * usual.std(0)
-            )
+            rare, usual = (np.hstack([columns, columns**2]) for columns in (v, self.usual_v))
+            shift = abs(rare.mean(0) - usual.mean(0)) * np.sqrt(len(v))
+            is_expected |= np.any(shift > CERTAIN * usual.std(0))
         sizes = peaks / self.suspects.spreads[channels]
         second = np.sort(np.r_[FAR, sizes[is_expected]])[-2:][0]
-        return [
-            event
-            for event, false in zip(
-                events, is_missed & (~is_expected | (sizes > 4 * second)), strict=True
-            )
-            if false
-        ]
+        return list(compress(events, is_missed & (~is_expected | (sizes > 4 * second))))

@@ -29,7 +29,8 @@ DRIFT_ROWS = 200
 def level_degrees(records: Runs, n_rows: int, may_drift: bool) -> list[int]:
     """The degrees of levels that `n_rows` rows of these records could show."""
     is_long = min(np.median(rows.lengths(records)), n_rows) >= DRIFT_ROWS
-    return [0] * (len(records) > 1) + list(DRIFT_DEGREES) * bool(may_drift and is_long)
+    constant = [0] if len(records) > 1 else []
+    return [*constant, *DRIFT_DEGREES] if may_drift and is_long else constant
 
 
 def choose_levels(
@@ -37,51 +38,47 @@ def choose_levels(
 ) -> Levels | None:
     """The simplest levels beyond which a pilot's errors are no more than noise would leave."""
     assert pilot.levels is not None
-    times, work, records = pilot.sample.times, pilot.work, pilot.levels.records
+    times = pilot.sample.times
+    records = pilot.levels.records
     moments = pilot.moments(filters, layout)
     sums = pilot.level_sums(filters, layout, Levels(records, degrees[-1]))
 
     @cache
-    def left(degree: int | None) -> Floats:
+    def residuals(degree: int | None) -> Floats:
         """Of a fit beside those levels, but with them still in."""
-        own = (
-            moments
-            if degree is None
-            else without_levels(moments, [each.up_to(degree) for each in sums])
-        )
-        return pilot.residuals(filters, ridge_fit(own, layout, work).readouts)
+        folds = moments
+        if degree is not None:
+            folds = without_levels(moments, [fold.up_to(degree) for fold in sums])
+        return pilot.residuals(filters, ridge_fit(folds, layout, pilot.work).readouts)
 
     @cache
     def errors(degree: int | None, fitted: int | None) -> Floats:
-        return replace(pilot, levels=None if degree is None else Levels(records, degree)).centred(
-            left(fitted)
-        )
+        levels = None if degree is None else Levels(records, degree)
+        return replace(pilot, levels=levels).centred(residuals(fitted))
 
     @cache
     def size(degree: int | None) -> int:
         return 0 if degree is None else sum(sums[1:], sums[0]).up_to(degree).n_parameters
 
     def pays(before: Floats, after: Floats, n_parameters: int, is_curved: bool = False) -> bool:
-        return any(
-            new @ new < (1 - LEAST_SHARE) * (old @ old)
-            and exceeds_noise(
-                old @ old, new @ new, Noise.of(new, times), n_parameters, len(times), is_curved
-            )
-            for old, new in zip(before.T, after.T, strict=True)
-        )
+        for old, new in zip(before.T, after.T, strict=True):
+            if new @ new < (1 - LEAST_SHARE) * (old @ old):
+                noise = Noise.of(new, times)
+                if exceeds_noise(old @ old, new @ new, noise, n_parameters, len(times), is_curved):
+                    return True
+        return False
 
     best: int | None = 0 if per_record and 0 in degrees else None
     # The fit beside the richest levels flatters any levels, so if it shows none there are none.
     richest = degrees[-1]
     rivals = [degree for degree in degrees if degree != best]
-    if rivals and pays(
-        errors(best, richest), errors(richest, richest), size(rivals[0]) - size(best)
-    ):
-        for degree in (degree for degree in rivals if 4 * size(degree) < len(times)):
-            if pays(
-                errors(best, best), errors(degree, degree), size(degree) - size(best), degree > 1
-            ):
-                best = degree
+    if rivals:
+        n_more = size(rivals[0]) - size(best)
+        if not pays(errors(best, richest), errors(richest, richest), n_more):
+            rivals = []
+    for degree in (degree for degree in rivals if 4 * size(degree) < len(times)):
+        if pays(errors(best, best), errors(degree, degree), size(degree) - size(best), degree > 1):
+            best = degree
     return None if best is None else Levels(records, best)
 
 
@@ -94,9 +91,8 @@ def exceeds_noise(
     is_curved: bool = False,
 ) -> bool:
     """Whether levels with so many more parameters lower the squared error by more than chance."""
-    critical_value = (LEAST_LEVEL_GAIN + GAIN_EACH * n_parameters) * max(
-        noise.slow_power, noise.variance
-    )
+    power = max(noise.slow_power, noise.variance)
+    critical_value = (LEAST_LEVEL_GAIN + GAIN_EACH * n_parameters) * power
     if is_curved and noise.variance:
         # A curve can follow a misfit's few slow swings, and so hides them from the noise model.
         critical_value *= max(1.0, noise.slow_power / noise.variance)

@@ -33,9 +33,8 @@ class Levels:
         owners = self.records[:, 1].searchsorted(times, "right").clip(0, len(self.records) - 1)
         starts = self.records[owners, 0]
         lengths = rows.lengths(self.records)[owners]
-        return owners, legvander(
-            2 * (times - starts + 0.5) / np.maximum(lengths, 1) - 1, self.degree
-        )
+        places = 2 * (times - starts + 0.5) / np.maximum(lengths, 1) - 1
+        return owners, legvander(places, self.degree)
 
     def at(self, times: NDArray[np.int64]) -> Floats:
         assert self.coefs is not None
@@ -65,20 +64,18 @@ class Levels:
             sums = terms.crosses(block_of_columns(variables, weighted, spans), threads)
             return sums.reshape(len(spans), self.degree + 1, sums.shape[1])
 
-        grams, sums = (
-            summed(linear_terms(each.shape[1]), each)[:, :, 1:] for each in (functions, values)
-        )
-        return LevelSums(
-            owners[starts], grams, np.dstack([summed(*products), sums]) if products else sums
-        )
+        grams = summed(linear_terms(functions.shape[1]), functions)[:, :, 1:]
+        sums = summed(linear_terms(values.shape[1]), values)[:, :, 1:]
+        if products:
+            sums = np.dstack([summed(*products), sums])
+        return LevelSums(owners[starts], grams, sums)
 
     def removed(
         self, times: NDArray[np.int64], values: Floats, weights: Floats | None = None
     ) -> Floats:
         """`values` less the levels that fit them best."""
-        return values - replace(
-            self, coefs=self.sums(times, values, weights).solve(len(self.records))
-        ).at(times)
+        coefs = self.sums(times, values, weights).solve(len(self.records))
+        return values - replace(self, coefs=coefs).at(times)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,15 +98,14 @@ class LevelSums:
         """With one entry for each record."""
         order = np.argsort(self.owners, kind="stable")
         owners, starts = np.unique(self.owners[order], return_index=True)
-        return type(self)(
-            owners, *(np.add.reduceat(each[order], starts) for each in (self.grams, self.sums))
-        )
+        grams = np.add.reduceat(self.grams[order], starts)
+        return type(self)(owners, grams, np.add.reduceat(self.sums[order], starts))
 
     def solve(self, n_records: int) -> Floats:
         """The least-squares coefficients of each record. One without rows gets zeros."""
-        own = self.merged()
+        merged = self.merged()
         coefs = np.zeros((n_records, *self.sums.shape[1:]))
-        coefs[own.owners] = np.linalg.pinv(own.grams, 1e-10, hermitian=True) @ own.sums
+        coefs[merged.owners] = np.linalg.pinv(merged.grams, 1e-10, hermitian=True) @ merged.sums
         return coefs
 
     @property

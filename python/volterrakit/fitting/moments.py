@@ -77,9 +77,8 @@ def route_costs(
             per_sample = PAIR_COST * n_pairs + FFT_COST * (n_sequences + 5) * log2(frame)
             per_sample *= 1 + UNCACHED_SHARE * max(0, log2(frame / CACHED_FRAME))
             fixed = 3 * PLANNING_COST * n_sequences * n_terms + INVERSION_COST * n_pairs * frame
-            costs[Route(lags, frame)] = (
-                edges + fixed + n_samples * (per_sample + FRAME_COST / frame)
-            )
+            per_sample += FRAME_COST / frame
+            costs[Route(lags, frame)] = edges + fixed + n_samples * per_sample
     return costs
 
 
@@ -98,7 +97,8 @@ class MomentJob:
         return build(self.layout, min(n_outputs, OUTPUT_GROUP), self.route)
 
     def __call__(self, excerpt: Excerpt) -> Statistics:
-        if (n_outputs := len(self.output_units.scale)) <= OUTPUT_GROUP:
+        n_outputs = len(self.output_units.scale)
+        if n_outputs <= OUTPUT_GROUP:
             block = self.filters.block(excerpt, self.output_units)
             matrix = self.plan(n_outputs).gram(block, excerpt.threads)
             return Statistics.of(matrix, n_outputs, block.n_rows)
@@ -106,10 +106,10 @@ class MomentJob:
         for first in range(0, n_outputs, OUTPUT_GROUP):
             group = slice(first, first + OUTPUT_GROUP)
             job = replace(self, output_units=self.output_units.of_channels(group))
-            own = job(excerpt.only_outputs(group))
-            crosses.append(own.cross.copy())
-            squares.append(own.squares.copy())
-        return replace(own, cross=np.concatenate(crosses), squares=np.concatenate(squares))
+            part = job(excerpt.only_outputs(group))
+            crosses.append(part.cross.copy())
+            squares.append(part.squares.copy())
+        return replace(part, cross=np.concatenate(crosses), squares=np.concatenate(squares))
 
 
 def _plan(layout: TermLayout, n_outputs: int, route: Route) -> _core.Moments:
@@ -135,11 +135,10 @@ def gather_moments(
     taps = None if training.samples.is_weighted else training.filters.taps
     route = choose_route(layout, taps, rows.count(largest), len(largest))
     job = MomentJob(training.filters, training.output_units, layout, route)
+    n_outputs = training.samples.n_outputs
     try:
-        cost = training.work.run(
-            PLANNING_COST * layout.n_terms**2, job.plan, training.samples.n_outputs
-        ).cost
-        cost *= -(-training.samples.n_outputs // OUTPUT_GROUP)
+        cost = training.work.run(PLANNING_COST * layout.n_terms**2, job.plan, n_outputs).cost
+        cost *= -(-n_outputs // OUTPUT_GROUP)
         # A block is made long enough to outweigh filling in its Gram matrix.
         least_rows = 30 * FILLING_COST * layout.n_terms**2 / cost
         return training.gather(job, row_sets, "summing moments", cost, least_rows)

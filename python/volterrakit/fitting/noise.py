@@ -40,9 +40,8 @@ class Noise:
         deviations = factor.diagonal()[: failed - 1 if failed else None]
         if not len(deviations):
             return cls(np.ones(1), 0.0, 0.0)
-        size = 1 + int(
-            np.argmin(2 * n * np.log(deviations) + np.log(n) * np.arange(len(deviations)))
-        )
+        criteria = 2 * n * np.log(deviations) + np.log(n) * np.arange(len(deviations))
+        size = 1 + int(np.argmin(criteria))
         last = solve_triangular(
             factor[:size, :size], np.eye(size)[-1], lower=True, trans=1, check_finite=False
         )
@@ -59,13 +58,11 @@ class Noise:
 
     @property
     def peak_ratio(self) -> float:
-        """The spectrum's peak over its mean: the most rows that can be worth only one."""
+        """The spectrum's peak over its mean: the most samples per independent sample."""
+        if not self.variance:
+            return 1.0
         gains = abs(np.fft.rfft(self.whitener, 512)) ** 2
-        return (
-            float(self.innovation / max(gains.min(), 1e-12) / self.variance)
-            if self.variance
-            else 1.0
-        )
+        return float(self.innovation / max(gains.min(), 1e-12) / self.variance)
 
     def colour(self, columns: Floats) -> Floats:
         """The filter that makes this noise, at unit variance, from white noise down each column."""

@@ -132,11 +132,8 @@ def _residual_sums(
     excerpt: Excerpt,
 ) -> LevelSums:
     predicted = evaluate_all(readouts, filters.collect(excerpt), excerpt.threads)
-    return levels.sums(
-        excerpt.times,
-        inner_outputs(excerpt, units) - predicted,
-        excerpt.used_weights,
-    )
+    residuals = inner_outputs(excerpt, units) - predicted
+    return levels.sums(excerpt.times, residuals, excerpt.used_weights)
 
 
 def subtract_levels(training: Training) -> Training:
@@ -151,9 +148,8 @@ def subtract_levels(training: Training) -> Training:
 
 
 def _subtract(levels: Levels, scales: Floats, excerpt: Excerpt) -> Excerpt:
-    return replace(
-        excerpt, y=excerpt.y - scales * levels.at(excerpt.start + np.arange(len(excerpt.y)))
-    )
+    times = excerpt.start + np.arange(len(excerpt.y))
+    return replace(excerpt, y=excerpt.y - scales * levels.at(times))
 
 
 def fit_with_scales(

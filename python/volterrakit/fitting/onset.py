@@ -34,15 +34,12 @@ def signed_onsets(training: Training) -> list[tuple[int, int]]:
     runs = training.activity().spread(every, max(most, 2000), 1)
     excerpt = training.samples.stretches(runs, 0, training.work)
     outputs = excerpt.y.T[:: -(-excerpt.y.shape[1] // 3)]
-    found = training.work.map(
-        ONSET_COST * len(excerpt.x),
-        lambda x: [find_onset(x, y) for y in outputs],
-        list(excerpt.x.T),
-    )
-    return [
-        (min(early), min(filter(None, late), default=0))
-        for early, late in (zip(*own, strict=True) for own in found)
-    ]
+
+    def of_input(x: Floats) -> tuple[int, int]:
+        early, late = zip(*(find_onset(x, y) for y in outputs), strict=True)
+        return min(early), min(filter(None, late), default=0)
+
+    return training.work.map(ONSET_COST * len(excerpt.x), of_input, list(excerpt.x.T))
 
 
 def find_onset(x: Floats, y: Floats) -> tuple[int, int]:
@@ -52,11 +49,12 @@ def find_onset(x: Floats, y: Floats) -> tuple[int, int]:
     """
     if np.isfinite(x + y).sum() < LEAST_LENGTH:
         return 0, 0
-    x, n, most = _winsorised(x), len(x), len(x) // 4
+    x = _winsorised(x)
+    n = len(x)
+    most = n // 4
     length = next_fast_len(n + most, real=True)
-    output, *inputs = (
-        rfft(_whitened(each), length) for each in (_winsorised(y), x, _winsorised(x * x))
-    )
+    signals = _winsorised(y), x, _winsorised(x * x)
+    output, *inputs = (rfft(_whitened(signal), length) for signal in signals)
     scores = np.zeros(2 * most)
     for spectrum in inputs:
         sizes = abs(np.roll(irfft(spectrum.conj() * output, length), most)[: 2 * most])
@@ -64,10 +62,10 @@ def find_onset(x: Floats, y: Floats) -> tuple[int, int]:
         noise = max(np.median(sizes[:most]) / 0.6745, 1e-12 * sizes.max(), 1e-300)
         scores = np.maximum(scores, sizes / noise)
 
-    def is_clear(own: Floats) -> NDArray[np.bool_]:
-        # Where nothing is certain, the likeliest lag is still worth a trial.
-        top = own.max()
-        return own > max(min(SIGNIFICANT, 0.75 * top), 0.1 * top, np.sqrt(2 * np.log(n)))
+    def is_clear(heights: Floats) -> NDArray[np.bool_]:
+        # Where nothing is certain, the strongest lag is still worth a trial.
+        top = heights.max()
+        return heights > max(min(SIGNIFICANT, 0.75 * top), 0.1 * top, np.sqrt(2 * np.log(n)))
 
     # A periodic input has peaks at all lags, so a lead must start shortly before the highest.
     lags = np.flatnonzero(is_clear(scores)[: scores.argmax() + 1]) - most
@@ -78,14 +76,10 @@ def find_onset(x: Floats, y: Floats) -> tuple[int, int]:
 def _winsorised(signal: Floats) -> Floats:
     """Centred, with gaps at zero, and clipped so that a few peaks do not decide."""
     centred = np.nan_to_num(signal - np.nanmean(signal))
-    clipped = (
-        centred.clip(
-            *np.quantile(centred[centred != 0][:: 1 + len(signal) // 4096], [0.005, 0.995])
-        )
-        if centred.any()
-        else centred
-    )
-    return clipped - clipped.mean()
+    if centred.any():
+        some = centred[centred != 0][:: 1 + len(signal) // 4096]
+        centred = centred.clip(*np.quantile(some, [0.005, 0.995]))
+    return centred - centred.mean()
 
 
 def _whitened(signal: Floats) -> Floats:

@@ -67,9 +67,8 @@ class Options:
                 f"Spikes and counts have a loss of their own, so the model cannot take "
                 f"loss={model.loss!r}."
             )
-        extrapolation = choice(
-            "extrapolation", model.extrapolation, ["auto", "bounded", "polynomial"]
-        )
+        rules = ["auto", "bounded", "polynomial"]
+        extrapolation = choice("extrapolation", model.extrapolation, rules)
         baseline = choice("baseline", model.baseline, ["auto", "per_record", "shared"])
         return cls(
             check_bases(model.n_lags, model.basis, n_inputs),

@@ -12,6 +12,7 @@ from volterrakit.base.work import Work
 from volterrakit.fitting.folds import cut_folds
 from volterrakit.fitting.levels import Levels, LevelSums
 from volterrakit.fitting.moments import MomentJob, Route
+from volterrakit.fitting.noise import Noise
 from volterrakit.fitting.ridge import RidgeFit, ridge_fit
 from volterrakit.fitting.statistics import Statistics
 from volterrakit.fitting.sums import UnknownSums, without_levels
@@ -43,21 +44,18 @@ class Pilot:
     @classmethod
     def of(cls, training: Training, warmup: int, depth: int, n_rows: int = PILOT_ROWS) -> Self:
         """`warmup` is cut short if it would cost much of the input's energy."""
-        samples = training.samples
         scan = training.scan
         activity = training.activity()
         if training.options.warmup is not None or training.options.from_rest:
             warmup = training.options.warmup or 0
         else:
-            while (
-                warmup > training.filters.onset
-                and activity.share(scan.usable(samples, warmup)) < 0.7
-            ):
-                warmup = max(warmup // 2, training.filters.onset)
-        trial = replace(training, options=replace(training.options, warmup=warmup))
-        sample = trial.stretches(n_rows, depth)
-        powers = np.nan_to_num((sample.x - scan.x.mean) / np.where(scan.x.std > 0, scan.x.std, 1))
-        folds = cut_folds(sample.runs, Activity.of_rows(powers), training.filters.onset).held
+            onset = training.filters.onset
+            while warmup > onset and activity.share(scan.usable(training.samples, warmup)) < 0.7:
+                warmup = max(warmup // 2, onset)
+        warmed = replace(training, options=replace(training.options, warmup=warmup))
+        sample = warmed.stretches(n_rows, depth)
+        x = np.nan_to_num((sample.x - scan.x.mean) / np.where(scan.x.std > 0, scan.x.std, 1))
+        folds = cut_folds(sample.runs, Activity.of_rows(x), training.filters.onset).held
         return cls(sample, folds, training.output_units, training.levels, training.work)
 
     @property
@@ -79,18 +77,13 @@ class Pilot:
         job = partial(sums.excerpt_level_sums, levels, filters, self.output_units, slice(None))
         return [job(replace(self.sample, runs=fold)) for fold in self.folds]
 
-    def statistics(self, filters: InputFilters, layout: TermLayout) -> list[Statistics]:
+    def fit(self, filters: InputFilters, layout: TermLayout) -> RidgeFit:
+        """Of at most `PILOT_TERMS` of the layout's terms."""
+        layout = layout.trimmed(PILOT_TERMS)
         folds = self.moments(filters, layout)
-        return (
-            without_levels(folds, self.level_sums(filters, layout, self.levels))
-            if self.levels
-            else folds
-        )
-
-    def fit(self, filters: InputFilters, layout: TermLayout, most: int = PILOT_TERMS) -> RidgeFit:
-        """Of at most so many of the layout's terms."""
-        layout = layout.trimmed(most)
-        return ridge_fit(self.statistics(filters, layout), layout, self.work)
+        if self.levels:
+            folds = without_levels(folds, self.level_sums(filters, layout, self.levels))
+        return ridge_fit(folds, layout, self.work)
 
     def residuals(self, filters: InputFilters, readouts: Sequence[Polynomial]) -> Floats:
         """At the sample's rows, in inner units, with any levels still in them."""
@@ -101,7 +94,11 @@ class Pilot:
     def centred(self, residuals: Floats) -> Floats:
         """Without the levels, and times the root of each row's weight."""
         weights = self.sample.used_weights
-        left = (
-            self.levels.removed(self.sample.times, residuals, weights) if self.levels else residuals
-        )
-        return left if weights is None else left * np.sqrt(weights)[:, None]
+        if self.levels:
+            residuals = self.levels.removed(self.sample.times, residuals, weights)
+        return residuals if weights is None else residuals * np.sqrt(weights)[:, None]
+
+    def noises(self, fit: RidgeFit, filters: InputFilters) -> list[Noise]:
+        """Of each output's residuals."""
+        residuals = self.centred(self.residuals(filters, fit.readouts))
+        return [Noise.of(column, self.sample.times) for column in residuals.T]

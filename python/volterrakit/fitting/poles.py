@@ -5,6 +5,7 @@ Training error will not do: on short records it favours poles near 1, which pred
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
@@ -59,9 +60,10 @@ def _scanned(error: PoleError, speeds: Iterable[float], patience: int) -> float:
     n_worse = 0
     last = np.inf
     for speed in speeds:
-        errors[speed] = own = error(pole_size(speed))
-        n_worse = (n_worse + 1) * (own > last) * (own > min(errors.values()) + DECISIVE)
-        last = own
+        errors[speed] = current = error(pole_size(speed))
+        is_worse = current > last and current > min(errors.values()) + DECISIVE
+        n_worse = n_worse + 1 if is_worse else 0
+        last = current
         if n_worse == patience:
             break
     return min(errors, key=errors.__getitem__)
@@ -89,21 +91,14 @@ def best_complex(error: PoleError, slowest: float) -> complex:
 
     top = pole_speed(slowest)
     bounds = np.array([(0.1, max(top, 0.2)), (np.log(1e-4), np.log(np.pi - 1e-3))])
-    speeds = np.linspace(bounds[0, 0], min(bounds[0, 1], 12), max(2, int(min(top, 12)) // 4) + 1)[
-        1:
-    ]
+    n_speeds = max(2, int(min(top, 12)) // 4)
+    speeds = np.linspace(bounds[0, 0], min(bounds[0, 1], 12), n_speeds + 1)[1:]
     grid = [np.array([speed, np.log(angle)]) for speed in speeds for angle in ANGLES]
     start = min(grid, key=lambda point: error(pole(point)))
     steps = np.array([[0, 0], [min(1, start[0] / 2), 0], [0, 0.2]])
     options = {"initial_simplex": start - steps, "maxfev": 60, "xatol": 0.005, "fatol": 1e-3}
-    found = minimize(
-        lambda p: min(error(pole(p)), 1e3),
-        start,
-        method="Nelder-Mead",
-        bounds=bounds,
-        options=options,
-    )
-    return pole(found.x)
+    search = partial(minimize, method="Nelder-Mead", bounds=bounds, options=options)
+    return pole(search(lambda point: min(error(pole(point)), 1e3), start).x)
 
 
 def linear_poles(
@@ -139,9 +134,8 @@ def _relocated(
     # Three more functions let the response start up to three lags late.
     bank, feedback = (_core.Bank.cascade([*poles, 0, 0, 0], size, tail) for size in (n + 3, n))
     inputs = zip(filters.without_dead_time().delays, filters.units.pairs(), strict=True)
-    compiled = _core.Filters(
-        [*((bank, d, *units, 0.0) for d, units in inputs), (feedback, 1, 0.0, 1.0, 0.0)]
-    )
+    channels = [(bank, delay, *units, 0.0) for delay, units in inputs]
+    compiled = _core.Filters([*channels, (feedback, 1, 0.0, 1.0, 0.0)])
     block = _core.Block(compiled, excerpt.x, excerpt.y, [(0.0, 1.0)], excerpt.runs)
     matrix = _core.Moments(linear_terms(compiled.width), 1).gram(block, excerpt.threads)
     gram = linalg.add_to_diagonal(matrix[:-1, :-1], 1e-10 * matrix.diagonal()[:-1] + 1e-30)

@@ -63,7 +63,8 @@ def find_glitches(
     centred: tuple[bool, bool] = (True, True),
 ) -> tuple[list[Event], Training | None]:
     """The glitches; and the training without them, if judging them has made it already."""
-    if options.outliers == "keep" or not (suspects := find_suspects(samples, scan, work)):
+    suspects = None if options.outliers == "keep" else find_suspects(samples, scan, work)
+    if not suspects:
         return [], None
     if options.loss.has_link:
         # A high count is the response itself, which no pilot of the squared loss can judge.
@@ -119,7 +120,8 @@ def _with_basis(
     needs_pilot: bool,
 ) -> tuple[Training, BasisSearch | None]:
     """Also with its levels, since drift would mislead the choice of poles."""
-    records, baseline = training.samples.x.records, training.options.baseline
+    records = training.samples.x.records
+    baseline = training.options.baseline
     is_automatic = any(basis.is_automatic for basis in training.filters.bases)
     may_drift = baseline != "warn" and not training.loss.has_link
     may_have_levels = baseline != "shared" and (len(records) > 1 or may_drift)
@@ -154,7 +156,7 @@ def _with_basis(
 
 
 def warn_of_glitches(count: int, index: int, record: int | None) -> None:
-    where = f"index {index}" + f" of record {record}" * (record is not None)
+    where = f"index {index}" if record is None else f"index {index} of record {record}"
     warn(
         f"{count:,} sample(s), the first at {where}, lie far outside the rest, and the "
         "system does not explain them. Use outliers='drop' to leave them out, or "

@@ -25,7 +25,7 @@ class Scores(NamedTuple):
 
     # The summed squared error on the held-out fold, and its gradient in the log of each ridge.
     errors: Floats
-    slopes: Floats
+    gradients: Floats
     # The fit to the other folds: a constant, then the terms.
     thetas: Floats
 
@@ -63,13 +63,13 @@ class RidgeFolds:
             thetas[:, 1:][:, kept] = coefs
             used = thetas[:, : 1 + end]
             cross = held.cross[outputs, : 1 + end]
-            gradients = (used.conj() @ held.gram[: 1 + end, : 1 + end]).conj() - cross
-            errors = held.squares[outputs] + np.vecdot(used, gradients - cross).real
+            in_thetas = (used.conj() @ held.gram[: 1 + end, : 1 + end]).conj() - cross
+            errors = held.squares[outputs] + np.vecdot(used, in_thetas - cross).real
             # By implicit differentiation, dθ = -(XᵀX + Λ)⁻¹ dΛ θ.
-            adjoint = linalg.solve(factor, gradients[:, 1:][:, kept] - gradients[:, :1] * means)
-            slopes = np.zeros((len(coefs), held.size - 1))
-            slopes[:, kept] = (-2 * adjoint.conj() * ridge * coefs).real
-            return errors, slopes, thetas
+            adjoint = linalg.solve(factor, in_thetas[:, 1:][:, kept] - in_thetas[:, :1] * means)
+            in_ridges = np.zeros((len(coefs), held.size - 1))
+            in_ridges[:, kept] = (-2 * adjoint.conj() * ridge * coefs).real
+            return errors, in_ridges, thetas
 
         # A complex product takes four real ones.
         cost = len(ridge) ** 3 / 6 * (self.total.gram.itemsize / 8) ** 2
@@ -95,12 +95,8 @@ def ridge_fit(folds: Sequence[Statistics], layout: TermLayout, work: Work) -> Ri
     validator = RidgeFolds(folds, True, work)
     total = validator.total
     tried = {}
-    energies = np.concatenate(
-        [
-            np.full(o.n_terms, total.energies[o.span.start - 1 : o.span.stop - 1].mean())
-            for o in layout.orders
-        ]
-    )
+    means = [total.energies[o.span.start - 1 : o.span.stop - 1].mean() for o in layout.orders]
+    energies = np.repeat(means, [order.n_terms for order in layout.orders])
 
     def error(size: int, power: int) -> tuple[float, float]:
         """The summed logs of the outputs' errors, and their slope in the log of the ridge."""
@@ -108,16 +104,17 @@ def ridge_fit(folds: Sequence[Statistics], layout: TermLayout, work: Work) -> Ri
         scores = validator.scores(ridges)
         errors = np.maximum(scores.errors.sum(axis=0), 1e-13 * total.squares + 1e-300)
         tried[size, power] = errors
-        return float(np.log(errors).sum()), float(np.sum(scores.slopes.sum(axis=(0, 2)) / errors))
+        slope = np.sum(scores.gradients.sum(axis=(0, 2)) / errors)
+        return float(np.log(errors).sum()), float(slope)
 
     for size in {layout.orders[0].n_terms, layout.n_terms}:
         power = FIRST
-        (least, slope) = error(size, FIRST)
+        least, slope = error(size, FIRST)
         # Strong ridges differ more in their effect than weak ones, so steps up are shorter.
-        step, reach = (1, -9) if slope < 0 else (-2, 1)
-        # To first order the error is linear in the ridge, so a step gains `reach * slope`.
-        while WEAKEST <= power + step <= STRONGEST and reach * slope > LEAST_STEP_GAIN:
-            power = power + step
+        step, leverage = (1, -9) if slope < 0 else (-2, 1)
+        # To first order the error is linear in the ridge, so a step gains `leverage * slope`.
+        while WEAKEST <= power + step <= STRONGEST and leverage * slope > LEAST_STEP_GAIN:
+            power += step
             last = least
             least, slope = error(size, power)
             if not least < last - LEAST_STEP_GAIN:
@@ -134,7 +131,6 @@ def ridge_fit(folds: Sequence[Statistics], layout: TermLayout, work: Work) -> Ri
 
     keys = list(tried)
     table = np.array(list(tried.values()))
-    readouts = [
-        Polynomial(layout, solved(*keys[best])[o]) for o, best in enumerate(table.argmin(axis=0))
-    ]
+    best = table.argmin(axis=0)
+    readouts = [Polynomial(layout, solved(*keys[key])[output]) for output, key in enumerate(best)]
     return RidgeFit(readouts, table.min(axis=0), total.squares)

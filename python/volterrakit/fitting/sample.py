@@ -109,9 +109,8 @@ class Sample:
         terms = columns.compile()
         variables = columns.variables(self.v)
         for fold in self.folds:
-            yield terms.regressors(
-                block_of_columns(variables, variables[:, :0], fold), self.threads
-            )
+            block = block_of_columns(variables, variables[:, :0], fold)
+            yield terms.regressors(block, self.threads)
 
     def by_block(self, columns: Columns) -> Iterator[tuple[slice, Floats]]:
         """The regressors, in blocks of rows."""

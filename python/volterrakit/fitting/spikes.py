@@ -25,16 +25,16 @@ PILOT_ROWS, PILOT_TERMS, PILOT_STEPS = 16_000, 150, 12
 
 def in_spike_units(training: Training) -> Training:
     """Checks the output, and puts it in the units in which it is a number of spikes."""
-    y, samples = training.scan.y, training.samples
+    y = training.scan.y
     if not y.high[0] > y.low[0]:
-        found = f"is always {y.low[0]:g}" if y.count else "is NaN on every row"
+        state = f"is always {y.low[0]:g}" if y.count else "is NaN on every row"
         raise ValueError(
-            f"y {found}: it has one class, so there are no spikes to learn from. Use a record "
+            f"y {state}: it has one class, so there are no spikes to learn from. Use a record "
             "with both spikes and silence."
         )
     is_binary = _is_binary(training)
     link = Threshold(np.r_[y.low, y.high], 0) if is_binary else Rate(0)
-    check_outcomes(samples, samples.known, link, training.work)
+    check_outcomes(training.samples, training.samples.known, link, training.work)
     units = Units(y.low, y.high - y.low) if is_binary else Units.unchanged(1)
     history = None
     if training.options.spike_history is not None:
@@ -57,9 +57,10 @@ def samples_by_output(training: Training, n_rows: int) -> list[Sample]:
 
 def case_control_sample(training: Training, n_rows: int) -> Sample:
     """An even sample of a sparse train would hold few spikes, so silence is thinned more."""
-    units, history, levels = training.output_units, training.history, training.levels
+    history = training.history
+    levels = training.levels
     kept = _kept_shares(training, n_rows)
-    job = partial(_thinned, training.filters, history, units, kept)
+    job = partial(_thinned, training.filters, history, training.output_units, kept)
     (parts,) = training.gather(job, [training.runs], "sampling", training.filters.width)
     sample = Sample.joined(parts, training.work.threads)
     if not np.ptp(sample.y):

@@ -64,8 +64,9 @@ class Statistics:
     def take(self, terms: NDArray[np.intp], outputs: Sequence[int]) -> Self:
         """The statistics of some of the terms and outputs, both ascending."""
         gram = self.gram if len(terms) == self.size else self.gram[np.ix_(terms, terms)]
-        own = np.asarray(outputs, np.intp)
-        return type(self)(gram, self.cross[np.ix_(own, terms)], self.squares[own], self.n_rows)
+        chosen = np.asarray(outputs, np.intp)
+        cross = self.cross[np.ix_(chosen, terms)]
+        return type(self)(gram, cross, self.squares[chosen], self.n_rows)
 
     def shares(self, degrees: NDArray[np.intp], coefs: Floats) -> dict[int, float]:
         """Each order's share of the summed variances of the orders' outputs."""
@@ -73,16 +74,17 @@ class Statistics:
         ends = np.bincount(degrees).cumsum().tolist()
         for q, (start, end) in enumerate(pairwise(ends), 1):
             if end > start:
-                own = coefs[start:end]
+                part = coefs[start:end]
                 span = slice(1 + start, 1 + end)
-                total = float(self.gram[0, span] @ own)
-                variances[q] = own @ self.gram[span, span] @ own - total**2 / self.weight
+                total = float(self.gram[0, span] @ part)
+                variances[q] = part @ self.gram[span, span] @ part - total**2 / self.weight
         return as_shares(variances)
 
     def errors(self, coefs: Floats, output: int) -> tuple[Floats, Floats]:
         """The summed squared error, and half its gradient; `coefs` may be a stack."""
-        slopes = coefs @ self.gram - self.cross[output]
-        return self.squares[output] + np.sum(coefs * (slopes - self.cross[output]), -1), slopes
+        gradients = coefs @ self.gram - self.cross[output]
+        errors = self.squares[output] + np.sum(coefs * (gradients - self.cross[output]), -1)
+        return errors, gradients
 
 
 def total_of(parts: Sequence[Statistics]) -> Statistics:

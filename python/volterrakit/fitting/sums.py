@@ -1,4 +1,4 @@
-"""Sums over rows for any unknowns: their statistics, and the slopes of a loss."""
+"""Sums over rows for any unknowns: their statistics, and a loss with its gradient."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
-class Slopes:
+class LossSums:
     """For each of several models, the summed loss and half its gradient."""
 
     losses: Floats
@@ -44,11 +44,11 @@ class Slopes:
 
     def mapped(self, matrix: Floats, work: Work) -> Self:
         """For parameters θ that give the present ones as `θ @ matrix`."""
-        own = self.curvature
-        if own:
-            gram = linalg.multiply(linalg.multiply(matrix, own.gram, work), matrix.T, work)
-            own = replace(own, gram=gram, cross=own.cross @ matrix.T)
-        return type(self)(self.losses, self.gradients @ matrix.T, own)
+        curvature = self.curvature
+        if curvature:
+            gram = linalg.multiply(linalg.multiply(matrix, curvature.gram, work), matrix.T, work)
+            curvature = replace(curvature, gram=gram, cross=curvature.cross @ matrix.T)
+        return type(self)(self.losses, self.gradients @ matrix.T, curvature)
 
 
 class UnknownSums:
@@ -74,7 +74,7 @@ class UnknownSums:
         return self.unknowns.compile()
 
     @cached_property
-    def _slopes(self) -> _core.Slopes:
+    def _loss_plan(self) -> _core.Slopes:
         return _core.Slopes(self._terms, self.n_models)
 
     def statistics(
@@ -83,13 +83,12 @@ class UnknownSums:
         gram = self._moments(block.n_outputs).gram(block, threads, weights)
         return Statistics.of(gram, block.n_outputs, block.n_rows).scaled(self.gains)
 
-    def slopes(self, thetas: Floats, curved: bool, block: _core.Block, threads: int) -> Slopes:
+    def loss_sums(self, thetas: Floats, curved: bool, block: _core.Block, threads: int) -> LossSums:
         """Each row of `thetas` is a constant, then the unknowns."""
-        losses, gradients, weights = self._slopes.sum(
-            block, self.loss.compiled, thetas * self.gains, threads
-        )
+        coefs = thetas * self.gains
+        losses, gradients, weights = self._loss_plan.sum(block, self.loss.compiled, coefs, threads)
         curvature = self.statistics(block, threads, weights) if curved else None
-        return Slopes(losses, gradients * self.gains, curvature)
+        return LossSums(losses, gradients * self.gains, curvature)
 
     def level_sums(
         self,
@@ -125,13 +124,8 @@ class UnknownSums:
         self, training: Training, outputs: slice, row_sets: Sequence[Runs]
     ) -> list[LevelSums]:
         assert training.levels is not None
-        job = partial(
-            self.excerpt_level_sums,
-            training.levels,
-            training.filters,
-            training.output_units,
-            outputs,
-        )
+        stages = training.filters, training.output_units
+        job = partial(self.excerpt_level_sums, training.levels, *stages, outputs)
         return _gather(training, job, row_sets, 50 * len(self.gains))
 
     def excerpt_level_sums(
@@ -156,9 +150,9 @@ class Offsets:
     def at(self, excerpt: Excerpt) -> Floats:
         """At every row of the excerpt, `(n, 1)`."""
         added = self.history.at(excerpt) if self.history else np.zeros((len(excerpt.x), 1))
-        return (
-            added + self.levels.at(excerpt.start + np.arange(len(added))) if self.levels else added
-        )
+        if self.levels:
+            return added + self.levels.at(excerpt.start + np.arange(len(added)))
+        return added
 
 
 @dataclass(frozen=True)
@@ -170,9 +164,11 @@ class LossTarget:
     offsets: Offsets | None = None
 
     def of(self, excerpt: Excerpt) -> tuple[Excerpt, Units]:
-        own = self.output if isinstance(self.output, slice) else slice(self.output, self.output + 1)
-        excerpt = excerpt.only_outputs(own)
-        units = self.units.of_channels(own)
+        outputs = self.output
+        if not isinstance(outputs, slice):
+            outputs = slice(outputs, outputs + 1)
+        excerpt = excerpt.only_outputs(outputs)
+        units = self.units.of_channels(outputs)
         if self.offsets is None:
             return excerpt, units
         offsets = self.offsets.at(excerpt)
@@ -195,9 +191,8 @@ def _gather(
 ) -> list[T]:
     # A job may hold the basis outputs of its block, so they count toward its cost.
     width = training.filters.width
-    return training.gather(
-        job, row_sets, "summing moments", cost + 1000 * width, min(20_000, 2**22 // width)
-    )
+    least_rows = min(20_000, 2**22 // width)
+    return training.gather(job, row_sets, "summing moments", cost + 1000 * width, least_rows)
 
 
 def gather_statistics(
@@ -222,15 +217,13 @@ def without_levels(parts: Sequence[Statistics], sums: Sequence[LevelSums]) -> li
     coefs[:, 0] -= every.sums[:, 0].sum(axis=0) / every.grams[:, 0, 0].sum()
     spent = np.diff(np.linspace(0, every.n_parameters, len(parts) + 1).round())
     results = []
-    for part, own, n_spent in zip(parts, sums, spent.astype(int).tolist(), strict=True):
+    for part, fold, n_spent in zip(parts, sums, spent.astype(int).tolist(), strict=True):
         # (Z - NΓ)ᵀ(Z - NΓ) = ZᵀZ - ΓᵀE - EᵀΓ, with E = NᵀZ - NᵀNΓ / 2.
-        both = coefs[own.owners], own.sums - own.grams @ coefs[own.owners] / 2
-        (gx, gy), (ex, ey) = (np.hsplit(each.reshape(-1, each.shape[2]), [size]) for each in both)
+        gamma = coefs[fold.owners]
+        both = gamma, fold.sums - fold.grams @ gamma / 2
+        (gx, gy), (ex, ey) = (np.hsplit(m.reshape(-1, m.shape[2]), [size]) for m in both)
         product = gx.T @ ex
-        results.append(
-            part
-            - Statistics(
-                product + product.T, gy.T @ ex + ey.T @ gx, 2 * np.sum(gy * ey, 0), n_spent
-            )
-        )
+        cross = gy.T @ ex + ey.T @ gx
+        squares = 2 * np.sum(gy * ey, 0)
+        results.append(part - Statistics(product + product.T, cross, squares, n_spent))
     return results

@@ -60,21 +60,20 @@ class Training:
     def of(
         cls,
         samples: Samples,
-        found: SampleScan,
+        scan: SampleScan,
         options: Options,
         work: Work,
         centre_x: bool = True,
         centre_y: bool = True,
     ) -> Self:
         """Chooses the inner units."""
-        check_varies(found.x, samples.x.signal.channel_names, options.is_complex)
-        rest = np.zeros(samples.n_inputs) if options.from_rest else found.x.mean
-        units = standard_units("x", found.x, centre_x)
+        check_varies(scan.x, samples.x.signal.channel_names, options.is_complex)
+        rest = np.zeros(samples.n_inputs) if options.from_rest else scan.x.mean
+        units = standard_units("x", scan.x, centre_x)
         filters = InputFilters(options.bases, options.delays, units, rest)
-        activity = cache(partial(Activity.of_samples, samples, found.x, work))
-        return cls(
-            samples, found, options, filters, standard_units("y", found.y, centre_y), work, activity
-        )
+        output_units = standard_units("y", scan.y, centre_y)
+        activity = cache(partial(Activity.of_samples, samples, scan.x, work))
+        return cls(samples, scan, options, filters, output_units, work, activity)
 
     def with_filters(self, filters: InputFilters) -> Self:
         return replace(self, filters=filters)
@@ -101,12 +100,10 @@ class Training:
         runs = self.scan.usable(self.samples, self.warmup_cap)
         size = self.options.window
         middles = self.activity().ranks(runs, (np.arange(count) + 0.5) / count)
-        firsts = np.unique((middles - size // 2).clip(0, max(0, rows.count(runs) - size)))
-        parts = (
-            rows.select(runs, rows.as_runs([first, min(first + size, rows.count(runs))]))
-            for first in firsts
-        )
-        return [replace(self, span=(int(own[0, 0]), int(own[-1, 1]))) for own in parts]
+        n_rows = rows.count(runs)
+        firsts = np.unique((middles - size // 2).clip(0, max(0, n_rows - size)))
+        parts = (rows.select(runs, rows.as_runs([i, min(i + size, n_rows)])) for i in firsts)
+        return [replace(self, span=(int(part[0, 0]), int(part[-1, 1]))) for part in parts]
 
     @cached_property
     def warmup_cap(self) -> int:
@@ -116,7 +113,8 @@ class Training:
 
     @cached_property
     def warmup(self) -> int:
-        options, bases = self.options, self.filters.bases
+        options = self.options
+        bases = self.filters.bases
         is_finite = all(basis.is_finite for basis in bases)
         warmup = options.warmup_for(bases, 0 if is_finite else self.warmup_cap)
         if self.history is None or options.warmup is not None or options.from_rest:
@@ -170,8 +168,8 @@ class Training:
         if len(self.outliers):
             records, indexes = self.samples.x.locator.locate(self.outliers)
             owners, starts = np.unique(records, return_index=True)
-            for owner, own in zip(owners, np.split(indexes, starts[1:]), strict=True):
-                listed[owner] = own
+            for owner, part in zip(owners, np.split(indexes, starts[1:]), strict=True):
+                listed[owner] = part
         return listed
 
     def gather(
@@ -184,7 +182,7 @@ class Training:
     ) -> list[T]:
         """`Samples.gather`, with the depth that the filters need."""
         stages = [self.filters, self.history.filters] if self.history else [self.filters]
-        depth = max(each.compiled.depth for each in stages)
+        depth = max(filters.compiled.depth for filters in stages)
         return self.samples.gather(
             job, row_sets, self.work, label, depth=depth, cost=cost, least_rows=least_rows
         )

@@ -13,7 +13,7 @@ from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats, choice, finite_array, number
 from volterrakit.base.work import Work
 from volterrakit.bases import Basis
-from volterrakit.linear.penalty import QuadraticPenalty
+from volterrakit.linear.solver import QuadraticPenalty
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.terms import Order, TermLayout
 
@@ -126,16 +126,16 @@ def _lags_of(matrix: Floats, order: Order, layout: TermLayout, bases: tuple[Basi
         known = not any(basis.is_automatic for basis in bases)
         joint = known and size == len(bases) * max(basis.reach for basis in bases)
         return size // len(bases) if joint else size
-    own = [n if b.is_taps else b.reach for b, n in zip(bases, sizes, strict=True)]
-    lengths = [max(own), max(basis.reach for basis in bases)]
+    lags = [n if b.is_taps else b.reach for b, n in zip(bases, sizes, strict=True)]
+    lengths = [max(lags), max(basis.reach for basis in bases)]
     if size in lengths:
         return size
     if size in [len(bases) * length for length in lengths]:
         return size // len(bases)
-    joint_size = f", or {len(bases) * max(own)} over all inputs" if len(bases) > 1 else ""
+    joint_size = f", or {len(bases) * max(lags)} over all inputs" if len(bases) > 1 else ""
     raise ValueError(
-        f"matrix is {size}×{size}, but order {order.degree} has {max(own)} lags. "
-        f"Its size must be {max(own)}{joint_size}."
+        f"matrix is {size}×{size}, but order {order.degree} has {max(lags)} lags. "
+        f"Its size must be {max(lags)}{joint_size}."
     )
 
 

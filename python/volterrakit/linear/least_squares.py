@@ -18,9 +18,8 @@ from volterrakit.fitting.statistics import NormalEquations
 from volterrakit.fitting.sums import UnknownSums
 from volterrakit.fitting.training import Training
 from volterrakit.linear.model import Choice, LinearModel, Problem
-from volterrakit.linear.penalty import Factored, TermSelection
 from volterrakit.linear.solution import Solution, build_output
-from volterrakit.linear.solver import PolynomialSolver
+from volterrakit.linear.solver import Factored, PolynomialSolver, TermSelection
 from volterrakit.system.polynomial_output import PolynomialOutput
 from volterrakit.system.terms import TermLayout
 from volterrakit.system.unknowns import ScaledTerms
@@ -63,12 +62,15 @@ class SubsetSolver(PolynomialSolver):
             )
 
     def solve(self, problem: Problem) -> list[PolynomialOutput]:
-        model, training, work = problem.model, problem.training, problem.work
-        total, layout = problem.total, model.layout
+        model = problem.model
+        training = problem.training
+        total = problem.total
+        layout = model.layout
         self.check_rows(model, total.n_rows)
         cost = linalg.PASS_COST * total.gram.size
-        equations = work.run(cost, NormalEquations.of, total, model.has_constant)
-        factored = self.penalty.select(equations, layout, problem.filters.taps is not None, work)
+        equations = problem.work.run(cost, NormalEquations.of, total, model.has_constant)
+        on_taps = problem.filters.taps is not None
+        factored = self.penalty.select(equations, layout, on_taps, problem.work)
         if factored.warning:
             warn(factored.warning, LinAlgWarning)
         unknowns = ScaledTerms(layout, factored.kept, factored.scales)
@@ -132,17 +134,17 @@ def factorise(
     for order in layout.orders if on_taps else ():
         # Moments on taps carry rounding errors from the largest term of their order, so a term
         # that is always zero must not be scaled up until those errors look like a signal.
-        own = energies[order.span.start - 1 : order.span.stop - 1]
-        np.maximum(own, 1e-4 * own.max(), out=own)
+        of_order = energies[order.span.start - 1 : order.span.stop - 1]
+        np.maximum(of_order, 1e-4 * of_order.max(), out=of_order)
     scales = np.where(energies > 0, energies, 1) ** -0.5
-    scaled = partial(
-        work.run, linalg.PASS_COST * equations.gram.size, linalg.scaled, equations.gram, scales
-    )
+    cost = linalg.PASS_COST * equations.gram.size
+    scaled = partial(work.run, cost, linalg.scaled, equations.gram, scales)
     every = np.arange(len(scales))
     factor = linalg.cholesky(scaled(), work, overwrite=True)
     if factor is not None and linalg.has_condition_under(factor, WELL_CONDITIONED):
         return Factored(factor, every, scales, WELL_CONDITIONED)
-    condition = linalg.condition(matrix := scaled(), factor, work)
+    matrix = scaled()
+    condition = linalg.condition(matrix, factor, work)
     if factor is not None and condition < WELL_CONDITIONED:
         return Factored(factor, every, scales, condition)
 
@@ -158,9 +160,8 @@ def factorise(
             "determine the kernels, and those terms were left out. Use an input with more "
             "frequencies in it, remove duplicate inputs, or use penalty='auto'."
         )
-        return Factored(
-            reduced, kept, scales[kept], reduced_condition, remedy, warning if unexcited else ""
-        )
+        warning = warning if unexcited else ""
+        return Factored(reduced, kept, scales[kept], reduced_condition, remedy, warning)
     if factor is not None and condition < SOLVABLE:
         return Factored(factor, every, scales, condition)
 
@@ -171,9 +172,8 @@ def factorise(
         f"The terms are nearly dependent, so a ridge of {ridge:.0e} was added. The model fits this "
         "kind of input, but its kernels are unreliable. Use penalty='auto', or fewer functions."
     )
-    return Factored(
-        factor, every, scales, SOLVABLE, f"; singular, so a ridge of {ridge:.0e}", warning
-    )
+    remedy = f"; singular, so a ridge of {ridge:.0e}"
+    return Factored(factor, every, scales, SOLVABLE, remedy, warning)
 
 
 def _independent_terms(
@@ -210,9 +210,9 @@ def _correction(
 ) -> Floats:
     """The least-squares fit of the residuals, which are computed from the samples themselves."""
     sums = UnknownSums(ScaledTerms.every(layout))
-    job = partial(sums.slopes, coefs[None], False)
-    (slopes,) = sums.over_rows(job, training, output, [training.runs], 16 * len(coefs))
-    total = -slopes.gradients[0, 0]
-    products = -slopes.gradients[0, 1:]
+    job = partial(sums.loss_sums, coefs[None], False)
+    (measured,) = sums.over_rows(job, training, output, [training.runs], 16 * len(coefs))
+    total = -measured.gradients[0, 0]
+    products = -measured.gradients[0, 1:]
     step = factored.solve(products - total * equations.means)
     return np.r_[equations.has_constant * total / equations.weight - step @ equations.means, step]

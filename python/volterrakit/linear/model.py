@@ -58,9 +58,8 @@ class LinearModel:
     ) -> tuple[InputFilters, Units]:
         """The filters and the output's units, for signals with these moments."""
         units = standard_units("x", x, self.centred[0])
-        filters = InputFilters(
-            options.bases, options.delays, units, x.mean * (not options.from_rest)
-        )
+        rest = x.mean * (not options.from_rest)
+        filters = InputFilters(options.bases, options.delays, units, rest)
         return filters, standard_units("y", y, self.has_constant)
 
     def change_of_units(self, old: InputFilters, new: InputFilters) -> csr_array:

@@ -16,7 +16,7 @@ from volterrakit.fitting.descent import Iterate, QuadraticModel, levenberg_marqu
 from volterrakit.fitting.loss import Loss
 from volterrakit.fitting.sample import Sample
 from volterrakit.fitting.statistics import Statistics
-from volterrakit.fitting.sums import Slopes, UnknownSums
+from volterrakit.fitting.sums import LossSums, UnknownSums
 from volterrakit.linear.model import LinearModel
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import block_of_columns
@@ -32,13 +32,14 @@ FOLD_SHARE = 1e-4
 # On a long record: the most steps without curvature, and the share of the cost for the last step.
 ROUGH_STEPS, LONG_SHARE = 12, 3e-9
 
+
 # Takes the parameters of each model, with a constant first, and whether to sum the curvature.
-MeasureSlopes = Callable[[Floats, bool], Slopes]
+MeasureLoss = Callable[[Floats, bool], LossSums]
 
 
 @dataclass(frozen=True, eq=False)
 class _Measured(Iterate):
-    slopes: Slopes
+    measured: LossSums
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,10 +81,10 @@ class NewtonProblem:
 
     def on_sample(
         self, sums: UnknownSums, runs: Runs | None, thetas: Floats, curved: bool
-    ) -> Slopes:
+    ) -> LossSums:
         block = block_of_columns(self._variables, self._targets, runs, self.sample.weights)
         arguments = self.padded(thetas, self.sample.bias), curved, block, self.work.threads
-        return self.work.run(curved * block.n_rows * self.size**2 / 8, sums.slopes, *arguments)
+        return self.work.run(curved * block.n_rows * self.size**2 / 8, sums.loss_sums, *arguments)
 
     def hessian(self, curvature: Statistics | None) -> Floats:
         assert curvature is not None
@@ -94,17 +95,18 @@ class NewtonProblem:
         return np.pad(matrix, (int(self.model.has_constant), 0))
 
     def approach(
-        self, measure: MeasureSlopes, penalty: Floats, theta: Floats, guess: Floats
+        self, measure: MeasureLoss, penalty: Floats, theta: Floats, guess: Floats
     ) -> Floats:
         """BFGS from a guess at the Hessian, for as long as it gains. It sums no curvature."""
 
         def at(theta: Floats) -> tuple[float, Floats]:
-            slopes = measure(theta, False)
-            pull = penalty @ theta
-            return slopes.losses[0] + theta @ pull, slopes.gradients[0, self.free] + pull
+            measured = measure(theta, False)
+            of_penalty = penalty @ theta
+            cost = measured.losses[0] + theta @ of_penalty
+            return cost, measured.gradients[0, self.free] + of_penalty
 
         matrix = linalg.add_ridge(guess + penalty, 1e-30)
-        (cost, gradient) = at(theta)
+        cost, gradient = at(theta)
         gain = 0.0
         for _ in range(ROUGH_STEPS):
             change = solve_or_nan(matrix, -gradient, self.work)
@@ -114,51 +116,49 @@ class NewtonProblem:
             if gain >= 0 and (gain < LONG_SHARE * cost or 10 * gain**2 < LONG_SHARE * cost * last):
                 return theta + change
             lower, after = at(theta + change)
-            turn = after - gradient
-            push = matrix @ change
-            if not (lower < cost and turn @ change > 0):
+            secant = after - gradient
+            predicted = matrix @ change
+            if not (lower < cost and secant @ change > 0):
                 break
-            matrix += np.outer(turn, turn / (turn @ change)) - np.outer(
-                push, push / (push @ change)
-            )
+            added = np.outer(secant, secant / (secant @ change))
+            matrix += added - np.outer(predicted, predicted / (predicted @ change))
             theta = theta + change
             cost = lower
             gradient = after
         return theta
 
     def minimise(
-        self, measure: MeasureSlopes, penalty: Floats, theta: Floats, share: float = 1e-12
-    ) -> tuple[Floats, Slopes]:
-        """The best θ, and the slopes there. The last step gains under `share` of the cost."""
+        self, measure: MeasureLoss, penalty: Floats, theta: Floats, share: float = 1e-12
+    ) -> tuple[Floats, LossSums]:
+        """The best θ, and the sums there. The last step gains under `share` of the cost."""
         scales = np.zeros(len(theta))
 
-        def reach(theta: Floats) -> _Measured:
-            (loss,) = (slopes := measure(theta, True)).losses
-            return _Measured(theta, loss, loss + theta @ penalty @ theta, slopes)
+        def evaluate(theta: Floats) -> _Measured:
+            measured = measure(theta, True)
+            (loss,) = measured.losses
+            return _Measured(theta, loss, loss + theta @ penalty @ theta, measured)
 
         def expand(step: _Measured) -> QuadraticModel[_Measured]:
-            slopes = step.slopes
-            matrix = linalg.add_ridge(self.hessian(slopes.curvature) + penalty, 1e-30)
+            measured = step.measured
+            matrix = linalg.add_ridge(self.hessian(measured.curvature) + penalty, 1e-30)
             # Far from the optimum the curvature can be all but zero, so the largest so far damps.
             np.maximum(scales, matrix.diagonal(), out=scales)
-            gradient = slopes.gradients[0, self.free] + penalty @ step.parameters
+            gradient = measured.gradients[0, self.free] + penalty @ step.parameters
             least = 1e-9 + share * step.cost
             return QuadraticModel(
-                step.cost, gradient, matrix, scales, lambda d: reach(step.parameters + d), least
+                step.cost, gradient, matrix, scales, lambda d: evaluate(step.parameters + d), least
             )
 
-        steps = levenberg_marquardt(reach(theta), expand, self.work, DAMPING)
+        steps = levenberg_marquardt(evaluate(theta), expand, self.work, DAMPING)
         (step,) = deque(itertools.islice(steps, MAX_STEPS), maxlen=1)
         if next(steps, None):
-            warn(
-                "Newton's method did not converge. Use penalty='auto', or fewer terms.",
-                ConvergenceWarning,
-            )
+            message = "Newton's method did not converge. Use penalty='auto', or fewer terms."
+            warn(message, ConvergenceWarning)
         # A last step gains too little to be measured, but doubles the digits that are right.
         near = expand(step)
         change = solve_or_nan(near.matrix, -near.gradient, self.work)
         is_last = -change @ near.gradient <= near.least_gain and abs(change).max(initial=0) < 1e-2
-        return step.parameters + (change if is_last else 0), step.slopes
+        return step.parameters + (change if is_last else 0), step.measured
 
 
 class NewtonFolds:
@@ -167,49 +167,49 @@ class NewtonFolds:
     def __init__(self, problem: NewtonProblem) -> None:
         self.problem = problem
         self.folds = problem.sample.folds
-        n_folds = len(problem.sample.folds)
+        n_folds = len(self.folds)
         self.sums = UnknownSums(problem.unknowns, problem.loss, n_folds)
         self.thetas = np.tile(problem.start, (n_folds, 1))
 
     def validate(self, matrix: Floats) -> tuple[Floats, Floats]:
         """Each fold's held-out loss, and the gradient of their sum in the penalty's diagonal."""
         problem = self.problem
-        penalty = self.problem.penalty(matrix)
+        penalty = problem.penalty(matrix)
         shape = self.thetas.shape
         others = 1 - np.eye(len(self.thetas))
         counter = itertools.count()
 
-        def reach(thetas: Floats, matrices: Floats | None) -> _FoldsStep:
-            parts = [
-                problem.on_sample(self.sums, held, thetas, matrices is None) for held in self.folds
-            ]
+        def evaluate(thetas: Floats, matrices: Floats | None) -> _FoldsStep:
+            curved = matrices is None
+            parts = [problem.on_sample(self.sums, held, thetas, curved) for held in self.folds]
             if matrices is None:
-                own = [problem.hessian(part.curvature) for part in parts]
-                matrices = linalg.add_ridge(np.tensordot(others, own, 1) + penalty, 1e-30)
+                hessians = [problem.hessian(part.curvature) for part in parts]
+                matrices = linalg.add_ridge(np.tensordot(others, hessians, 1) + penalty, 1e-30)
             # The axes are the fold whose rows are summed, then the fold whose fit is scored.
             losses = np.array([part.losses for part in parts])
             gradients = np.array([part.gradients[:, problem.free] for part in parts])
-            pulls = thetas.reshape(shape) @ penalty
+            of_penalty = thetas.reshape(shape) @ penalty
             loss = np.vdot(others, losses)
-            fitted = np.einsum("fk,fki->ki", others, gradients) + pulls
+            fitted = np.einsum("fk,fki->ki", others, gradients) + of_penalty
             held = losses.diagonal(), np.einsum("kki->ki", gradients)
-            return _FoldsStep(thetas, loss, loss + np.vdot(pulls, thetas), fitted, matrices, *held)
+            cost = loss + np.vdot(of_penalty, thetas)
+            return _FoldsStep(thetas, loss, cost, fitted, matrices, *held)
 
         def expand(step: _FoldsStep) -> QuadraticModel[_FoldsStep]:
             # A Hessian costs as much as many steps, so one serves several.
-            near = (
-                reach(step.parameters, None) if (taken := next(counter)) % 3 == 0 < taken else step
-            )
+            taken = next(counter)
+            near = evaluate(step.parameters, None) if taken and taken % 3 == 0 else step
             return QuadraticModel(
                 near.cost,
                 near.gradients,
                 near.matrices.copy(),
                 np.einsum("kii->ki", near.matrices),
-                lambda change: reach(near.parameters + change, near.matrices),
+                lambda change: evaluate(near.parameters + change, near.matrices),
                 1e-12 * near.cost,
             )
 
-        steps = levenberg_marquardt(reach(self.thetas.ravel(), None), expand, problem.work, DAMPING)
+        start = evaluate(self.thetas.ravel(), None)
+        steps = levenberg_marquardt(start, expand, problem.work, DAMPING)
         last = next(steps)
         for step in itertools.islice(steps, MAX_STEPS):
             change = (last.parameters - step.parameters).reshape(shape)
@@ -222,6 +222,5 @@ class NewtonFolds:
         self.thetas = last.parameters.reshape(shape)
         # By implicit differentiation, dθ = -(XᵀWX + Λ)⁻¹ dΛ θ.
         adjoints = solve_or_nan(last.matrices, last.held_gradients, problem.work)
-        return last.held_losses, -2 * np.sum(adjoints * self.thetas, 0)[
-            problem.model.has_constant :
-        ]
+        gradient = -2 * np.sum(adjoints * self.thetas, 0)
+        return last.held_losses, gradient[problem.model.has_constant :]

@@ -13,7 +13,7 @@ from volterrakit.fitting.folds import N_FOLDS, held_out_gain
 from volterrakit.fitting.loss import Loss
 from volterrakit.fitting.sample import Sample
 from volterrakit.fitting.statistics import NormalEquations
-from volterrakit.fitting.sums import Offsets, Slopes, UnknownSums
+from volterrakit.fitting.sums import LossSums, Offsets, UnknownSums
 from volterrakit.fitting.training import Training
 from volterrakit.linear.model import Choice, LinearModel
 from volterrakit.linear.newton import LONG_SHARE, NewtonFolds, NewtonProblem
@@ -39,21 +39,21 @@ GUESS_THINNING = 6
 
 
 class _WithHistory(Columns):
-    """A model's own columns, and then those of a spike history. So is its v."""
+    """A model's columns, and then those of a spike history. So is its v."""
 
-    def __init__(self, own: Columns, history: SpikeHistory) -> None:
-        self.own = own
+    def __init__(self, inner: Columns, history: SpikeHistory) -> None:
+        self.inner = inner
         self.history = history
         self.width = history.filters.width
-        self.gains = np.r_[own.gains, np.ones(self.width)]
+        self.gains = np.r_[inner.gains, np.ones(self.width)]
 
     def products(self) -> tuple[int, list[NDArray[np.uint32]]]:
-        count, groups = self.own.products()
+        count, groups = self.inner.products()
         past = np.arange(count, count + self.width, dtype=np.uint32)
         return count + self.width, [*groups, past[:, None]]
 
     def variables(self, v: Floats) -> Floats:
-        return np.hstack([self.own.variables(v[:, : -self.width]), v[:, -self.width :]])
+        return np.hstack([self.inner.variables(v[:, : -self.width]), v[:, -self.width :]])
 
     def collect(self, filters: InputFilters, excerpt: Excerpt) -> Floats:
         return np.hstack([filters.collect(excerpt), self.history.columns(excerpt)])
@@ -71,7 +71,6 @@ class NewtonFit:
 
     def fit(self, output: int) -> tuple[PolynomialOutput, SpikeHistory | None]:
         """On the sample, then on all rows. Error bars are Laplace's approximation."""
-        model = self.model
         choice = self.choice
         history = self.training.history
         work = self.training.work
@@ -84,14 +83,14 @@ class NewtonFit:
             joint = _WithHistory(unknowns, history)
             matrix = block_diag(matrix, self.history_ridge * np.eye(history.filters.width))
             sample = replace(sample, v=np.hstack([sample.v, sample.past]), feedback=None)
-        theta, slopes, on_sample = self._minimised(joint, sample, matrix, output)
-        assert slopes.curvature is not None
-        equations = NormalEquations.of(slopes.curvature, model.has_constant)
+        theta, measured, on_sample = self._minimised(joint, sample, matrix, output)
+        assert measured.curvature is not None
+        equations = NormalEquations.of(measured.curvature, self.model.has_constant)
         root, dof = inverse_root(equations, matrix, 1e-12 * equations.energies + 1e-30, work)
-        own = theta[1 : 1 + size]
+        values = theta[1 : 1 + size]
         means = equations.means[:size]
-        coefs = np.r_[theta[0], unknowns.coefficients(own)]
-        low_rank = unknowns.low_rank(theta[0], own, choice.layout)
+        coefs = np.r_[theta[0], unknowns.coefficients(values)]
+        low_rank = unknowns.low_rank(theta[0], values, choice.layout)
         readout = Polynomial(choice.layout, coefs, low_rank=low_rank)
         readouts = readout.evaluate(self.sample.v, work.threads)
         readouts += 0 if sample.offsets is None else sample.offsets
@@ -110,9 +109,9 @@ class NewtonFit:
         solution = Solution(
             choice.layout,
             coefs,
-            slopes.losses[0],
+            measured.losses[0],
             self.training.n_rows * sample.best_constant(self.loss)[1],
-            self._shares(own),
+            self._shares(values),
             dof,
             unknowns,
             root,
@@ -129,50 +128,51 @@ class NewtonFit:
             history = replace(history, root=history.root * np.sqrt(dispersion))
         words = choice.words, choice.strength, choice.curve
         noise = None if self.loss.has_link else self.training.noise_sample()
-        return build_output(model, equations, solution, noise, output, *words), history
+        return build_output(self.model, equations, solution, noise, output, *words), history
 
     def _shares(self, values: Floats) -> dict[int, float]:
-        unknowns, training = self.choice.unknowns, self.training
-        if len(degrees := self.choice.layout.degrees) == 1:
+        unknowns = self.choice.unknowns
+        degrees = self.choice.layout.degrees
+        if len(degrees) == 1:
             return {degrees[0]: 1.0}
-        v = training.sample(SHARE_ROWS, with_outputs=False).v
+        v = self.training.sample(SHARE_ROWS, with_outputs=False).v
         block = block_of_columns(unknowns.variables(v), v[:, :1])
-        return (
-            UnknownSums(unknowns)
-            .statistics(block, training.work.threads)
-            .shares(unknowns.degrees, values)
-        )
+        statistics = UnknownSums(unknowns).statistics(block, self.training.work.threads)
+        return statistics.shares(unknowns.degrees, values)
 
     def _minimised(
         self, columns: Columns, sample: Sample, matrix: Floats, output: int
-    ) -> tuple[Floats, Slopes, Floats]:
-        """The constant and the unknowns, the slopes there, and the θ that suits the sample."""
-        training, n_rows = self.training, self.training.n_rows
+    ) -> tuple[Floats, LossSums, Floats]:
+        """The constant and the unknowns, the sums there, and the θ that suits the sample."""
+        training = self.training
+        n_rows = training.n_rows
         problem = NewtonProblem(self.model, self.loss, columns, sample, training.work)
         on_sample = partial(problem.on_sample, UnknownSums(columns, self.loss), None)
         penalty = problem.penalty(matrix)
         is_whole = len(sample.y) >= n_rows
         share = 1e-12 if is_whole else START_SHARE
-        first, slopes = problem.minimise(on_sample, penalty, problem.start, share)
+        first, measured = problem.minimise(on_sample, penalty, problem.start, share)
         if is_whole:
-            return problem.padded(first)[0], slopes, first
+            return problem.padded(first)[0], measured, first
         on_rows = self._on_rows(problem, output)
         few = training.spread(n_rows // GUESS_THINNING, 64)
         measure = partial(on_rows, training.runs)
         guess = problem.hessian(on_rows(few, first, True).curvature) * n_rows / rows.count(few)
         near = problem.approach(measure, penalty, first, guess)
-        theta, slopes = problem.minimise(measure, penalty, near, LONG_SHARE)
-        return problem.padded(theta)[0], slopes, first
+        theta, measured = problem.minimise(measure, penalty, near, LONG_SHARE)
+        return problem.padded(theta)[0], measured, first
 
-    def _on_rows(self, problem: NewtonProblem, output: int) -> Callable[..., Slopes]:
-        """As a `MeasureSlopes`, on the runs that it is given first."""
-        training, own, layout = self.training, self.choice.unknowns, self.choice.layout
+    def _on_rows(self, problem: NewtonProblem, output: int) -> Callable[..., LossSums]:
+        """As a `MeasureLoss`, on the runs that it is given first."""
+        training = self.training
+        unknowns = self.choice.unknowns
+        layout = self.choice.layout
         columns = problem.unknowns
         to_terms = None
-        if isinstance(own, Eigenterms) and layout.n_terms <= 2 * len(own.gains):
+        if isinstance(unknowns, Eigenterms) and layout.n_terms <= 2 * len(unknowns.gains):
             # The terms themselves are summed straight from the input, with no mixing on each row.
             columns = ScaledTerms.every(layout)
-            pairs = zip(own.orders, layout.orders, strict=True)
+            pairs = zip(unknowns.orders, layout.orders, strict=True)
             maps = [products.project(np.eye(order.n_terms), 1).T for products, order in pairs]
             if training.history:
                 columns = _WithHistory(columns, training.history)
@@ -181,19 +181,21 @@ class NewtonFit:
         sums = UnknownSums(columns, self.loss)
         offsets = Offsets.of(training.levels)
 
-        def measure(runs: Runs, theta: Floats, curved: bool) -> Slopes:
+        def measure(runs: Runs, theta: Floats, curved: bool) -> LossSums:
             thetas = problem.padded(theta)
             size = len(sums.gains)
-            job = partial(sums.slopes, thetas if to_terms is None else thetas @ to_terms, curved)
+            job = partial(sums.loss_sums, thetas if to_terms is None else thetas @ to_terms, curved)
             cost = size * (size / 8 if curved else 8)
-            (slopes,) = sums.over_rows(job, training, output, [runs], cost, offsets)
-            return slopes if to_terms is None else slopes.mapped(to_terms, training.work)
+            (measured,) = sums.over_rows(job, training, output, [runs], cost, offsets)
+            return measured if to_terms is None else measured.mapped(to_terms, training.work)
 
         return measure
 
     def _evidence(self, theta: Floats) -> Evidence:
         """Each higher order is left out of the folds' fits in turn. The lowest meets a constant."""
-        sample, unknowns, matrix = self.sample, self.choice.unknowns, self.choice.matrix
+        sample = self.sample
+        unknowns = self.choice.unknowns
+        matrix = self.choice.matrix
         if len(sample.y) < 2 * N_FOLDS:
             return {}
         # A fold may be separable where the whole is not, which a faint ridge keeps finite.
@@ -205,24 +207,25 @@ class NewtonFit:
             if is_out.all():
                 # A column that is held at zero stands for none.
                 is_kept = np.arange(len(is_out)) == 0
-                own = np.full((1, 1), 1e20)
+                penalty = np.full((1, 1), 1e20)
             else:
                 is_kept = ~is_out
-                own = matrix[np.ix_(~is_out, ~is_out)]
+                penalty = matrix[np.ix_(~is_out, ~is_out)]
             columns = SomeColumns(unknowns, is_kept)
-            folds = NewtonFolds(
-                NewtonProblem(self.model, self.loss, columns, sample, self.training.work)
-            )
+            problem = NewtonProblem(self.model, self.loss, columns, sample, self.training.work)
+            folds = NewtonFolds(problem)
             if not is_out.any():
                 folds.thetas[:] = theta[: folds.thetas.shape[1]]
-            return folds.validate(own)[0]
+            return folds.validate(penalty)[0]
 
-        losses = without(unknowns.degrees < 0)
-        (lowest, *higher), degrees = self.choice.layout.degrees, unknowns.degrees
+        degrees = unknowns.degrees
+        lowest, *higher = self.choice.layout.degrees
+        losses = alone = without(degrees < 0)
         for degree in higher:
-            gains[degree] = held_out_gain(losses, alone := without(degrees == degree), whole)
-        if len(higher) != 1:
-            alone = without(degrees > lowest) if higher else losses
+            alone = without(degrees == degree)
+            gains[degree] = held_out_gain(losses, alone, whole)
+        if len(higher) > 1:
+            alone = without(degrees > lowest)
         gains[lowest] = held_out_gain(alone, without(degrees > 0), whole)
         return gains
 

@@ -21,9 +21,8 @@ from volterrakit.fitting.training import Training
 from volterrakit.linear.least_squares import LEAST_RIDGE, summed_equations, unit_gains
 from volterrakit.linear.model import Choice, LinearModel, Problem
 from volterrakit.linear.newton import NewtonFolds, NewtonProblem
-from volterrakit.linear.penalty import QuadraticPenalty
 from volterrakit.linear.solution import build_output, degrees_of_freedom, solve_by_root
-from volterrakit.linear.solver import PolynomialSolver
+from volterrakit.linear.solver import PolynomialSolver, QuadraticPenalty
 from volterrakit.system.polynomial_output import PenaltyCurve, PolynomialOutput
 from volterrakit.system.unknowns import ScaledTerms
 
@@ -39,23 +38,22 @@ class QuadraticSolver(PolynomialSolver):
         self.n_folds = N_FOLDS if penalty.strength == "cv" else 1
 
     def solve(self, problem: Problem) -> list[PolynomialOutput]:
-        model, total, work = problem.model, problem.total, problem.work
+        model = problem.model
+        layout = model.layout
+        total = problem.total
+        work = problem.work
         rule = self.penalty.strength
         equations = NormalEquations.of(total, model.has_constant)
-        matrix = self.penalty.matrix(model.layout, problem.filters, work)
-        unknowns = ScaledTerms.every(model.layout)
+        matrix = self.penalty.matrix(layout, problem.filters, work)
+        unknowns = ScaledTerms.every(layout)
 
         def build(
             output: int, root: tuple[Floats, float], strength: float, curve: PenaltyCurve | None
         ) -> PolynomialOutput:
             summed = equations.weight * strength * matrix
-            solution = solve_by_root(
-                model.layout, unknowns, total, equations, output, *root, summed
-            )
-            described = self._words(strength, rule), strength, curve
-            return build_output(
-                model, equations, solution, problem.noise_sample, output, *described
-            )
+            solution = solve_by_root(layout, unknowns, total, equations, output, *root, summed)
+            words = self._words(strength, rule), strength, curve
+            return build_output(model, equations, solution, problem.noise_sample, output, *words)
 
         if not isinstance(rule, str):
             root = fixed_root(equations, matrix, rule, work)
@@ -67,14 +65,15 @@ class QuadraticSolver(PolynomialSolver):
             chosen = choose_by_folds(pencil, problem.folds or [], matrix, work)
         outputs = []
         for output, (strength, scores) in enumerate(chosen):
-            curve = PenaltyCurve(
-                pencil.strengths(), scores * problem.output_units.scale[output] ** 2
-            )
+            scale = problem.output_units.scale[output]
+            curve = PenaltyCurve(pencil.strengths(), scores * scale**2)
             outputs.append(build(output, diagonal_root(pencil, strength), strength, curve))
         return outputs
 
     def choose(self, model: LinearModel, training: Training, sample: Sample, loss: Loss) -> Choice:
-        layout, work, rule = model.layout, training.work, self.penalty.strength
+        layout = model.layout
+        work = training.work
+        rule = self.penalty.strength
         gains = unit_gains(summed_equations(model, training))
         unknowns = replace(ScaledTerms.every(layout), gains=gains)
         ridge = LEAST_RIDGE * np.eye(len(gains))
@@ -172,7 +171,7 @@ class Pencil:
 def fixed_root(
     equations: NormalEquations, penalty: Floats, strength: float, work: Work
 ) -> tuple[Floats, float]:
-    """R with `RᵀR = (XᵀX + nλP)⁻¹`, and the effective number of parameters."""
+    """R with `RᵀR = (XᵀX + nλP)⁻¹`, and the effective degrees of freedom."""
     weight = equations.weight * strength
     energies = equations.energies + weight * penalty.diagonal()
     scales = np.where(energies > 0, energies, 1) ** -0.5
@@ -189,9 +188,8 @@ def diagonal_root(pencil: Pencil, strength: float) -> tuple[Floats, float]:
     if (pencil.data + strength * pencil.penalty).min() <= 0:
         raise _singular(pencil.equations)
     gains = pencil.gains(strength)
-    return np.sqrt(gains)[:, None] * pencil.vectors, pencil.equations.has_constant + float(
-        gains @ pencil.data
-    )
+    dof = pencil.equations.has_constant + float(gains @ pencil.data)
+    return np.sqrt(gains)[:, None] * pencil.vectors, dof
 
 
 def choose_by_gcv(pencil: Pencil) -> list[tuple[float, Floats]]:
@@ -221,14 +219,14 @@ def choose_by_folds(
         errors = []
         for output in range(held.n_outputs):
             path = linalg.multiply(rest.gains(grid) * rest.projections(output), rest.vectors, work)
-            coefs = np.array([equations.with_constant(each, output) for each in path])
+            coefs = np.array([equations.with_constant(values, output) for values in path])
             errors.append(held.errors(coefs, output)[0] / pencil.equations.weight)
         advance(1)
         return errors
 
     with work.stage("cross-validating", len(folds)) as advance:
         scores = np.sum(folds_of_sums(folds).each(on_fold, work), axis=0)
-    return [(float(grid[own.argmin()]), own.clip(0)) for own in scores]
+    return [(float(grid[curve.argmin()]), curve.clip(0)) for curve in scores]
 
 
 def _singular(equations: NormalEquations) -> ValueError:

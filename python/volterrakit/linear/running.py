@@ -80,13 +80,8 @@ class RunningFit:
         training, folds = trained.training, trained.folds
         assert folds is not None
         assert training.samples.y is not None
-        options = replace(
-            training.options,
-            bases=training.filters.bases,
-            warmup=training.warmup,
-            skip_missing=True,
-        )
-
+        bases = training.filters.bases
+        options = replace(training.options, bases=bases, warmup=training.warmup, skip_missing=True)
         summed = Summed(
             folds,
             [as_one_record(fold, 0) for fold in folds],
@@ -133,12 +128,9 @@ class RunningFit:
     def from_fields(cls, fields: Fields, trainer: LinearTrainer, options: Options) -> Self:
         bases = options.bases
         buffer = array_field(fields, "buffer", None, None, finite=False)
-        starts = tuple(
-            integer("a start", start, -(2**62), len(buffer)) for start in fields["starts"]
-        )
-        summed = fields["summed"] and Summed.from_fields(
-            fields["summed"], trainer.model.layout.n_terms, len(starts)
-        )
+        starts = tuple(integer("a start", row, -(2**62), len(buffer)) for row in fields["starts"])
+        n_terms = trainer.model.layout.n_terms
+        summed = fields["summed"] and Summed.from_fields(fields["summed"], n_terms, len(starts))
         n_outputs = integer("the number of outputs", buffer.shape[1] - len(bases), 1)
         if summed and (len(summed.filters.bases), len(summed.y.mean)) != (len(bases), n_outputs):
             raise ValueError("its sums and its buffer have different channels")
@@ -163,9 +155,8 @@ class RunningFit:
         """The state after one more block, whose values have been checked."""
         state = self
         if new_record and self.position:
-            state = self.appended(
-                *(np.full((1, n), np.nan) for n in (self.n_inputs, self.n_outputs))
-            )
+            gap = np.full((1, self.buffer.shape[1]), np.nan)
+            state = self.appended(*np.hsplit(gap, [self.n_inputs]))
             state = replace(state, starts=(*self.starts, state.length), pending=None)
         step = max(BUFFER_ROWS, BUFFER_VALUES // self.buffer.shape[1])
         done = 0
@@ -181,7 +172,8 @@ class RunningFit:
 
     def delaying(self, y: Floats) -> tuple[Self, Floats]:
         """The next state, and the outputs that are due in place of these."""
-        if not (ahead := self.options.lookahead):
+        ahead = self.options.lookahead
+        if not ahead:
             return self, y
         before = np.full((ahead, self.n_outputs), np.nan) if self.pending is None else self.pending
         joined = np.vstack([before, y])
@@ -193,7 +185,8 @@ class RunningFit:
         if end > len(buffer):
             buffer = np.empty((max(end, 2 * self.length), buffer.shape[1]))
             buffer[: self.length] = self.buffer[: self.length]
-        buffer[self.length : end, : x.shape[1]], buffer[self.length : end, x.shape[1] :] = x, y
+        buffer[self.length : end, : x.shape[1]] = x
+        buffer[self.length : end, x.shape[1] :] = y
         return replace(self, buffer=buffer, length=end)
 
     def solve(self, work: Work) -> System:
@@ -216,14 +209,10 @@ class RunningFit:
 
     def _records(self, values: Floats) -> Samples:
         """The rows of the buffer as records, whose timeline is the buffer."""
-        starts = [
-            max(0, start) for start, following in pairwise([*self.starts, 1]) if following > 0
-        ]
+        starts = [max(0, start) for start, end in pairwise([*self.starts, 1]) if end > 0]
         ends = [*(start - 1 for start in starts[1:]), len(values)]
-        parts = [
-            np.hsplit(values[start:end], [self.n_inputs])
-            for start, end in zip(starts, ends, strict=True)
-        ]
+        spans = zip(starts, ends, strict=True)
+        parts = [np.hsplit(values[start:end], [self.n_inputs]) for start, end in spans]
         x, y = zip(*parts, strict=True) if len(parts) > 1 else parts[0]
         return Samples(as_signal("x", x), as_signal("y", y))
 
@@ -236,31 +225,22 @@ class RunningFit:
         """With the buffer added to the sums, whose units follow the signals if those drift."""
         values, glitches = self._screened(work)
         samples = self._records(values)
-        found = scan_samples(samples, True, work) if len(samples.known) else None
-        summed = self._in_new_units(values, found, exact_units)
+        scan = scan_samples(samples, True, work) if len(samples.known) else None
+        summed = self._in_new_units(values, scan, exact_units)
         owners = self._places(np.arange(len(values)))[:, 0]
         sample = self.sample
         summed = replace(summed, outliers=np.vstack([summed.outliers, self._places(glitches)]))
-        if found and len(found.usable(samples, self.options.warmup or 0)):
-            summed = self._with_sums(
-                summed, training_of(samples, found, self.options, summed, work), int(owners[0])
-            )
-            sample = resampled(
-                sample, np.column_stack([values, owners]), self.options, summed, work
-            )
+        if scan and len(scan.usable(samples, self.options.warmup or 0)):
+            training = training_of(samples, scan, self.options, summed, work)
+            summed = self._with_sums(summed, training, int(owners[0]))
+            numbered = np.column_stack([values, owners])
+            sample = resampled(sample, numbered, self.options, summed, work)
         kept = min(self.length, max(summed.filters.compiled.depth, self.options.warmup or 0))
         context = values[self.length - kept :].copy()
         context[:, self.n_inputs :] = np.nan
         starts = tuple(start - self.length + kept for start in self.starts)
-        return replace(
-            self,
-            buffer=context,
-            sample=sample,
-            length=kept,
-            n_summed=kept,
-            starts=starts,
-            summed=summed,
-        )
+        emptied = replace(self, buffer=context, length=kept, n_summed=kept, starts=starts)
+        return replace(emptied, sample=sample, summed=summed)
 
     def _places(self, buffer_rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """Each row's record, and its index in that."""
@@ -289,15 +269,15 @@ class RunningFit:
             values[event.start : event.end, event.channel] = np.nan
         return values, input_rows(events, self.n_inputs, options.lookahead)
 
-    def _in_new_units(self, values: Floats, found: SampleScan | None, exact: bool) -> Summed:
-        model, old = self.trainer.model, self.summed
+    def _in_new_units(self, values: Floats, scan: SampleScan | None, exact: bool) -> Summed:
+        model = self.trainer.model
+        old = self.summed
         x = ChannelMoments.of(self._fresh_inputs(values))
-        y = found.y if found else ChannelMoments.of(np.empty((0, self.n_outputs)))
+        y = scan.y if scan else ChannelMoments.of(np.empty((0, self.n_outputs)))
         if old is None:
             stages = model.in_inner_units(self.options, x, y)
-            return Summed.empty(
-                1 + model.layout.n_terms, self.trainer.solver.n_folds, x, y, *stages
-            )
+            size = 1 + model.layout.n_terms
+            return Summed.empty(size, self.trainer.solver.n_folds, x, y, *stages)
         x, y = old.x + x, old.y + y
         filters, units = model.in_inner_units(self.options, x, y)
         is_near = _is_near(filters.units, old.filters.units) and _is_near(units, old.output_units)
@@ -318,14 +298,12 @@ class RunningFit:
             sums = [as_one_record(part, 0) for part in parts]
         else:
             levelled = replace(training, levels=Levels(spans, 0))
-            sums = UnknownSums(ScaledTerms.every(layout)).gather_level_sums(
-                levelled, slice(None), row_sets
-            )
-        for index, (part, own) in enumerate(zip(parts, sums, strict=True)):
+            terms = UnknownSums(ScaledTerms.every(layout))
+            sums = terms.gather_level_sums(levelled, slice(None), row_sets)
+        for index, (part, levels) in enumerate(zip(parts, sums, strict=True)):
             folds[index] += part
-            records[index] = (
-                records[index] + replace(own, owners=own.owners + first_record)
-            ).merged()
+            renumbered = replace(levels, owners=levels.owners + first_record)
+            records[index] = (records[index] + renumbered).merged()
         limits = np.maximum(summed.limits, self.trainer.model.limits(training))
         return replace(summed, folds=folds, records=records, limits=limits)
 
@@ -338,10 +316,5 @@ def _is_near(new: Units, old: Units) -> bool:
 def _empty_for(x: Signal, y: Signal) -> tuple[Any, Any, bool, Floats, Floats]:
     """The names and the shape of the signals, a buffer and a sample."""
     width = x.n_channels + y.n_channels
-    return (
-        x.channel_names,
-        y.channel_names,
-        y.is_flat,
-        np.empty((0, width)),
-        np.empty((0, width + 1)),
-    )
+    names = x.channel_names, y.channel_names
+    return *names, y.is_flat, np.empty((0, width)), np.empty((0, width + 1))

@@ -216,9 +216,8 @@ def _finished(
     doubt = PRIOR_DOUBT if solution.is_tuned else 1.0
     if callable(noise):
         sample = noise()
-        colour = sample.noise(
-            readout.evaluate(sample.v, sample.threads), output, solution.criterion
-        )
+        predicted = readout.evaluate(sample.v, sample.threads)
+        colour = sample.noise(predicted, output, solution.criterion)
         noise = sandwich_terms(colour, sample, solution.unknowns)
     if noise:
         return allow_for_noise(posterior, noise, solution.penalty, doubt, n_rows)

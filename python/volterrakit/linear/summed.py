@@ -78,32 +78,29 @@ class Summed:
         outliers = np.zeros((0, 2), np.int64)
         return cls([fold] * n_folds, [records] * n_folds, x, y, filters, units, outliers, zeros)
 
-    def in_units(self, filters: InputFilters, output_units: Units, model: LinearModel) -> Self:
+    def in_units(self, filters: InputFilters, units: Units, model: LinearModel) -> Self:
         if filters.units is self.filters.units:
             return replace(self, filters=filters)
         change = model.change_of_units(self.filters, filters)
         size = 1 + model.layout.n_terms
-        ratios = self.output_units.scale / output_units.scale
-        shifts = (self.output_units.centre - output_units.centre) / output_units.scale
+        ratios = self.output_units.scale / units.scale
+        shifts = (self.output_units.centre - units.centre) / units.scale
 
         def fold(old: Statistics) -> Statistics:
             cross = ratios[:, None] * old.cross + np.outer(shifts, old.gram[0])
-            squares = ratios**2 * old.squares + shifts * (
-                2 * ratios * old.cross[:, 0] + shifts * old.weight
-            )
-            return Statistics(
-                change @ (change @ old.gram).T, (change @ cross.T).T, squares, old.n_rows
-            )
+            of_shifts = shifts * (2 * ratios * old.cross[:, 0] + shifts * old.weight)
+            squares = ratios**2 * old.squares + of_shifts
+            gram = change @ (change @ old.gram).T
+            return Statistics(gram, (change @ cross.T).T, squares, old.n_rows)
 
         def record(old: LevelSums) -> LevelSums:
             terms, outputs = np.hsplit(old.sums[:, 0], [size])
             sums = np.hstack([(change @ terms.T).T, ratios * outputs + shifts * terms[:, :1]])
             return replace(old, sums=sums[:, None])
 
-        folds, records = list(map(fold, self.folds)), list(map(record, self.records))
-        return replace(
-            self, folds=folds, records=records, filters=filters, output_units=output_units
-        )
+        folds = list(map(fold, self.folds))
+        records = list(map(record, self.records))
+        return replace(self, folds=folds, records=records, filters=filters, output_units=units)
 
     def to_fields(self) -> Fields:
         return {
@@ -134,12 +131,12 @@ class Summed:
         size = 1 + n_terms
         folds = []
         records = []
-        for own in fields["folds"]:
+        for fold in fields["folds"]:
             shapes = {"gram": (size, size), "cross": (n_outputs, size), "squares": (n_outputs,)}
-            gram, cross, squares = (array_field(own, key, *shape) for key, shape in shapes.items())
-            folds.append(Statistics(gram, cross, squares, integer("rows", own["rows"])))
-            owners = index_field(own, "records", n_records, None)
-            sums = array_field(own, "sums", len(owners), size + n_outputs)[:, None]
+            gram, cross, squares = (array_field(fold, key, *shape) for key, shape in shapes.items())
+            folds.append(Statistics(gram, cross, squares, integer("rows", fold["rows"])))
+            owners = index_field(fold, "records", n_records, None)
+            sums = array_field(fold, "sums", len(owners), size + n_outputs)[:, None]
             records.append(LevelSums(owners, sums[:, :, :1], sums))
         return cls(
             folds,
@@ -159,10 +156,10 @@ def as_one_record(fold: Statistics, record: int) -> LevelSums:
 
 
 def training_of(
-    samples: Samples, found: SampleScan, options: Options, summed: Summed, work: Work
+    samples: Samples, scan: SampleScan, options: Options, summed: Summed, work: Work
 ) -> Training:
-    activity = cache(partial(Activity.of_samples, samples, found.x, work))
-    return Training(samples, found, options, summed.filters, summed.output_units, work, activity)
+    activity = cache(partial(Activity.of_samples, samples, scan.x, work))
+    return Training(samples, scan, options, summed.filters, summed.output_units, work, activity)
 
 
 def resampled(
@@ -207,24 +204,23 @@ class SummedFit:
     work: Work
 
     def system(self) -> Any:
-        summed, options, work = self.summed, self.options, self.work
-        x = summed.x
+        summed = self.summed
+        options = self.options
+        work = self.work
         n_rows = round(sum(fold.weight for fold in summed.folds))
         if not all(fold.weight for fold in summed.folds):
             raise ValueError(f"Only {n_rows:,} rows are usable so far. Give partial_fit more.")
         sample = sample_training(self.sample, options, summed, work) if len(self.sample) else None
         sample = sample if sample and sample.n_rows >= N_FOLDS else None
         owners, indexes = summed.outliers.T
-        outliers = (
-            [indexes[owners == own] for own in range(self.n_records)]
-            if self.n_records > 1
-            else indexes
-        )
+        outliers = indexes
+        if self.n_records > 1:
+            outliers = [indexes[owners == record] for record in range(self.n_records)]
         facts = {
             "filters": summed.filters.advanced(options.lookahead),
             "output_units": summed.output_units,
-            "input_mean": x.mean,
-            "input_std": x.std,
+            "input_mean": summed.x.mean,
+            "input_std": summed.x.std,
             "warmup": max(0, (options.warmup or 0) - options.lookahead),
             "n_rows": n_rows,
             "outliers": outliers,
@@ -237,8 +233,8 @@ class SummedFit:
             return model.system(facts, outputs, summed.limits)
 
         levelled = sample and replace(sample, levels=self._sample_levels())
-        if not self._has_baselines(summed, levelled, work):
-            return self._bounded(solved(summed.folds, sample), sample, summed)
+        if not self._has_baselines(levelled):
+            return self._bounded(solved(summed.folds, sample), sample)
         system = solved(without_levels(summed.folds, summed.records), levelled)
         every = sum(summed.records[1:], summed.records[0])
         layout = self.trainer.model.layout
@@ -249,57 +245,51 @@ class SummedFit:
         ]
         offsets = outputs - np.transpose(predicted)
         if levelled and levelled.levels:
-            sample = subtract_levels(
-                replace(levelled, levels=replace(levelled.levels, coefs=offsets[:, None]))
-            )
-        return with_baselines(self._bounded(system, sample, summed), offsets, terms[:, 0] > 0)
+            levels = replace(levelled.levels, coefs=offsets[:, None])
+            sample = subtract_levels(replace(levelled, levels=levels))
+        return with_baselines(self._bounded(system, sample), offsets, terms[:, 0] > 0)
 
     def _sample_levels(self) -> Levels:
         owners = np.fmax.accumulate(np.nan_to_num(self.sample[:, -1]))
         edges = owners.searchsorted(np.arange(self.n_records + 1))
         return Levels(np.column_stack([edges[:-1], edges[1:]]), 0)
 
-    def _has_baselines(self, summed: Summed, sample: Training | None, work: Work) -> bool:
+    def _has_baselines(self, training: Training | None) -> bool:
         """As `choose_levels`, from the sums of all the terms."""
-        baseline, model = self.options.baseline, self.trainer.model
-        n_parameters = sum(summed.records[1:], summed.records[0]).n_parameters
+        baseline = self.options.baseline
+        model = self.trainer.model
+        records = self.summed.records
+        n_parameters = sum(records[1:], records[0]).n_parameters
         if baseline == "shared" or not (n_parameters and model.has_constant):
             return False
         if baseline == "per_record":
             return True
-        shared, own = (
-            total_of(folds)
-            for folds in (summed.folds, without_levels(summed.folds, summed.records))
-        )
-        (_, before), (coefs, after) = (
-            NormalEquations.of(each, True).least_squares(work) for each in (shared, own)
-        )
-        seen = sample.noise_sample()() if sample else None
+        shared = total_of(self.summed.folds)
+        apart = total_of(without_levels(self.summed.folds, records))
+        _, before = NormalEquations.of(shared, True).least_squares(self.work)
+        coefs, after = NormalEquations.of(apart, True).least_squares(self.work)
+        sample = training.noise_sample()() if training else None
 
         def differs(output: int) -> bool:
-            noise = Noise(np.ones(1), *[after[output] / max(own.n_rows - own.size, 1)] * 2)
-            if seen is not None:
-                found = seen.noise(Polynomial(model.layout, coefs[output]).evaluate(seen.v), output)
-                noise = max(noise, found, key=lambda each: each.slow_power)
-            return exceeds_noise(before[output], after[output], noise, n_parameters, own.n_rows)
+            variance = after[output] / max(apart.n_rows - apart.size, 1)
+            noise = Noise(np.ones(1), variance, variance)
+            if sample is not None:
+                predicted = Polynomial(model.layout, coefs[output]).evaluate(sample.v)
+                noise = max(noise, sample.noise(predicted, output), key=lambda n: n.slow_power)
+            return exceeds_noise(before[output], after[output], noise, n_parameters, apart.n_rows)
 
-        if (found := any(map(differs, range(len(before))))) and baseline == "warn":
+        has_levels = any(map(differs, range(len(before))))
+        if has_levels and baseline == "warn":
             warn_of_levels()
-        return found and baseline == "auto"
+        return has_levels and baseline == "auto"
 
-    def _bounded(
-        self, system: FeedForwardSystem, sample: Training | None, summed: Summed
-    ) -> FeedForwardSystem:
-        if not (self.options.is_bounded and sample and np.isfinite(summed.limits).all()):
+    def _bounded(self, system: FeedForwardSystem, sample: Training | None) -> FeedForwardSystem:
+        limits = self.summed.limits
+        if not (self.options.is_bounded and sample and np.isfinite(limits).all()):
             return system
         system = with_bounds(system, sample)
-        outputs = (
-            replace(
-                output,
-                bound=output.bound and replace(output.bound, limit=max(output.bound.limit, least)),
-            )
-            for output, least in zip(
-                system.outputs, summed.limits / system.output_units.scale, strict=True
-            )
-        )
+        outputs = []
+        for output, least in zip(system.outputs, limits / system.output_units.scale, strict=True):
+            bound = output.bound and replace(output.bound, limit=max(output.bound.limit, least))
+            outputs.append(replace(output, bound=bound))
         return replace(system, outputs=tuple(outputs))

@@ -19,9 +19,8 @@ from volterrakit.linear.kernel_penalty import KernelForm, KernelPenalty
 from volterrakit.linear.least_squares import LEAST_RIDGE, IndependentTerms, SubsetSolver
 from volterrakit.linear.model import LinearModel, Problem
 from volterrakit.linear.newton_fit import NewtonFit
-from volterrakit.linear.penalty import TermSelection
 from volterrakit.linear.quadratic import QuadraticSolver
-from volterrakit.linear.solver import PolynomialSolver
+from volterrakit.linear.solver import PolynomialSolver, TermSelection
 from volterrakit.signals.samples import Samples
 from volterrakit.system.output import Output
 from volterrakit.system.polynomial_output import PolynomialOutput
@@ -39,12 +38,12 @@ class LinearTrainer:
 
     def prepare(self, samples: Samples, options: Options, work: Work) -> tuple[Self, Training]:
         """The trainer for the basis that was chosen, and what it is trained on."""
-        model, solver = self.model, self.solver
+        model = self.model
+        solver = self.solver
         n_orders = len(model.layout.sizes)
         most = solver.most_terms(options.loss)
-        constraints = BasisConstraints(
-            model.highest, n_orders, True, not solver.is_plain, most_terms=most
-        )
+        is_penalised = not solver.is_plain
+        constraints = BasisConstraints(model.highest, n_orders, True, is_penalised, most_terms=most)
         training = model.prepare(samples, options, constraints, work)
         if isinstance(options.bases[0], Unchosen):
             model = replace(model, layout=TermLayout.of(training.filters.bases, n_orders))

@@ -104,7 +104,8 @@ class ChosenWindows:
         return self._solved(total, self._sandwich_terms)
 
     def _solved(self, total: Statistics, noise: SandwichTerms | None) -> PolynomialOutput:
-        model, choice = self.model, self.choice
+        model = self.model
+        choice = self.choice
         equations = NormalEquations.of(total, model.has_constant)
         # A window in which the input rests determines nothing, and its error bars then say so.
         ridge = 1e-15 * equations.energies + 1e-14 * total.weight
@@ -118,15 +119,15 @@ class ChosenWindows:
     @cached_property
     def _sandwich_terms(self) -> SandwichTerms | None:
         """From the trial whose noise is of middling colour."""
-        found = []
+        noises = []
         for trial in self.trials:
             fit = self._solved(self.summed(trial.runs), None)
             if (fit.nmse or 0) > EXACT:
                 sample = trial.noise_sample()()
-                found.append((sample.noise(fit.readout.evaluate(sample.v), self.output), sample))
-        if not found:
+                noises.append((sample.noise(fit.readout.evaluate(sample.v), self.output), sample))
+        if not noises:
             return None
-        noise, sample = sorted(found, key=lambda pair: pair[0].peak_ratio)[len(found) // 2]
+        noise, sample = sorted(noises, key=lambda pair: pair[0].peak_ratio)[len(noises) // 2]
         return sandwich_terms(noise, sample, self.choice.unknowns)
 
 
@@ -149,12 +150,13 @@ def _sliding_sums(
         while reached < end:
             first, reached = next(pieces)
             if first >= start:
-                arrived.append((first, own := summed(first, reached)))
-                recent = _add(recent, own)
+                piece = summed(first, reached)
+                arrived.append((first, piece))
+                recent = _add(recent, piece)
         while leaving and leaving[-1][0] < start:
             leaving.pop()
         if not leaving:
-            firsts, parts = zip(*(each for each in arrived[::-1] if each[0] >= start), strict=True)
+            firsts, parts = zip(*(pair for pair in arrived[::-1] if pair[0] >= start), strict=True)
             leaving = list(zip(firsts, accumulate(parts, _add), strict=True))
             arrived = []
             recent = None

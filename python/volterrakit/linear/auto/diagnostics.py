@@ -21,7 +21,7 @@ from volterrakit.system.unknowns import ScaledTerms
 # In standard deviations of a statistic without signal: for the F test, and for its quick look.
 SURE, WORTH_A_TEST = 5.0, 2.5
 # A gradient takes as long as this many multiply-adds for each row and term.
-SLOPE_COST = 12
+GRADIENT_COST = 12
 
 # The input leaves directions out if one is this much weaker than the one before it.
 NARROW_GAP = 1e-3
@@ -44,16 +44,14 @@ class LackOfFitTest:
         if self.problem.folds is not None:
             terms = self.problem.model.layout.positions(self.layout.degrees)
             return self.problem.total.take(terms, range(self.problem.total.n_outputs))
-        assert self.problem.training is not None
-        return gather_statistics(self.problem.training, self.layout, [self.problem.training.runs])[
-            0
-        ]
+        training = self.problem.training
+        assert training is not None
+        return gather_statistics(training, self.layout, [training.runs])[0]
 
     @cached_property
     def least_errors(self) -> Floats:
-        return NormalEquations.of(self.sums, self.problem.model.has_constant).least_squares(
-            self.problem.work
-        )[1]
+        equations = NormalEquations.of(self.sums, self.problem.model.has_constant)
+        return equations.least_squares(self.problem.work)[1]
 
     def may_hold_signal(self, coefs: Floats, output: int) -> bool:
         """A score test, which needs no matrix over the terms.
@@ -61,12 +59,12 @@ class LackOfFitTest:
         Products of whitened Gaussian variables are uncorrelated, so their squared correlations with
         the errors add up to about what least squares would gain. Heavy tails only raise that sum.
         """
-        error, slopes = self._slopes(coefs, output)
+        error, gradient = self._error_and_gradient(coefs, output)
         gain = 0.0
         for order in self.layout.orders:
             powers, axes = np.linalg.eigh(self.moments[np.ix_(order.variables, order.variables)])
             whitening = axes / np.sqrt(np.maximum(powers, 0) + 1e-12 * powers[-1] + 1e-300)
-            whitened = packed.substitute(slopes[order.span], whitening, order.degree)
+            whitened = packed.substitute(gradient[order.span], whitening, order.degree)
             gain += whitened**2 @ order.multiplicities / factorial(order.degree)
         n_terms = self.layout.n_terms
         return not gain < error * (n_terms + WORTH_A_TEST * np.sqrt(2 * n_terms))
@@ -75,24 +73,21 @@ class LackOfFitTest:
     def _sums_are_cheaper(self) -> bool:
         assert self.problem.training is not None
         n_terms = self.layout.n_terms
-        cost = (
-            least_cost(self.problem.training, self.layout, self.problem.n_rows)
-            + FILLING_COST * n_terms**2
-        )
-        return cost < SLOPE_COST * self.problem.n_rows * n_terms
+        cost = least_cost(self.problem.training, self.layout, self.problem.n_rows)
+        return cost + FILLING_COST * n_terms**2 < GRADIENT_COST * self.problem.n_rows * n_terms
 
-    def _slopes(self, coefs: Floats, output: int) -> tuple[Floats, Floats]:
+    def _error_and_gradient(self, coefs: Floats, output: int) -> tuple[Floats, Floats]:
         if self.problem.folds is not None or "sums" in vars(self) or self._sums_are_cheaper:
             return self.sums.errors(coefs, output)
         assert self.problem.training is not None
         sums = UnknownSums(ScaledTerms.every(self.layout))
         training = subtract_levels(self.problem.training)
-        job = partial(sums.slopes, coefs[None], False)
-        (found,) = sums.over_rows(job, training, output, [training.runs], 4 * len(coefs))
-        return found.losses[0], found.gradients[0]
+        job = partial(sums.loss_sums, coefs[None], False)
+        (measured,) = sums.over_rows(job, training, output, [training.runs], 4 * len(coefs))
+        return measured.losses[0], measured.gradients[0]
 
     def excess(self, error: float, n_fitted: int, output: int) -> float:
-        """The F test: by how much a held-out error passes that of all terms, in units of chance."""
+        """The F test: by how much a held-out error passes that of all terms, in critical values."""
         n_rows, n_terms = self.sums.n_rows, self.layout.n_terms
         spare = max(n_rows - n_terms, 1)
         critical_value = SURE * np.sqrt(2 * n_terms * n_rows / spare) + 3 * n_fitted

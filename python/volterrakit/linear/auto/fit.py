@@ -1,7 +1,7 @@
 """The fit with a learned prior.
 
-A fit seldom has more than a few hundred effective parameters, however many terms it has. So the
-prior is tuned on its strongest eigenterms, and more are taken only while they can still matter.
+A fit seldom has more than a few hundred effective degrees of freedom, however many terms it has.
+So the prior is tuned on its strongest eigenterms, and more are taken only while they can matter.
 """
 
 import warnings
@@ -9,20 +9,22 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
-from typing import Any
 
 import numpy as np
 from scipy.linalg import LinAlgWarning
 
 from volterrakit.base import linalg
+from volterrakit.base.arguments import Floats
 from volterrakit.base.caching import cached
+from volterrakit.base.work import Work
 from volterrakit.fitting.loss import SQUARED, Loss
 from volterrakit.fitting.moments import OUTPUT_GROUP
 from volterrakit.fitting.noise import CRITICAL_DEVIANCE, DECISIVE, Noise, adjusted_deviance
 from volterrakit.fitting.ridge import RidgeFolds
 from volterrakit.fitting.sample import Sample
 from volterrakit.fitting.statistics import NormalEquations, Statistics, total_of
-from volterrakit.fitting.training import NOISE_ROWS
+from volterrakit.fitting.sums import UnknownSums, without_levels
+from volterrakit.fitting.training import NOISE_ROWS, Training
 from volterrakit.linear.auto.diagnostics import LackOfFitTest, warn_if_narrow
 from volterrakit.linear.auto.prior import Prior, PriorFamily, Selection
 from volterrakit.linear.auto.search import (
@@ -34,29 +36,33 @@ from volterrakit.linear.auto.search import (
     starting_shapes,
     tune_shape,
 )
-from volterrakit.linear.auto.sources import Source, from_rows, from_sample, from_sums
 from volterrakit.linear.least_squares import IndependentTerms, SubsetSolver
 from volterrakit.linear.model import Problem
 from volterrakit.linear.solution import build_output, solve_by_root
+from volterrakit.signals.samples import block_of_columns
+from volterrakit.system.eigenterms import Eigenterms
 from volterrakit.system.polynomial_output import PolynomialOutput
-from volterrakit.system.unknowns import ScaledTerms
+from volterrakit.system.terms import TermLayout
+from volterrakit.system.unknowns import ScaledTerms, Unknowns
 
 # The eigenterms that first tune a prior of known shape, and the most that a fit takes.
 FIRST_TERMS, MOST_TERMS = 300, 3000
-# More eigenterms are tried while the data decide this share of them, and they are expected to
-# lower the error by this share.
+# More eigenterms are tried while the effective degrees of freedom are this share of them, and they
+# are expected to lower the error by this share.
 CROWDED, WORTHWHILE_GAIN = 0.5, 0.02
 # Past this many terms, projecting their sums on each shape takes longer than summing a sample.
 HALVED_TERMS = 1800
 # More outputs than these share their eigenterms where they can, and so many sets are kept.
 FEW_OUTPUTS, MOST_LEADERS = 4, 8
 
+# Gives each fold's statistics for some eigenterms and outputs: from a sample, sums or rows.
+Source = Callable[[Eigenterms, slice], list[Statistics]]
+
 
 def deviance_gain(loss: Loss, error: float, other: float, n_rows: int) -> float:
     """By how much a summed loss is below another."""
-    return n_rows * (
-        loss.neg_log_likelihood(other / n_rows) - loss.neg_log_likelihood(error / n_rows)
-    )
+    worse = loss.neg_log_likelihood(other / n_rows)
+    return n_rows * (worse - loss.neg_log_likelihood(error / n_rows))
 
 
 class PriorFit:
@@ -64,6 +70,7 @@ class PriorFit:
         self.problem = problem
         self.model = model = problem.model
         self.work = work = problem.work
+        self.n_outputs = len(problem.output_units.scale)
         self.layout = model.layout.keep(range(model.highest + 1))
         self.sample = sample = problem.training.folded_sample() if problem.training else None
         if sample is None:
@@ -92,14 +99,13 @@ class PriorFit:
 
     def outputs(self) -> list[PolynomialOutput]:
         with self.work.stage("choosing the penalty") as advance:
-            return [
-                self._fit(output, advance) for output in range(len(self.problem.output_units.scale))
-            ]
+            return [self._fit(output, advance) for output in range(self.n_outputs)]
 
     def shape(
         self, output: int, advance: Callable[[float], None], rows_seen: Sample | None = None
     ) -> Prior:
         sample = self.sample
+        is_enough = sample and 2 * len(sample) >= min(self.problem.n_rows, 1000)
         if rows_seen is not None:
             source: Source = partial(from_sample, rows_seen, self.work)
             if self.layout.n_terms <= FIRST_TERMS:
@@ -107,38 +113,28 @@ class PriorFit:
                 source = partial(from_sums, sums, self.layout, self.work)
         elif self._halves:
             source = partial(from_sums, self._halves, self.model.layout, self.work)
-        elif (
-            sample
-            and 2 * len(sample.v) >= min(self.problem.n_rows, 1000)
-            and self.layout.n_terms > SHAPE_TERMS
-        ):
+        elif sample and is_enough and self.layout.n_terms > SHAPE_TERMS:
             source = partial(from_sample, sample, self.work)
         else:
             source = self.whole
-        return tune_shape(
-            self.family, lambda prior: self._tuner(source, prior, SHAPE_TERMS, output, advance)
-        )
+        return tune_shape(self.family, partial(self._tuner, source, SHAPE_TERMS, output, advance))
 
     @cached_property
     def _halves(self) -> list[Statistics] | None:
         """On a long record, two folds of all rows tune the shape better than five of a sample."""
         is_long = self.problem.n_rows >= 2 * NOISE_ROWS
-        if (
-            self.problem.folds
-            and is_long
-            and SHAPE_TERMS < self.model.layout.n_terms <= HALVED_TERMS
-        ):
+        is_middling = SHAPE_TERMS < self.model.layout.n_terms <= HALVED_TERMS
+        if self.problem.folds and is_long and is_middling:
             return [total_of(self.problem.folds[first::2]) for first in (0, 1)]
         return None
 
     def _tuner(
-        self, source: Source, prior: Prior, most: int, output: int, advance: Callable[[float], None]
+        self, source: Source, most: int, output: int, advance: Callable[[float], None], prior: Prior
     ) -> Tuner:
         selection = self.family.select(prior, most)
         sums = source(selection.terms, slice(output, output + 1))
-        return self._tuner_on(
-            selection, RidgeFolds(sums, self.model.has_constant, self.work), 0, advance
-        )
+        folds = RidgeFolds(sums, self.model.has_constant, self.work)
+        return self._tuner_on(selection, folds, 0, advance)
 
     def _tuner_on(
         self, selection: Selection, folds: RidgeFolds, output: int, advance: Callable[[float], None]
@@ -157,32 +153,34 @@ class PriorFit:
         """On an earlier output's eigenterms, if their shape suits this one as it did that.
 
         A shape that does not suit shows in the tilts, which have to stand in for a better one.
+        After the tuner and its best trial come the prior of most marginal likelihood, and its
+        effective degrees of freedom.
         """
-        group, own = divmod(output, OUTPUT_GROUP)
+        group, place = divmod(output, OUTPUT_GROUP)
         for index, (selection, start) in enumerate(self.leaders):
-            tuner = self._tuner_on(selection, self._shared_folds(selection, group), own, advance)
-            marginal, dof = tuner.maximise_marginal_likelihood(start)
-            strayed = abs(marginal.parameters - selection.prior.parameters) / self.family.spreads
+            tuner = self._tuner_on(selection, self._shared_folds(selection, group), place, advance)
+            ml_prior, dof = tuner.maximise_marginal_likelihood(start)
+            strayed = abs(ml_prior.parameters - selection.prior.parameters) / self.family.spreads
             if strayed.max() < 1:
-                self.leaders.insert(0, (self.leaders.pop(index)[0], marginal))
-                best = tuner.climb(marginal)
-                # Where cross-validation agrees with the likelihood, tuning has little to add.
-                agrees = abs(best.prior.parameters - marginal.parameters).max() < 1
-                return tuner, best if agrees else tuner.tune(best), marginal, dof
+                self.leaders.insert(0, (self.leaders.pop(index)[0], ml_prior))
+                best = tuner.climb(ml_prior)
+                # Where cross-validation agrees with the marginal likelihood, tuning adds little.
+                agrees = abs(best.prior.parameters - ml_prior.parameters).max() < 1
+                return tuner, best if agrees else tuner.tune(best), ml_prior, dof
         return None
 
     def _fit(self, output: int, advance: Callable[[float], None]) -> PolynomialOutput:
         def tuned(prior: Prior, most: int) -> tuple[Tuner, Trial, Prior, float]:
-            tuner = self._tuner(self.whole, prior, most, output, advance)
-            marginal, dof = tuner.maximise_marginal_likelihood()
+            tuner = self._tuner(self.whole, most, output, advance, prior)
+            ml_prior, dof = tuner.maximise_marginal_likelihood()
             n_evaluations = max(2, N_EVALUATIONS * FIRST_TERMS // max(most, FIRST_TERMS))
-            return tuner, tuner.tune(tuner.climb(marginal), n_evaluations), marginal, dof
+            return tuner, tuner.tune(tuner.climb(ml_prior), n_evaluations), ml_prior, dof
 
         n_terms = min(self.layout.n_terms, MOST_TERMS)
-        found = self._following(output, advance)
-        tuner, best, marginal, dof = found or tuned(self.shape(output, advance), FIRST_TERMS)
-        if not found and len(self.problem.output_units.scale) > FEW_OUTPUTS:
-            leader = self.family.select(marginal, FIRST_TERMS), marginal
+        followed = self._following(output, advance)
+        tuner, best, ml_prior, dof = followed or tuned(self.shape(output, advance), FIRST_TERMS)
+        if not followed and self.n_outputs > FEW_OUTPUTS:
+            leader = self.family.select(ml_prior, FIRST_TERMS), ml_prior
             self.leaders = [leader, *self.leaders][:MOST_LEADERS]
         # Orders that pay already need no test on more terms, where it costs far more.
         evidence = partial(self._evidence, output)
@@ -192,24 +190,23 @@ class PriorFit:
         while (size := len(tuner.selection.powers)) < n_terms and dof > CROWDED * size:
             most = min(n_terms, 5 * size // 2)
             more = self.family.select(tuner.selection.prior, most)
-            if more.expected_deviance(
-                marginal, tuner.n_rows
-            ) < CRITICAL_DEVIANCE + tuner.selection.expected_deviance(marginal, tuner.n_rows):
+            present = tuner.selection.expected_deviance(ml_prior, tuner.n_rows)
+            if more.expected_deviance(ml_prior, tuner.n_rows) < CRITICAL_DEVIANCE + present:
                 break
-            wider, trial, marginal, dof = tuned(marginal, most)
+            wider, trial, ml_prior, dof = tuned(ml_prior, most)
             gain = np.log(best.error / trial.error)
-            tuner, best = (wider, trial) if gain > 0 else (tuner, best)
+            if gain > 0:
+                tuner, best = wider, trial
             # The next gain is expected to be smaller again by as much.
             if gain < WORTHWHILE_GAIN or gain**2 < WORTHWHILE_GAIN * last_gain < np.inf:
                 break
             last_gain = gain
-        if len(tuner.selection.powers) < self.layout.n_terms and self._leaves_signal(
-            tuner, best, output
-        ):
-            wider, trial, *_ = tuned(
-                self.family.prior(starting_shapes(self.family.memory)[-1]), n_terms
-            )
-            tuner, best = (wider, trial) if trial.error < best.error else (tuner, best)
+        is_reduced = len(tuner.selection.powers) < self.layout.n_terms
+        if is_reduced and self._leaves_signal(tuner, best, output):
+            rough = self.family.prior(starting_shapes(self.family.memory)[-1])
+            wider, trial, *_ = tuned(rough, n_terms)
+            if trial.error < best.error:
+                tuner, best = wider, trial
             if n_terms < self.layout.n_terms and (plain := self._least_squares(best, output)):
                 return plain
         doubtful = [q for q in best.prior.degrees if q not in narrow.prior.degrees]
@@ -219,55 +216,52 @@ class PriorFit:
 
     def _noise(self, tuner: Tuner, trial: Trial, output: int) -> Noise:
         """Of the held-out residuals."""
-        if (sample := self.sample) is None:
+        sample = self.sample
+        if sample is None:
             return Noise(np.ones(1), 1.0, 1.0)
         terms = tuner.selection.terms
         is_shared = any(tuner.selection is leader for leader, _ in self.leaders)
         folds = self._shared_columns(terms) if is_shared else sample.by_fold(terms)
         pairs = zip(folds, trial.validation.thetas, strict=True)
-        predicted = [theta[0] + own @ (theta[1:] * terms.gains) for own, theta in pairs]
+        predicted = [theta[0] + columns @ (theta[1:] * terms.gains) for columns, theta in pairs]
         return sample.noise(np.concatenate(predicted), output)
 
     def _evidence(self, output: int, tuner: Tuner, larger: Trial, smaller: Trial) -> float:
         gain = deviance_gain(SQUARED, larger.error, smaller.error, tuner.n_rows)
         if not CRITICAL_DEVIANCE < gain < DECISIVE * tuner.n_rows or self.sample is None:
             return gain
-        if gain > CRITICAL_DEVIANCE * (noise := self._noise(tuner, larger, output)).peak_ratio:
+        noise = self._noise(tuner, larger, output)
+        if gain > CRITICAL_DEVIANCE * noise.peak_ratio:
             return gain
-        return adjusted_deviance(
-            gain, noise, self._noise(tuner, smaller, output), len(self.sample.v)
-        )
+        return adjusted_deviance(gain, noise, self._noise(tuner, smaller, output), len(self.sample))
 
     def _leaves_signal(self, tuner: Tuner, best: Trial, output: int) -> bool:
         if not self.lack_of_fit.can_be_tested:
             return False
         theta = best.validation.thetas.mean(axis=0)
         terms = tuner.selection.terms
-        if not self.lack_of_fit.may_hold_signal(
-            np.r_[theta[0], terms.coefficients(theta[1:])], output
-        ):
+        coefs = np.r_[theta[0], terms.coefficients(theta[1:])]
+        if not self.lack_of_fit.may_hold_signal(coefs, output):
             return False
         excess = self.lack_of_fit.excess(best.error, len(terms.gains), output)
         return excess > 1 and excess > self._noise(tuner, best, output).peak_ratio
 
     def _least_squares(self, best: Trial, output: int) -> PolynomialOutput | None:
         """The fit of all the terms without a penalty, if that is expected to predict better."""
-        total, errors = self.lack_of_fit.sums, self.lack_of_fit.least_errors
-        if errors[output] * (total.n_rows / (total.n_rows - self.layout.n_terms)) ** 2 > best.error:
+        n_rows = self.lack_of_fit.sums.n_rows
+        error = self.lack_of_fit.least_errors[output]
+        if error * (n_rows / (n_rows - self.layout.n_terms)) ** 2 > best.error or not self._plain:
             return None
-        return self._plain and replace(
-            self._plain[output], asked=self.model.layout, penalty="auto; none predicted better"
-        )
+        words = "auto; none predicted better"
+        return replace(self._plain[output], asked=self.model.layout, penalty=words)
 
     @cached_property
-    def _plain(self) -> Any:
+    def _plain(self) -> list[PolynomialOutput] | None:
         """A fit that would need a warning is no rival."""
         model = replace(self.model, layout=self.layout)
         problem = replace(self.problem, model=model, folds=[self.lack_of_fit.sums])
-        with (
-            suppress(LinAlgWarning),
-            warnings.catch_warnings(action="error", category=LinAlgWarning),
-        ):
+        as_errors = warnings.catch_warnings(action="error", category=LinAlgWarning)
+        with suppress(LinAlgWarning), as_errors:
             return SubsetSolver(IndependentTerms()).solve(problem)
         return None
 
@@ -275,28 +269,66 @@ class PriorFit:
         """The posterior of standard normal unknowns."""
         assert isinstance(tuner.validate, SquaredFolds)
         model = self.model
-        work = self.work
         variances = tuner.selection.variances(prior)
         kept = np.flatnonzero(variances)
         terms = tuner.selection.under(prior)
-        total = tuner.validate.folds.whole.take(
-            np.r_[0, 1 + kept], [tuner.validate.output.start]
-        ).scaled(np.r_[1, np.sqrt(variances[kept])])
+        total = tuner.validate.folds.whole.take(np.r_[0, 1 + kept], [tuner.validate.output.start])
+        total = total.scaled(np.r_[1, np.sqrt(variances[kept])])
         equations = NormalEquations.of(total, model.has_constant)
         identity = np.eye(len(kept))
         # On clean data the prior is so weak that G's rounding errors can outweigh the identity.
-        factor, _ = linalg.guarded_cholesky(
-            equations.gram + identity, 1e-16 * equations.energies, work
-        )
-        root = linalg.invert_lower(factor, work)
+        ridge = 1e-16 * equations.energies
+        factor, _ = linalg.guarded_cholesky(equations.gram + identity, ridge, self.work)
+        root = linalg.invert_lower(factor, self.work)
         dof = model.has_constant + len(root) - float(np.vdot(root, root))
         layout = model.layout.keep(prior.degrees)
         solution = solve_by_root(layout, terms, total, equations, 0, root, dof, identity)
-        return build_output(
-            model,
-            equations,
-            replace(solution, is_tuned=True),
-            self.problem.noise_sample,
-            output,
-            self.family.describe(prior),
-        )
+        solution = replace(solution, is_tuned=True)
+        words = self.family.describe(prior)
+        return build_output(model, equations, solution, self.problem.noise_sample, output, words)
+
+
+def from_sample(sample: Sample, work: Work, terms: Unknowns, outputs: slice) -> list[Statistics]:
+    sums = UnknownSums(terms)
+    variables = terms.variables(sample.v)
+    y = sample.y[:, outputs]
+    weights = sample.weights
+    cost = len(y) * len(terms.gains) ** 2 / 10
+    blocks = (block_of_columns(variables, y, fold, weights) for fold in sample.folds)
+    folds = [work.run(cost, sums.statistics, block, work.threads) for block in blocks]
+    if sample.levels is None:
+        return folds
+    level_sums = []
+    for part in (slice(*fold[0]) for fold in sample.folds):
+        shares = None if weights is None else weights[part]
+        rows_of_fold = sample.times[part], sample.v[part], y[part], shares
+        level_sums.append(sums.level_sums(sample.levels, *rows_of_fold, work.threads))
+    return without_levels(folds, level_sums)
+
+
+def from_rows(training: Training, terms: Eigenterms, outputs: slice) -> list[Statistics]:
+    sums = UnknownSums(terms)
+    row_sets = training.folds.held
+    folds = sums.over_rows(sums.statistics, training, outputs, row_sets, len(terms.gains) ** 2 / 2)
+    if training.levels is None:
+        return folds
+    return without_levels(folds, sums.gather_level_sums(training, outputs, row_sets))
+
+
+def from_sums(
+    folds: list[Statistics], layout: TermLayout, work: Work, terms: Eigenterms, outputs: slice
+) -> list[Statistics]:
+    """`folds` are the statistics of all the terms of `layout`."""
+    spans = {order.degree: order.span for order in layout.orders}
+
+    def mapped(matrix: Floats) -> Floats:
+        parts = (o.project(matrix[spans[o.degree]], work.threads) for o in terms.orders)
+        return np.hstack([matrix[:1].T, *parts])
+
+    def project(fold: Statistics) -> Statistics:
+        # The core reads columns faster than rows, and a Gram matrix is its own transpose.
+        gram = mapped(mapped(fold.gram.T))
+        cross = mapped(fold.cross[outputs].T)
+        return Statistics(gram, cross, fold.squares[outputs], fold.n_rows)
+
+    return [work.run(linalg.PASS_COST * fold.gram.size, project, fold) for fold in folds]

@@ -77,13 +77,8 @@ class Selection:
         """The same terms, scaled to be standard normal under that prior."""
         change = prior.parameters - self.prior.parameters
         pairs = zip(self.slopes, self.terms.orders, strict=True)
-        return Eigenterms(
-            tuple(
-                replace(o, mix=o.mix * np.exp(slopes @ change / 2))
-                for slopes, o in pairs
-                if o.degree in prior.degrees
-            )
-        )
+        kept = ((slopes, order) for slopes, order in pairs if order.degree in prior.degrees)
+        return Eigenterms(tuple(replace(o, mix=o.mix * np.exp(s @ change / 2)) for s, o in kept))
 
 
 class PriorFamily:
@@ -128,33 +123,28 @@ class PriorFamily:
                 all_powers.append(products)
         # An order that looks weak may pay once it is given a chance, so each has a quota.
         least = most // (4 * len(orders)) + 1
-        ranked = np.concatenate(
-            [np.where(np.arange(len(own)) < least, np.inf, own) for own in all_powers]
-        )
+        ranks = [np.where(np.arange(len(powers)) < least, np.inf, powers) for powers in all_powers]
+        ranked = np.concatenate(ranks)
         kept = np.zeros(len(ranked), dtype=bool)
         kept[np.argsort(-ranked, kind="stable")[:most]] = True
-        masks = np.split(kept, np.cumsum([len(own) for own in all_powers])[:-1])
-        terms = Eigenterms(
-            tuple(replace(o, tuples=o.tuples[mask]) for o, mask in zip(orders, masks, strict=True))
-        )
+        masks = np.split(kept, np.cumsum([len(powers) for powers in all_powers])[:-1])
+        pairs = zip(orders, masks, strict=True)
+        terms = Eigenterms(tuple(replace(o, tuples=o.tuples[mask]) for o, mask in pairs))
         return Selection(prior, terms, tuple(all_slopes), np.concatenate(all_powers)[kept])
 
     def _variables(self, prior: Prior, index: int) -> tuple[Floats, Floats, Floats]:
         """One order's mix, and its variables' powers and slopes, the strongest first."""
         degree = self.layout.orders[index].degree
         sizes = self.layout.sizes[degree - 1]
-        blocks = [
-            self._directions(prior.shape, input, size) for input, size in enumerate(sizes) if size
-        ]
+        blocks = [self._directions(prior.shape, i, size) for i, size in enumerate(sizes) if size]
         mix = block_diag(*(mix for mix, _ in blocks))
-        powers = np.concatenate([own for _, own in blocks])
+        powers = np.concatenate([powers for _, powers in blocks])
         lengths = np.log(np.sum(mix**2, axis=0) + 1e-300)
         slopes = np.zeros((len(powers), self.n_parameters))
         slopes[:, self.n_orders + index] = lengths
         if len(sizes) > 1:
-            slopes[
-                np.arange(len(powers)), 2 * self.n_orders + np.repeat(range(len(sizes)), sizes)
-            ] = 1
+            inputs = np.repeat(range(len(sizes)), sizes)
+            slopes[np.arange(len(powers)), 2 * self.n_orders + inputs] = 1
         # Tilts and weights are centred, so that they move little power in or out of the order.
         slopes -= powers @ slopes / powers.sum()
         slopes[:, index] = 1 / degree
@@ -177,9 +167,8 @@ class PriorFamily:
         moments = self.moments[first : first + size, first : first + size]
         inner = linalg.multiply(root.T, linalg.multiply(moments, root, self.work), self.work)
         powers, rotation = linalg.eigh(inner, self.work)
-        return linalg.multiply(root, rotation, self.work), np.maximum(
-            powers, 1e-15 * powers[-1] + 1e-100
-        )
+        powers = np.maximum(powers, 1e-15 * powers[-1] + 1e-100)
+        return linalg.multiply(root, rotation, self.work), powers
 
     def _find_smooth_root(self, size: int, smoothness: float) -> Floats:
         exponents = np.minimum((np.arange(size) / smoothness) ** 2 / 2, 64)
@@ -204,9 +193,8 @@ def _strongest_products(
         # A tuple's number of orderings grows by its new length over the count of its new index.
         repeats = 1 + (columns == last) * np.sum(tuples == last, axis=1, keepdims=True)
         grown = np.where(columns >= last, np.outer(products, powers) * q / repeats, -1).ravel()
-        kept = np.flatnonzero(
-            grown >= max(0, np.partition(grown, -min(most, len(grown)))[-min(most, len(grown))])
-        )
+        count = min(most, len(grown))
+        kept = np.flatnonzero(grown >= max(0, np.partition(grown, -count)[-count]))
         kept = kept[np.argsort(-grown[kept], kind="stable")[:most]]
         parents, added = np.divmod(kept, len(powers))
         tuples = np.column_stack([tuples[parents], added]).astype(np.uint32)

@@ -18,11 +18,9 @@ from scipy.optimize import minimize
 
 from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
-from volterrakit.base.work import Work
 from volterrakit.fitting.folds import held_out_gain
 from volterrakit.fitting.noise import CRITICAL_DEVIANCE
 from volterrakit.fitting.ridge import RidgeFolds
-from volterrakit.fitting.statistics import NormalEquations
 from volterrakit.linear.auto.prior import TILT_SPREAD, Prior, PriorFamily, Selection, Shape
 from volterrakit.system.output import Evidence
 
@@ -44,7 +42,7 @@ class Validation(NamedTuple):
     # The summed loss on each held-out fold.
     errors: Floats
     # The gradient of their total in each unknown's log variance.
-    slopes: Floats
+    gradient: Floats
     # Each fold's fit to the others: a constant, then the unknowns.
     thetas: Floats
 
@@ -60,16 +58,14 @@ class SquaredFolds:
         self.folds = folds
         self.output = slice(output, output + 1)
         self.work = folds.work
-        own = {
-            name: getattr(folds.total, name)[self.output]
-            for name in ("cross", "squares", "output_means")
-        }
-        self.total = replace(folds.total, **own)
+        names = "cross", "squares", "output_means"
+        of_output = {name: getattr(folds.total, name)[self.output] for name in names}
+        self.total = replace(folds.total, **of_output)
 
     def __call__(self, variances: Floats) -> Validation:
         with np.errstate(divide="ignore"):
-            errors, slopes, thetas = self.folds.scores(1 / variances, self.output)
-        return Validation(errors[:, 0], -slopes.sum(axis=0)[0], thetas[:, 0])
+            errors, gradients, thetas = self.folds.scores(1 / variances, self.output)
+        return Validation(errors[:, 0], -gradients.sum(axis=0)[0], thetas[:, 0])
 
 
 class PooledFolds(SquaredFolds):
@@ -81,52 +77,8 @@ class PooledFolds(SquaredFolds):
         self.total = max((part.total for part in parts), key=lambda total: total.squares[0])
 
     def __call__(self, variances: Floats) -> Validation:
-        errors, slopes, thetas = zip(*(part(variances) for part in self.parts), strict=True)
-        return Validation(np.concatenate(errors), np.sum(slopes, axis=0), np.concatenate(thetas))
-
-
-def maximise_marginal_likelihood(
-    family: PriorFamily, selection: Selection, start: Prior, equations: NormalEquations, work: Work
-) -> tuple[Prior, float]:
-    """MacKay's fixed point for the scales, and Fisher scoring for the other parameters.
-
-    It also gives the effective number of parameters under that prior.
-    """
-    prior, features, n_orders = start, selection.features, family.n_orders
-    in_order = features[:, :n_orders].round()
-    others = features[:, n_orders:]
-    bounds = family.bounds(equations.n_rows)
-    stiffness = family.spreads[n_orders:] ** -2.0
-    for _ in range(N_ITERATIONS):
-        deviations = np.sqrt(selection.variances(prior))
-        matrix = linalg.scaled(equations.gram, deviations)
-        factor, _ = linalg.guarded_cholesky(matrix, 1 + 1e-14 * matrix.diagonal(), work)
-        root = linalg.invert_lower(factor, work)
-        cross = deviations * equations.cross[0]
-        values = root @ cross @ root
-        noise = (
-            max(equations.squares[0] - values @ cross, 1e-13 * equations.squares[0], 1e-300)
-            / equations.n_rows
-        )
-        # How far the data decide each unknown, and its square, which the prior expects to be that.
-        dofs = np.maximum(1 - np.einsum("ij,ij->j", root, root), 1e-12)
-        squares = values**2 / noise
-        ratios = np.maximum((squares @ in_order + 1e-12) / (dofs @ in_order + 1e-12), 1e-2)
-        slopes = (squares / (in_order @ ratios) - dofs) @ others / 2 - stiffness * prior.parameters[
-            n_orders:
-        ]
-        # The scales take up whatever the other parameters do to a whole order.
-        means = (in_order.T * dofs**2) @ others / (dofs**2 @ in_order + 1e-300)[:, None]
-        spread = dofs[:, None] * (others - in_order @ means)
-        steps = np.linalg.solve(spread.T @ spread / 2 + np.diag(stiffness), slopes)
-        steps /= max(1, abs(steps / family.spreads[n_orders:]).max() * 1.5)
-        change = np.r_[np.log(ratios) - means @ steps, steps]
-        moved = (prior.parameters + change).clip(*bounds.T)
-        change = moved - prior.parameters
-        prior = replace(prior, parameters=moved)
-        if abs(features @ change).max() < 0.5:
-            break
-    return prior, float(dofs.sum())
+        errors, gradients, thetas = zip(*(part(variances) for part in self.parts), strict=True)
+        return Validation(np.concatenate(errors), np.sum(gradients, axis=0), np.concatenate(thetas))
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,26 +132,61 @@ class Tuner:
         validation = self.validate(self.selection.variances(prior))
         error = float(np.maximum(validation.errors, ERROR_FLOOR * energy).sum())
         is_exact = not (validation.errors > ERROR_FLOOR * energy).any()
-        slope = validation.slopes @ self.selection.features / error * (not is_exact)
+        gradient = validation.gradient @ self.selection.features / error * (not is_exact)
         excess = np.maximum(0, parameters + np.log(error / energy / 10)) * self._is_scale(prior)
-        gradients = parameters / self.family.spreads**2 / self.n_rows
-        objective = (
-            np.log(error / energy) + EXCESS_WEIGHT * excess @ excess + gradients @ parameters
-        )
-        slope = slope * (1 + 2 * EXCESS_WEIGHT * excess.sum()) + 2 * EXCESS_WEIGHT * excess
-        return Trial(prior, validation, error, objective, slope + 2 * gradients, self.n_rows)
+        shrinkage = parameters / self.family.spreads**2 / self.n_rows
+        objective = np.log(error / energy) + EXCESS_WEIGHT * excess @ excess
+        objective += shrinkage @ parameters
+        gradient = gradient * (1 + 2 * EXCESS_WEIGHT * excess.sum()) + 2 * EXCESS_WEIGHT * excess
+        return Trial(prior, validation, error, objective, gradient + 2 * shrinkage, self.n_rows)
 
     def maximise_marginal_likelihood(self, start: Prior | None = None) -> tuple[Prior, float]:
+        """MacKay's fixed point for the scales, and Fisher scoring for the other parameters.
+
+        It also gives the effective degrees of freedom under the prior that it finds.
+        """
         assert isinstance(self.validate, SquaredFolds)
-        start = start or self.selection.prior
-        total = self.validate.total
-        return maximise_marginal_likelihood(
-            self.family, self.selection, start, total, self.validate.work
-        )
+        equations = self.validate.total
+        work = self.validate.work
+        prior = start or self.selection.prior
+        features = self.selection.features
+        n_orders = self.family.n_orders
+        in_order = features[:, :n_orders].round()
+        others = features[:, n_orders:]
+        bounds = self.family.bounds(equations.n_rows)
+        stiffness = self.family.spreads[n_orders:] ** -2.0
+        for _ in range(N_ITERATIONS):
+            deviations = np.sqrt(self.selection.variances(prior))
+            matrix = linalg.scaled(equations.gram, deviations)
+            factor, _ = linalg.guarded_cholesky(matrix, 1 + 1e-14 * matrix.diagonal(), work)
+            root = linalg.invert_lower(factor, work)
+            cross = deviations * equations.cross[0]
+            values = root @ cross @ root
+            energy = equations.squares[0]
+            noise = max(energy - values @ cross, 1e-13 * energy, 1e-300) / equations.n_rows
+            # Each unknown's effective degrees of freedom, and its square, which should equal them.
+            dofs = np.maximum(1 - np.einsum("ij,ij->j", root, root), 1e-12)
+            squares = values**2 / noise
+            ratios = np.maximum((squares @ in_order + 1e-12) / (dofs @ in_order + 1e-12), 1e-2)
+            gradient = (squares / (in_order @ ratios) - dofs) @ others / 2
+            gradient -= stiffness * prior.parameters[n_orders:]
+            # The scales take up whatever the other parameters do to a whole order.
+            means = (in_order.T * dofs**2) @ others / (dofs**2 @ in_order + 1e-300)[:, None]
+            spread = dofs[:, None] * (others - in_order @ means)
+            steps = np.linalg.solve(spread.T @ spread / 2 + np.diag(stiffness), gradient)
+            steps /= max(1, abs(steps / self.family.spreads[n_orders:]).max() * 1.5)
+            change = np.r_[np.log(ratios) - means @ steps, steps]
+            moved = (prior.parameters + change).clip(*bounds.T)
+            change = moved - prior.parameters
+            prior = replace(prior, parameters=moved)
+            if abs(features @ change).max() < 0.5:
+                break
+        return prior, float(dofs.sum())
 
     def climb(self, prior: Prior) -> Trial:
         """Scales all orders by 7 at a time, downhill, while that pays."""
-        best, is_scale = self.trial(prior), self._is_scale(prior)
+        best = self.trial(prior)
+        is_scale = self._is_scale(prior)
         step = np.where(best.gradient @ is_scale > 0, -2, 2) * is_scale
         while True:
             trial = self.trial(replace(prior, parameters=best.prior.parameters + step))
@@ -219,22 +206,18 @@ class Tuner:
             if np.allclose(point * units, start.prior.parameters, rtol=0, atol=1e-12):
                 return 0.0, start.gradient * units / norm
             best = min(trials, key=_objective)
-            trials.append(trial := self.trial(replace(start.prior, parameters=point * units)))
+            trial = self.trial(replace(start.prior, parameters=point * units))
+            trials.append(trial)
             is_idle = abs(trial.gain_over(best)) < IDLE_GAIN
             if len(trials) > n_evaluations or (is_idle and len(trials) > 3):
                 raise _Spent
             return min(trial.objective - start.objective, 1e3) / norm, trial.gradient * units / norm
 
         if norm > 0:
+            first = start.prior.parameters / units
+            bounds = self._bounds / units[:, None]
             with suppress(_Spent):
-                bounds = self._bounds / units[:, None]
-                minimize(
-                    objective,
-                    start.prior.parameters / units,
-                    jac=True,
-                    method="L-BFGS-B",
-                    bounds=bounds,
-                )
+                minimize(objective, first, jac=True, method="L-BFGS-B", bounds=bounds)
         return min(trials, key=_objective)
 
     def without_idle_orders(
@@ -245,12 +228,11 @@ class Tuner:
         for degree in reversed(degrees):
             others = tuple(q for q in best.prior.degrees if q != degree)
             smaller = self.climb(replace(best.prior, degrees=others))
-            # Tuning is worth far less than the parameters that the data decide.
+            # Tuning is worth far less than the effective degrees of freedom.
             if np.log(smaller.error / best.error) * self.n_rows < 2 * len(self.selection.powers):
                 smaller = self.tune(smaller, N_EVALUATIONS // 2)
-            gains[degree] = held_out_gain(
-                best.validation.errors, smaller.validation.errors, self.energy
-            )
+            errors = best.validation.errors
+            gains[degree] = held_out_gain(errors, smaller.validation.errors, self.energy)
             best = best if evidence(self, best, smaller) > CRITICAL_DEVIANCE else smaller
         return replace(best, evidence=gains)
 
@@ -258,9 +240,7 @@ class Tuner:
         """The trial's evidence, and the gain of the lowest order alone over a constant."""
         lowest = best.prior.degrees[0]
         alone = self.selection.variances(replace(best.prior, degrees=(lowest,)))
-        errors = (
-            best.validation.errors if len(best.prior.degrees) == 1 else self.validate(alone).errors
-        )
+        errors = (best.validation if len(best.prior.degrees) == 1 else self.validate(alone)).errors
         constant = self.validate(np.where(alone > 0, 1e-40, 0.0)).errors
         return {lowest: held_out_gain(errors, constant, self.energy), **best.evidence}
 
@@ -281,7 +261,7 @@ def starting_shapes(memory: int) -> list[Shape]:
 
 def tune_shape(family: PriorFamily, tuner_of: Callable[[Prior], Tuner]) -> Prior:
     """A pattern search. Each shape has its own eigenterms, so there is no gradient to follow."""
-    m, n_orders = family.memory, family.n_orders
+    m = family.memory
 
     def retuned(prior: Prior) -> Trial:
         tuner = tuner_of(prior)
@@ -294,7 +274,7 @@ def tune_shape(family: PriorFamily, tuner_of: Callable[[Prior], Tuner]) -> Prior
     best = min(side_by_side(retuned, starts), key=_objective)
     # The tilts stood in for a better shape.
     parameters = best.prior.parameters.copy()
-    parameters[n_orders : 2 * n_orders] = 0
+    parameters[family.n_orders : 2 * family.n_orders] = 0
     start = best.prior.shape
     low = np.array([m / 30, 0.2])
     high = np.array([30 * m, m])
@@ -302,7 +282,8 @@ def tune_shape(family: PriorFamily, tuner_of: Callable[[Prior], Tuner]) -> Prior
     trials: dict[tuple[int, ...], Trial] = {}
 
     def at(point: NDArray[np.intp]) -> Trial:
-        if (key := tuple(point)) not in trials:
+        key = tuple(point)
+        if key not in trials:
             shape = Shape(*np.multiply(start, np.exp(point / 2)).clip(low, high).tolist())
             prior = replace(best.prior, shape=shape, parameters=parameters)
             trials[key] = tuner_of(prior).trial(prior)
@@ -314,7 +295,7 @@ def tune_shape(family: PriorFamily, tuner_of: Callable[[Prior], Tuner]) -> Prior
         for axis in size * axes:
             # Most often both neighbours are needed.
             near = (point - axis, point + axis, point)
-            side_by_side(at, [each for each in near if tuple(each) not in trials])
+            side_by_side(at, [place for place in near if tuple(place) not in trials])
             for step in (-axis, axis):
                 while at(point + step).gain_over(at(point)) > IDLE_GAIN / 10:
                     point = point + step

@@ -20,6 +20,8 @@ from volterrakit.linear.auto.fit import (
     MOST_TERMS,
     PriorFit,
     deviance_gain,
+    from_rows,
+    from_sample,
 )
 from volterrakit.linear.auto.prior import Prior, PriorFamily
 from volterrakit.linear.auto.search import (
@@ -31,11 +33,9 @@ from volterrakit.linear.auto.search import (
     Validation,
     tune_shape,
 )
-from volterrakit.linear.auto.sources import from_rows, from_sample
 from volterrakit.linear.model import Choice, LinearModel, Problem
 from volterrakit.linear.newton import NewtonFolds, NewtonProblem
-from volterrakit.linear.penalty import Penalty
-from volterrakit.linear.solver import PolynomialSolver
+from volterrakit.linear.solver import Penalty, PolynomialSolver
 from volterrakit.system.polynomial_output import PolynomialOutput
 from volterrakit.system.terms import TermLayout
 
@@ -101,16 +101,14 @@ class PriorSolver(PolynomialSolver):
 
             def validate(variances: Floats) -> Validation:
                 precisions = 1 / np.maximum(variances, 1e-15)
-                errors, slopes = folds.validate(np.diag(precisions))
-                return Validation(errors, -slopes * precisions, folds.thetas)
+                errors, gradient = folds.validate(np.diag(precisions))
+                return Validation(errors, -gradient * precisions, folds.thetas)
 
             tuner = Tuner(family, selection, validate, energy, n_rows, advance)
-            best = tuner.without_idle_orders(
-                tuner.tune(tuner.climb(prior)), evidence, prior.degrees[1:]
-            )
-            prior = best.prior
+            best = tuner.tune(tuner.climb(prior))
+            best = tuner.without_idle_orders(best, evidence, prior.degrees[1:])
             gains = tuner.with_lowest_order(best)
-        return replace(_choice(model, family, prior, training.n_rows), evidence=gains)
+        return replace(_choice(model, family, best.prior, training.n_rows), evidence=gains)
 
     def choose_for_windows(
         self, model: LinearModel, training: Training, trials: Sequence[Training], output: int
@@ -129,11 +127,9 @@ class PriorSolver(PolynomialSolver):
                 else from_rows(trial, selection.terms, slice(output, output + 1))
                 for sample, trial in zip(samples, trials, strict=True)
             )
-            folds = PooledFolds(
-                [SquaredFolds(RidgeFolds(each, model.has_constant, work)) for each in sums]
-            )
-            energy = sum(part.total.squares[0] for part in folds.parts)
-            return Tuner(family, selection, folds, energy, n_rows, advance)
+            parts = [SquaredFolds(RidgeFolds(folds, model.has_constant, work)) for folds in sums]
+            energy = sum(part.total.squares[0] for part in parts)
+            return Tuner(family, selection, PooledFolds(parts), energy, n_rows, advance)
 
         with work.stage("choosing the penalty") as advance:
             prior = tune_shape(family, partial(tuner_of, SHAPE_TERMS, advance))
@@ -154,8 +150,6 @@ def _choice(model: LinearModel, family: PriorFamily, prior: Prior, n_rows: int) 
 
 def _sums_are_cheaper(layout: TermLayout, training: Training) -> bool:
     """On a very long record, the terms' own sums by FFT beat a pass for each set of eigenterms."""
-    cost = (
-        least_cost(training, layout, training.n_rows // N_FOLDS)
-        + PROJECTION_COST * layout.n_terms**2
-    )
+    cost = least_cost(training, layout, training.n_rows // N_FOLDS)
+    cost += PROJECTION_COST * layout.n_terms**2
     return layout.n_terms <= 2 * MOST_TERMS and N_FOLDS * cost < training.n_rows * FIRST_TERMS**2
