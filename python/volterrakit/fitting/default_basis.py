@@ -37,7 +37,7 @@ ORDER_TERMS, MOST_ORDER_TERMS = 300, 1500
 # The states of the linear models whose poles are tried.
 STATE_COUNTS = (2, 4, 6, 8)
 # More inputs than these share their poles.
-N_OWN_POLES = 8
+N_SEPARATE_POLES = 8
 N_WINDOWS = 3
 
 
@@ -160,7 +160,7 @@ class DefaultSearch(BasisSearch):
         def error(start: BasisCandidate, index: int, pole: complex) -> float:
             return self.error(start.with_pole(index, pole))
 
-        for index in range(n_inputs if 1 < n_inputs <= N_OWN_POLES else 0):
+        for index in range(n_inputs if 1 < n_inputs <= N_SEPARATE_POLES else 0):
             # Only a pole that pays with few functions is worth a trial with all of them.
             small = replace(best, sizes=(8, max(1, 8 // n_inputs)))
             pole = coarse_real(partial(error, small, index), self.slowest)
@@ -175,8 +175,8 @@ class DefaultSearch(BasisSearch):
         """Kautz functions on the poles of linear models. A first pole at 0 allows a direct path."""
         pilot = self.scorer
         filters = self._filters(start)
-        excerpt, units = pilot.sample, pilot.output_units
-        y = (excerpt.y - units.centre) / units.scale
+        excerpt = pilot.excerpt
+        y = (excerpt.y - pilot.output_units.centre) / pilot.output_units.scale
         fit = self.fit(start) if cleans else None
         if fit and self.constraints.order > 1:
             is_higher = np.r_[False, fit.readouts[0].layout.term_degrees > 1]

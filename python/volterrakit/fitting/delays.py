@@ -16,7 +16,7 @@ from volterrakit.base.work import Work
 from volterrakit.bases.basis import Basis
 from volterrakit.bases.recursive import Laguerre
 from volterrakit.fitting.basis_search import MARGINS
-from volterrakit.fitting.default_basis import N_OWN_POLES, TRIAL
+from volterrakit.fitting.default_basis import N_SEPARATE_POLES, TRIAL
 from volterrakit.fitting.glitches import without_suspects
 from volterrakit.fitting.noise import CRITICAL_DEVIANCE, adjusted_deviance
 from volterrakit.fitting.onset import signed_onsets
@@ -87,7 +87,7 @@ def choose_delays(
     if leads.any():
         early = trials.first_best([np.where(leads, leads - m, best) for m in MARGINS])
         best = early if trials.beats(early, best, LEAD_GAIN) else best
-    for index in range(len(best) if 1 < len(best) <= N_OWN_POLES else 0):
+    for index in range(len(best) if 1 < len(best) <= N_SEPARATE_POLES else 0):
         onset = leads[index] if best[index] < 0 else lags[index]
         near = sorted((*(onset - np.array(MARGINS)), 0), reverse=True)
         allowed = [delay for delay in near if delay >= 0 or best[index] < 0]

@@ -72,8 +72,8 @@ def find_suspects(samples: Samples, scan: SampleScan, work: Work) -> Suspects | 
     low = np.r_[scan.x.low, scan.y.low]
     high = np.r_[scan.x.high, scan.y.high]
     n_rows = min(SPREAD_ROWS, max(500, 2**22 // len(low)))
-    sample = samples.stretches(rows.spread(runs, n_rows), 0, work)
-    values = np.hstack([sample.x, sample.y])[rows.indices(sample.runs)]
+    excerpt = samples.stretches(rows.spread(runs, n_rows), 0, work)
+    values = np.hstack([excerpt.x, excerpt.y])[rows.indices(excerpt.runs)]
     medians, spreads = np.transpose([_median_and_spread(column) for column in values.T])
     far = np.flatnonzero(np.maximum(high - medians, medians - low) > FAR * spreads)
     if not len(far):
@@ -146,7 +146,7 @@ def without_events(samples: Samples, events: Sequence[Event]) -> Samples:
 
 
 def without_suspects(samples: Samples, scan: SampleScan, work: Work) -> tuple[Samples, SampleScan]:
-    """For a rough look at the samples, which an overload code would otherwise own."""
+    """For a rough look at the samples, which an overload code would otherwise dominate."""
     suspects = find_suspects(samples, scan, work)
     if not suspects:
         return samples, scan
@@ -198,9 +198,9 @@ class GlitchCheck:
         self.measure = Measure(is_complex=training.options.is_complex)
         residuals = pilot.residuals(self.filters, readouts)
         self.noise = np.mean(pilot.centred(residuals) ** 2, axis=0) + 1e-12
-        predicted = inner_outputs(pilot.sample, self.units) - residuals
+        predicted = inner_outputs(pilot.excerpt, self.units) - residuals
         self.usual_range = np.quantile(predicted, [0.015, 0.985], axis=0)
-        self.usual_v = self.filters.collect(pilot.sample)
+        self.usual_v = self.filters.collect(pilot.excerpt)
 
         # The rows in which the output may answer each event.
         bare = self.filters.without_dead_time()

@@ -38,7 +38,7 @@ def choose_levels(
 ) -> Levels | None:
     """The simplest levels beyond which a pilot's errors are no more than noise would leave."""
     assert pilot.levels is not None
-    times = pilot.sample.times
+    times = pilot.excerpt.times
     records = pilot.levels.records
     moments = pilot.moments(filters, layout)
     sums = pilot.level_sums(filters, layout, Levels(records, degrees[-1]))
@@ -72,13 +72,12 @@ def choose_levels(
     # The fit beside the richest levels flatters any levels, so if it shows none there are none.
     richest = degrees[-1]
     rivals = [degree for degree in degrees if degree != best]
-    if rivals:
-        n_more = size(rivals[0]) - size(best)
-        if not pays(errors(best, richest), errors(richest, richest), n_more):
-            rivals = []
-    for degree in (degree for degree in rivals if 4 * size(degree) < len(times)):
-        if pays(errors(best, best), errors(degree, degree), size(degree) - size(best), degree > 1):
-            best = degree
+    n_more = size(rivals[0]) - size(best) if rivals else 0
+    if rivals and pays(errors(best, richest), errors(richest, richest), n_more):
+        for degree in (degree for degree in rivals if 4 * size(degree) < len(times)):
+            n_more = size(degree) - size(best)
+            if pays(errors(best, best), errors(degree, degree), n_more, degree > 1):
+                best = degree
     return None if best is None else Levels(records, best)
 
 

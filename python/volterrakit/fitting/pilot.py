@@ -35,7 +35,7 @@ PILOT_TERMS = 400
 class Pilot:
     """All candidates are scored on the same rows, with the output's levels taken out."""
 
-    sample: Excerpt
+    excerpt: Excerpt
     folds: Sequence[Runs]
     output_units: Units
     levels: Levels | None
@@ -53,29 +53,29 @@ class Pilot:
             while warmup > onset and activity.share(scan.usable(training.samples, warmup)) < 0.7:
                 warmup = max(warmup // 2, onset)
         warmed = replace(training, options=replace(training.options, warmup=warmup))
-        sample = warmed.stretches(n_rows, depth)
-        x = np.nan_to_num((sample.x - scan.x.mean) / np.where(scan.x.std > 0, scan.x.std, 1))
-        folds = cut_folds(sample.runs, Activity.of_rows(x), training.filters.onset).held
-        return cls(sample, folds, training.output_units, training.levels, training.work)
+        excerpt = warmed.stretches(n_rows, depth)
+        x = np.nan_to_num((excerpt.x - scan.x.mean) / np.where(scan.x.std > 0, scan.x.std, 1))
+        folds = cut_folds(excerpt.runs, Activity.of_rows(x), training.filters.onset).held
+        return cls(excerpt, folds, training.output_units, training.levels, training.work)
 
     @property
     def n_rows(self) -> int:
-        return len(self.sample.times)
+        return len(self.excerpt.times)
 
     def only_outputs(self, chosen: slice) -> Self:
         units = self.output_units.of_channels(chosen)
-        return replace(self, sample=self.sample.only_outputs(chosen), output_units=units)
+        return replace(self, excerpt=self.excerpt.only_outputs(chosen), output_units=units)
 
     def moments(self, filters: InputFilters, layout: TermLayout) -> list[Statistics]:
         job = MomentJob(filters, self.output_units, layout, Route())
-        return [job(replace(self.sample, runs=fold)) for fold in self.folds]
+        return [job(replace(self.excerpt, runs=fold)) for fold in self.folds]
 
     def level_sums(
         self, filters: InputFilters, layout: TermLayout, levels: Levels
     ) -> list[LevelSums]:
         sums = UnknownSums(ScaledTerms.every(layout))
         job = partial(sums.excerpt_level_sums, levels, filters, self.output_units, slice(None))
-        return [job(replace(self.sample, runs=fold)) for fold in self.folds]
+        return [job(replace(self.excerpt, runs=fold)) for fold in self.folds]
 
     def fit(self, filters: InputFilters, layout: TermLayout) -> RidgeFit:
         """Of at most `PILOT_TERMS` of the layout's terms."""
@@ -86,19 +86,18 @@ class Pilot:
         return ridge_fit(folds, layout, self.work)
 
     def residuals(self, filters: InputFilters, readouts: Sequence[Polynomial]) -> Floats:
-        """At the sample's rows, in inner units, with any levels still in them."""
-        excerpt = self.sample
-        predicted = evaluate_all(readouts, filters.collect(excerpt), excerpt.threads)
-        return inner_outputs(excerpt, self.output_units) - predicted
+        """At the excerpt's rows, in inner units, with any levels still in them."""
+        predicted = evaluate_all(readouts, filters.collect(self.excerpt), self.excerpt.threads)
+        return inner_outputs(self.excerpt, self.output_units) - predicted
 
     def centred(self, residuals: Floats) -> Floats:
         """Without the levels, and times the root of each row's weight."""
-        weights = self.sample.used_weights
+        weights = self.excerpt.used_weights
         if self.levels:
-            residuals = self.levels.removed(self.sample.times, residuals, weights)
+            residuals = self.levels.removed(self.excerpt.times, residuals, weights)
         return residuals if weights is None else residuals * np.sqrt(weights)[:, None]
 
     def noises(self, fit: RidgeFit, filters: InputFilters) -> list[Noise]:
         """Of each output's residuals."""
         residuals = self.centred(self.residuals(filters, fit.readouts))
-        return [Noise.of(column, self.sample.times) for column in residuals.T]
+        return [Noise.of(column, self.excerpt.times) for column in residuals.T]

@@ -32,14 +32,13 @@ FOLD_SHARE = 1e-4
 # On a long record: the most steps without curvature, and the share of the cost for the last step.
 ROUGH_STEPS, LONG_SHARE = 12, 3e-9
 
-
 # Takes the parameters of each model, with a constant first, and whether to sum the curvature.
 MeasureLoss = Callable[[Floats, bool], LossSums]
 
 
 @dataclass(frozen=True, eq=False)
 class _Measured(Iterate):
-    measured: LossSums
+    sums: LossSums
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,11 +138,10 @@ class NewtonProblem:
             return _Measured(theta, loss, loss + theta @ penalty @ theta, measured)
 
         def expand(step: _Measured) -> QuadraticModel[_Measured]:
-            measured = step.measured
-            matrix = linalg.add_ridge(self.hessian(measured.curvature) + penalty, 1e-30)
+            matrix = linalg.add_ridge(self.hessian(step.sums.curvature) + penalty, 1e-30)
             # Far from the optimum the curvature can be all but zero, so the largest so far damps.
             np.maximum(scales, matrix.diagonal(), out=scales)
-            gradient = measured.gradients[0, self.free] + penalty @ step.parameters
+            gradient = step.sums.gradients[0, self.free] + penalty @ step.parameters
             least = 1e-9 + share * step.cost
             return QuadraticModel(
                 step.cost, gradient, matrix, scales, lambda d: evaluate(step.parameters + d), least
@@ -158,7 +156,7 @@ class NewtonProblem:
         near = expand(step)
         change = solve_or_nan(near.matrix, -near.gradient, self.work)
         is_last = -change @ near.gradient <= near.least_gain and abs(change).max(initial=0) < 1e-2
-        return step.parameters + (change if is_last else 0), step.measured
+        return step.parameters + (change if is_last else 0), step.sums
 
 
 class NewtonFolds:

@@ -233,7 +233,7 @@ class SummedFit:
             return model.system(facts, outputs, summed.limits)
 
         levelled = sample and replace(sample, levels=self._sample_levels())
-        if not self._has_baselines(levelled):
+        if not self._has_levels(levelled):
             return self._bounded(solved(summed.folds, sample), sample)
         system = solved(without_levels(summed.folds, summed.records), levelled)
         every = sum(summed.records[1:], summed.records[0])
@@ -254,7 +254,7 @@ class SummedFit:
         edges = owners.searchsorted(np.arange(self.n_records + 1))
         return Levels(np.column_stack([edges[:-1], edges[1:]]), 0)
 
-    def _has_baselines(self, training: Training | None) -> bool:
+    def _has_levels(self, training: Training | None) -> bool:
         """As `choose_levels`, from the sums of all the terms."""
         baseline = self.options.baseline
         model = self.trainer.model

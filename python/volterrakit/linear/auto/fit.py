@@ -207,7 +207,8 @@ class PriorFit:
             wider, trial, *_ = tuned(rough, n_terms)
             if trial.error < best.error:
                 tuner, best = wider, trial
-            if n_terms < self.layout.n_terms and (plain := self._least_squares(best, output)):
+            plain = self._least_squares(best, output) if n_terms < self.layout.n_terms else None
+            if plain:
                 return plain
         doubtful = [q for q in best.prior.degrees if q not in narrow.prior.degrees]
         best = narrow if tuner is first else tuner.without_idle_orders(best, evidence, doubtful)

@@ -228,7 +228,7 @@ class Tuner:
         for degree in reversed(degrees):
             others = tuple(q for q in best.prior.degrees if q != degree)
             smaller = self.climb(replace(best.prior, degrees=others))
-            # Tuning is worth far less than the effective degrees of freedom.
+            # Tuning gains far less deviance than there are effective degrees of freedom.
             if np.log(smaller.error / best.error) * self.n_rows < 2 * len(self.selection.powers):
                 smaller = self.tune(smaller, N_EVALUATIONS // 2)
             errors = best.validation.errors
