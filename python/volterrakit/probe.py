@@ -49,7 +49,7 @@ def degree_from_harmonics(y: ArrayLike, frequency: float) -> int:
             f"{frequency}. Divide it by the sampling rate."
         )
     n = len(values)
-    count = _distinct_harmonics(frequency, len(values))
+    count = _distinct_harmonics(frequency, n)
     if count < 2:
         raise ValueError(
             f"{n} samples at frequency {frequency:g} cannot tell the first two harmonics apart. "
@@ -61,10 +61,8 @@ def degree_from_harmonics(y: ArrayLike, frequency: float) -> int:
     def blocks() -> Iterator[tuple[Floats, Floats]]:
         for start in range(0, n, 2**14):
             part = values[start : start + 2**14]
-            phases = np.outer(
-                frequency * np.arange(start, start + len(part)) % 1, range(1, count + 1)
-            )
-            waves = np.exp(2j * np.pi * phases).view(np.float64)
+            phases = frequency * np.arange(start, start + len(part)) % 1
+            waves = np.exp(2j * np.pi * np.outer(phases, range(1, count + 1))).view(np.float64)
             yield np.column_stack([np.ones(len(part)), waves]), part
 
     sums = sum(waves.T @ np.column_stack([waves, part]) for waves, part in blocks())
@@ -74,8 +72,8 @@ def degree_from_harmonics(y: ArrayLike, frequency: float) -> int:
     variance = max(residual / (n - len(coefs)), n * ROUNDING**2)
 
     def stands_out(harmonic: int) -> bool:
-        own = slice(2 * harmonic - 1, 2 * harmonic + 1)
-        power = coefs[own] @ np.linalg.solve(covariance[own, own], coefs[own])
+        pair = slice(2 * harmonic - 1, 2 * harmonic + 1)
+        power = coefs[pair] @ np.linalg.solve(covariance[pair, pair], coefs[pair])
         # The F distribution allows for a noise level that is known from few samples.
         tail = fdtrc(2, n - len(coefs), power / variance / 2)
         return bool(tail < np.exp(-(STANDARD_ERRORS**2) / 2))
@@ -136,9 +134,8 @@ def degree_from_power_sweep(input_variances: ArrayLike, output_variances: ArrayL
             f"{n} measurements at {n_levels} level(s) cannot show a degree. Use at least 4 levels."
         )
     scaled = 2 * (powers - powers.min()) / np.ptp(powers) - 1
-    columns = (
-        np.polynomial.chebyshev.chebvander(scaled, highest) * (outputs.min() / outputs)[:, None]
-    )
+    weights = outputs.min() / outputs
+    columns = np.polynomial.chebyshev.chebvander(scaled, highest) * weights[:, None]
     # The leading columns of an orthonormal factor span the polynomials of each degree.
     factor = np.linalg.qr(columns)[0]
     fits = np.cumsum(factor * factor.sum(axis=0), axis=1)

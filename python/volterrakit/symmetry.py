@@ -77,7 +77,8 @@ def packed_penalty(R: ArrayLike, p: int) -> Floats:
     p = integer("p", p, 1, MAX_ORDER)
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"R must be square, but has shape {matrix.shape}.")
-    if (n_terms := comb(len(matrix) + p - 1, p)) > MAX_DENSE_TERMS:
+    n_terms = comb(len(matrix) + p - 1, p)
+    if n_terms > MAX_DENSE_TERMS:
         raise ValueError(
             f"An R of size {len(matrix)} gives {n_terms:,} terms at order {p}, over the limit of "
             f"{MAX_DENSE_TERMS:,}. Use a smaller R or a lower order."

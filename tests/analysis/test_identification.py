@@ -13,7 +13,7 @@ def quick(x, y, **settings):
 
 
 def kinds(found):
-    return [each.kind for each in found.findings]
+    return [finding.kind for finding in found.findings]
 
 
 def smooth(x):
@@ -175,7 +175,7 @@ def test_complex_signals_get_a_memory_polynomial(bend, repeats, family, verdict,
     found = vk.identify(x, y)
     assert isinstance(found.model, vk.MemoryPolynomial)
     assert (found.winner.family, found.verdict) == (family, verdict)
-    assert [each.kind for each in found.findings] == findings
+    assert [finding.kind for finding in found.findings] == findings
     assert found.rms**2 / np.mean(abs(y) ** 2) == pytest.approx(found.nmse, rel=0.2)
     assert 1 - found.model.score(x, y) < 1e-4
 
@@ -196,7 +196,7 @@ def test_a_polynomial_that_misses_the_system_does_not_hold_the_networks_back(see
 
     x, fresh = np.random.default_rng(seed).normal(size=(2, 1024))
     found = vk.identify(x, system(x))
-    assert [each.family for each in found.candidates].count("svn") == 1
+    assert [candidate.family for candidate in found.candidates].count("svn") == 1
     assert nmse(found.model, 0.9 * fresh, system(0.9 * fresh), 100) < 5e-3
 
 

@@ -23,10 +23,10 @@ def test_each_window_is_least_squares(rng, window, step, delay):
     )
     assert_close(found.centres, starts + window / 2)
     for start, model in zip(starts, found.models, strict=True):
-        own = slice(max(start, delay + 2, 0), min(start + window, 700 + delay))
+        kept = slice(max(start, delay + 2, 0), min(start + window, 700 + delay))
         if start > 2:
-            assert_close(model.coef_, np.linalg.lstsq(rows[own], y[own])[0][1:].T, 1e-8)
-        assert model.n_rows_ == len(y[own])
+            assert_close(model.coef_, np.linalg.lstsq(rows[kept], y[kept])[0][1:].T, 1e-8)
+        assert model.n_rows_ == len(y[kept])
 
 
 @pytest.mark.parametrize(

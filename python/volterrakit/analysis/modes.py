@@ -52,12 +52,13 @@ class ModesByInput(list[Modes]):
         self, x: Any, y: Any, degree: int = 3, **settings: Any
     ) -> SeparableVolterraNetwork:
         """As `Modes.fit_curves`, with a unit on each mode of each input."""
-        if (n_inputs := as_signal("x", x).n_channels) != len(self):
+        n_inputs = as_signal("x", x).n_channels
+        if n_inputs != len(self):
             raise ValueError(f"x has {n_inputs} input(s), but these are the modes of {len(self)}.")
-        bases, delays = [own.basis for own in self], [own.delay for own in self]
-        basis, delay = (each[0] if len(self) == 1 else each for each in (bases, delays))
-        n_units = sum(len(own.values) for own in self)
-        network = SeparableVolterraNetwork(n_units, degree, basis=basis, delay=delay, **settings)  # type: ignore[arg-type]
+        basis = self[0].basis if len(self) == 1 else [modes.basis for modes in self]
+        delay = self[0].delay if len(self) == 1 else [modes.delay for modes in self]
+        n_units = sum(len(modes.values) for modes in self)
+        network = SeparableVolterraNetwork(n_units, degree, basis=basis, delay=delay, **settings)
         return network.fit_curves(x, y)
 
 
@@ -97,9 +98,8 @@ def principal_modes(model: Any, n_modes: int | None = None) -> Any:
     for system in systems:
         check_names("A model", system.input_names, systems[0].input_names)
     by_input = zip(*(_kernels(system, n_modes is None) for system in systems), strict=True)
-    modes = ModesByInput(
-        _leading(_shared(own) if is_several else own[0], n_modes) for own in by_input
-    )
+    joined = (_shared(by_model) if is_several else by_model[0] for by_model in by_input)
+    modes = ModesByInput(_leading(kernels, n_modes) for kernels in joined)
     return modes[0] if len(modes) == 1 else modes
 
 
@@ -118,7 +118,8 @@ def _kernels(system: RealSystem, with_errors: bool) -> list[_Kernels]:
     filters, readouts = system.series()
     offset = filters.steady(system.input_mean)
     # Kernels are formed on an orthonormal span of each basis, which is far shorter than its lags.
-    spans, blocks = [], []
+    spans = []
+    blocks = []
     for basis, scale, std in zip(filters.bases, filters.units.scale, system.input_std, strict=True):
         span, triangle = np.linalg.qr(basis.impulse_responses().T)
         spans.append(span)
@@ -136,13 +137,12 @@ def _kernels(system: RealSystem, with_errors: bool) -> list[_Kernels]:
                 variances += entries.reshape(size, -1).sum(axis=1)
 
     bounds = np.cumsum([span.shape[1] for span in spans])[:-1]
-    parts = zip(np.split(np.hstack(kernels), bounds), np.split(variances, bounds), strict=True)
+    matrices = np.split(np.hstack(kernels), bounds)
+    noises = [np.sqrt(part.mean()) for part in np.split(variances, bounds)]
     gains = (system.output_units.scale[0] if system.n_outputs == 1 else 1) / system.input_std
     return [
-        _Kernels(span, gain * matrix, gain * np.sqrt(own.mean()), delay)
-        for span, gain, (matrix, own), delay in zip(
-            spans, gains, parts, filters.delays, strict=True
-        )
+        _Kernels(spans[i], gain * matrices[i], gain * noises[i], filters.delays[i])
+        for i, gain in enumerate(gains)
     ]
 
 
@@ -150,7 +150,8 @@ def _shared(parts: Sequence[_Kernels]) -> _Kernels:
     """Side by side on common lags, each scaled to a largest singular value of 1."""
     first = min(part.delay for part in parts)
     end = max(part.delay + len(part.span) for part in parts)
-    columns, noises = [], []
+    columns = []
+    noises = []
     for span, matrix, noise, delay in parts:
         vectors, values, _ = np.linalg.svd(matrix, full_matrices=False)
         margins = [(delay - first, end - delay - len(span)), (0, 0)]

@@ -43,10 +43,10 @@ def predistorter(model: MemoryPolynomial, x: Any, gain: float | None = None) -> 
     amplifier = model.system_
     work = Work(model.n_jobs, model.progress)
     samples = Samples(as_baseband("x", x))
-    found = scan_samples(samples, skips_missing(model.missing), work)
-    if not found.x.std.any():
+    scan = scan_samples(samples, skips_missing(model.missing), work)
+    if not scan.x.std.any():
         raise ValueError("x is constant. Give a signal like those that will be sent.")
-    signal = to_complex(sample_of(samples, found, work).x)
+    signal = to_complex(sample_of(samples, scan, work).x)
     x_peak = np.nanmax(abs(signal))
     shape = signal / x_peak
 

@@ -78,7 +78,8 @@ def track(
             "Only a VolterraRegressor or a MemoryPolynomial can be tracked, not "
             f"{type(model).__name__}."
         )
-    window, step = integer("window", window, 1), integer("step", step, 1)
+    window = integer("window", window, 1)
+    step = integer("step", step, 1)
     samples = open_for(model, x, y, sample_weight)
     work = Work(model.n_jobs, model.progress)
     if len(samples.x.records) > 1:

@@ -47,32 +47,33 @@ def cross_validate(model: Any, x: Any, y: Any, n_folds: int = 5) -> CrossValidat
     >>> result.scores.round(6).tolist()
     [1.0, 1.0, 1.0, 1.0, 1.0]
     """
-    own = inner(model)
+    regressor = inner(model)
     n_folds = integer("n_folds", n_folds, 2, 1000)
     samples = open_for(model, x, y)
-    work = Work(own.n_jobs, own.progress)
+    work = Work(regressor.n_jobs, regressor.progress)
     spans = rows.as_runs(samples.x.records)
-    found = scan_samples(samples, skips_missing(own.missing), work)
+    scan = scan_samples(samples, skips_missing(regressor.missing), work)
     if len(spans) >= n_folds:
         held_out = np.array_split(spans, n_folds)
     else:
-        calm, found = without_suspects(samples, found, work)
-        activity = Activity.of_samples(calm, found.x, work)
+        calm, scan = without_suspects(samples, scan, work)
+        activity = Activity.of_samples(calm, scan.x, work)
         held_out = list(cut_folds(spans, activity, n_folds=n_folds).held)
 
     scores = []
     for held in held_out:
         fitted = clone(model)
         fit_samples(fitted, samples_in(samples, rows.subtract(spans, held)))
-        scores.append(score_in(fitted, samples, held))
-    return CrossValidation(np.array(scores), 1 - np.array(scores) if own is model else None)
+        scores.append(_score_in(fitted, samples, held))
+    return CrossValidation(np.array(scores), 1 - np.array(scores) if regressor is model else None)
 
 
 def inner(model: Any) -> Any:
     """The model that has the settings: itself, or the one that it wraps."""
-    if not isinstance(own := getattr(model, "model", model), Regressor):
+    regressor = getattr(model, "model", model)
+    if not isinstance(regressor, Regressor):
         raise TypeError(f"model must be a volterrakit model, not {type(model).__name__}.")
-    return own
+    return regressor
 
 
 def samples_in(samples: Samples, runs: Runs) -> Samples:
@@ -83,12 +84,10 @@ def samples_in(samples: Samples, runs: Runs) -> Samples:
 
 def _signal_in(timeline: Timeline, runs: Runs) -> Signal:
     signal = timeline.signal
-    records = timeline.windows(runs)
-    is_list = signal.is_list or len(runs) > 1
-    return signal.with_records(records, is_list)
+    return signal.with_records(timeline.windows(runs), signal.is_list or len(runs) > 1)
 
 
-def score_in(model: Any, samples: Samples, runs: Runs) -> float:
+def _score_in(model: Any, samples: Samples, runs: Runs) -> float:
     """A stretch has the input before it as its history, so none of it is lost to the warm-up."""
     assert samples.y is not None
     spans = rows.as_runs(samples.x.records)

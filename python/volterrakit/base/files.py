@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 # `kill` and a closed terminal end Python without running any `finally`.
-_ENDINGS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+_ENDINGS = [kind for kind in signal.Signals if kind.name in ("SIGTERM", "SIGHUP")]
 
 
 class UnreadableError(ValueError):
@@ -26,7 +26,7 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
     if target.exists() and not target.is_file():
         raise OSError(f"Cannot write {path}: it is a folder or a device. Name a file.")
-    if not all(os.access(each, os.W_OK) for each in (target.parent, target) if each.exists()):
+    if not all(os.access(place, os.W_OK) for place in (target.parent, target) if place.exists()):
         raise PermissionError(f"Cannot write {path}: it or its folder is read-only.")
     return target
 
@@ -54,14 +54,14 @@ def _cleaning_up_on_termination(draft: Path) -> Iterator[None]:
             signal.raise_signal(number)
 
     is_main = threading.current_thread() is threading.main_thread()
-    fatal = [each for each in _ENDINGS if is_main and signal.getsignal(each) == signal.SIG_DFL]
-    for each in fatal:
-        signal.signal(each, terminate)
+    fatal = [kind for kind in _ENDINGS if is_main and signal.getsignal(kind) == signal.SIG_DFL]
+    for kind in fatal:
+        signal.signal(kind, terminate)
     try:
         yield
     finally:
-        for each in fatal:
-            signal.signal(each, signal.SIG_DFL)
+        for kind in fatal:
+            signal.signal(kind, signal.SIG_DFL)
 
 
 @contextmanager

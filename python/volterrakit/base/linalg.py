@@ -21,7 +21,8 @@ from volterrakit.base.work import Work
 # One pass over a large matrix takes as long as this many multiply-adds an entry.
 PASS_COST = 200
 # On a little-endian processor, this serves a LAPACK of either integer width.
-_Integer, _ZERO = ctypes.c_int64 * 1, (ctypes.c_double * 2)()
+_Integer = ctypes.c_int64 * 1
+_ZERO = (ctypes.c_double * 2)()
 
 
 def cholesky(matrix: NDArray[Any], work: Work, overwrite: bool = False) -> Floats | None:
@@ -39,7 +40,8 @@ def _factorised(matrix: NDArray[Any]) -> bool:
     if not matrix.size:
         return True
     kind = "z" if matrix.dtype.kind == "c" else "d"
-    _routine(kind + "potrf")(b"U", size, address := matrix.ctypes.data, size, info)
+    address = matrix.ctypes.data
+    _routine(kind + "potrf")(b"U", size, address, size, info)
     # The other triangle starts at the second entry, and is set to zero.
     _routine(kind + "laset")(b"L", rest, rest, _ZERO, _ZERO, address + matrix.itemsize, size)
     return not info[0]
@@ -107,12 +109,8 @@ def invert_lower(factor: Floats, work: Work) -> Floats:
     inverse = work.run(PASS_COST * factor.size, partial(np.array, order="C"), factor)
     size = _integer(len(inverse))
     stride = _integer(max(len(inverse), 1))
-    arguments = b"U", b"N", size, inverse.ctypes, stride, _Integer()
-    work.run(
-        len(factor) ** 3 / 6,
-        _routine("ztrtri" if factor.dtype.kind == "c" else "dtrtri"),
-        *arguments,
-    )
+    trtri = _routine("ztrtri" if factor.dtype.kind == "c" else "dtrtri")
+    work.run(len(factor) ** 3 / 6, trtri, b"U", b"N", size, inverse.ctypes, stride, _Integer())
     return inverse
 
 

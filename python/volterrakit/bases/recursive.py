@@ -78,9 +78,8 @@ class Recursive(Orthonormal, ABC):
                 c = abs(pole) ** 2
                 w = passed / (1 - b * lag + c * lag**2)
                 for sign in (1, -1):
-                    functions.append(
-                        np.sqrt((1 - c) * (1 + c + sign * b) / 2) * (1 - sign * lag) * w
-                    )
+                    gain = np.sqrt((1 - c) * (1 + c + sign * b) / 2)
+                    functions.append(gain * (1 - sign * lag) * w)
                 passed = (c - b * lag + lag**2) * w
         return np.array(functions[:size])
 

@@ -6,16 +6,12 @@ and outputs are chosen by their position, from 0.
 """
 
 from volterrakit.plot.amplifier import am_am, am_pm, spectrum
-from volterrakit.plot.boundary import trigger_boundary
-from volterrakit.plot.changes import track
 from volterrakit.plot.filters import mode_curves, modes, units
-from volterrakit.plot.fit import penalty_curve, prediction
-from volterrakit.plot.harmonics import distortion
-from volterrakit.plot.lags import kernel, kernels
+from volterrakit.plot.fit import penalty_curve, prediction, residuals
+from volterrakit.plot.lags import kernel, kernels, track
 from volterrakit.plot.page import report
-from volterrakit.plot.residual_checks import residuals
-from volterrakit.plot.spectra import frequency_response
-from volterrakit.plot.spikes import raster, spike_history, time_rescaling
+from volterrakit.plot.spectra import distortion, frequency_response
+from volterrakit.plot.spikes import raster, spike_history, time_rescaling, trigger_boundary
 
 __all__ = [
     "am_am",

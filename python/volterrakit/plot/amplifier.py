@@ -51,8 +51,8 @@ def spectrum(y: Any, *, rate: float | None = None, ax: Axes | None = None) -> Ax
     unit = Unit.of_frequency(rate)
     signals = _by_label(y)
     unit = Unit(unit.factor / 1000, "MHz") if unit.factor > 4000 else unit
-    spectra = {name: power_spectrum("y", each, skip_missing=True) for name, each in signals.items()}
-    axes: Axes = style.one_axes(ax)
+    spectra = {name: power_spectrum("y", z, skip_missing=True) for name, z in signals.items()}
+    axes = style.one_axes(ax)
     for (name, (freqs, power)), colour in zip(spectra.items(), cycle(COLOURS)):
         levels = 10 * np.log10(np.maximum(power / (power.max() or 1), 10 ** (-DECIBEL_RANGE / 10)))
         axes.plot(freqs * unit.factor, levels, color=colour, linewidth=0.8, label=name)
@@ -67,7 +67,7 @@ def _by_label(y: Any) -> dict[str, Any]:
         return {"": y}
     if not y:
         raise ValueError("y is an empty dict. Give at least one signal.")
-    return {style.as_text(str(name)): each for name, each in y.items()}
+    return {style.as_text(str(name)): signal for name, signal in y.items()}
 
 
 def _aligned(x: Any, y: Any) -> dict[str, tuple[Complexes, Complexes]]:
@@ -75,8 +75,7 @@ def _aligned(x: Any, y: Any) -> dict[str, tuple[Complexes, Complexes]]:
     work = Work()
     for name, output in _by_label(y).items():
         samples = baseband_samples(x, output)
-        found = scan_samples(samples, True, work)
-        excerpt = sample_of(samples, found, work)
+        excerpt = sample_of(samples, scan_samples(samples, True, work), work)
         lag = strongest_lag(excerpt)
         u = to_complex(excerpt.x)
         v = to_complex(excerpt.y)
@@ -90,7 +89,7 @@ def _aligned(x: Any, y: Any) -> dict[str, tuple[Complexes, Complexes]]:
 
 
 def _scatter(points: dict[str, tuple[Any, Any]], title: str, y: str, ax: Axes | None) -> Axes:
-    axes: Axes = style.one_axes(ax)
+    axes = style.one_axes(ax)
     for (name, xy), colour in zip(points.items(), cycle(COLOURS)):
         axes.plot(*xy, ".", color=colour, markersize=1.5, alpha=0.6, label=name, rasterized=True)
     style.label(axes, title, "input amplitude", y)

@@ -12,9 +12,9 @@ from volterrakit.analysis.modes import principal_modes
 from volterrakit.base.arguments import Floats
 from volterrakit.estimators.stored import same_settings
 from volterrakit.plot import style
-from volterrakit.plot.lags import VISIBLE, lag_label
+from volterrakit.plot.lags import VISIBLE
 from volterrakit.plot.style import Unit
-from volterrakit.plot.view import View, input_name
+from volterrakit.plot.view import View
 from volterrakit.system.archive import write_value
 from volterrakit.system.feedback.system import StateSpaceSystem
 from volterrakit.system.network_outputs import NetworkOutput
@@ -42,19 +42,18 @@ def modes(
     """
     is_several = isinstance(model, list | tuple)
     cutoff = style.in_cycles(highest, rate)
-    views = [View.of(each, 0, "mean", cutoff) for each in (model if is_several else [model])]
+    views = [View.of(one, 0, "mean", cutoff) for one in (model if is_several else [model])]
     systems = [view.system for view in views]
-    found = principal_modes(systems if is_several else systems[0], n_modes)
+    by_input = principal_modes(systems if is_several else systems[0], n_modes)
     index = views[0].check_input(input)
     view = min(views, key=lambda view: view.filters.delays[index])
-    own = found[index] if isinstance(found, list) else found
-    shares = own.values[: n_modes or MAX_MODES] / (own.values[0] or 1)
+    principal = by_input[index] if isinstance(by_input, list) else by_input
+    shares = principal.values[: n_modes or MAX_MODES] / (principal.values[0] or 1)
     names = [f"mode {i}: {share:.0%}" for i, share in enumerate(shares, 1)]
-    axes: Axes = style.one_axes(ax)
-    _draw_filters(view, index, own.functions[: len(names)], names, rate, axes)
+    axes = style.one_axes(ax)
     # All outputs share their modes, so the title names none.
-    about = f"shared by {len(views)} models" if is_several else view.about
-    axes.set_title(f"Principal modes\n{about}", fontsize="medium", loc="left")
+    title = "Principal modes\n" + (f"shared by {len(views)} models" if is_several else view.about)
+    _draw_filters(view, index, principal.functions[: len(names)], names, title, rate, axes)
     return axes
 
 
@@ -73,20 +72,20 @@ def units(
     legend gives the importances. `highest` low-passes the filters, as in `kernel`.
 
     A state-space network has four axes: the filter before each unit, its curve, the filter after
-    it, and its loop. A loop is the response of the unit's z to its own w, so 0 means no feedback.
+    it, and its loop. A loop is the response of the unit's z to its paths w, so 0 means no feedback.
     """
     view = View.of(network, output, cutoff=style.in_cycles(highest, rate))
     index = view.check_input(input)
-    by_kind = {"separable": _layer_units, "perceptron": _layer_units, "state space": _loop_units}
-    if view.system.kind not in by_kind:
-        raise TypeError(
-            f"Only a network has units. For a {type(network).__name__}, draw its modes."
-        )
-    return by_kind[view.system.kind](view, index, rate, axes)
+    if view.system.kind == "state space":
+        return _loop_units(view, index, rate, axes)
+    if view.system.kind in ("separable", "perceptron"):
+        return _layer_units(view, index, rate, axes)
+    raise TypeError(f"Only a network has units. For a {type(network).__name__}, draw its modes.")
 
 
 def _layer_units(view: View, index: int, rate: float | None, axes: Sequence[Axes] | None) -> Any:
-    fit, bank = view.fit, view.filters
+    fit = view.fit
+    bank = view.filters
     u, added = fit.curves(bank, view.system.output_units.scale[view.output], N_CURVE_POINTS)
     weights = np.split(fit.weights(bank), np.cumsum(bank.widths), axis=1)[index]
     shares = fit.importances[:MAX_UNITS]
@@ -94,8 +93,7 @@ def _layer_units(view: View, index: int, rate: float | None, axes: Sequence[Axes
     filters = weights[:MAX_UNITS] @ bank.bases[index].impulse_responses()
 
     row = style.row_of_axes(axes, 2)
-    _draw_filters(view, index, filters, names, rate, row[0])
-    row[0].set_title("Each unit's filter", fontsize="medium", loc="left")
+    _draw_filters(view, index, filters, names, "Each unit's filter", rate, row[0])
     for unit in range(len(names)):
         row[1].plot(u[unit], added[unit], color=f"C{unit}")
     style.zero_line(row[1])
@@ -119,43 +117,37 @@ def mode_curves(
     names : list of str, optional
         What the legend calls each network.
     """
-    views = [
-        View.of(each, output)
-        for each in (networks if isinstance(networks, list | tuple) else [networks])
-    ]
+    networks = networks if isinstance(networks, list | tuple) else [networks]
+    views = [View.of(network, output) for network in networks]
     if not views or (names is not None and len(names) != len(views)):
         raise ValueError("Give at least one network, and a name for each or for none.")
     filters = views[0].system.filters
     curves = []
     for view in views:
-        fit, own = view.fit, view.filters
-        if not (isinstance(fit, NetworkOutput) and _is_identity(fit.weights(own))):
+        fit = view.fit
+        bank = view.filters
+        if not (isinstance(fit, NetworkOutput) and _is_identity(fit.weights(bank))):
             raise TypeError("These are not curves of modes. Use Modes.fit_curves, or draw units.")
-        if not same_settings(*(write_value(each.bases) for each in (own, filters))):
+        if not same_settings(write_value(bank.bases), write_value(filters.bases)):
             raise ValueError("The networks must come from the same modes.")
-        curves.append(fit.curves(own, view.system.output_units.scale[output], N_CURVE_POINTS))
-    places = [(index, j) for index, width in enumerate(filters.widths) for j in range(width)][
-        :MAX_UNITS
-    ]
+        curves.append(fit.curves(bank, view.system.output_units.scale[output], N_CURVE_POINTS))
+    places = [(index, j) for index, width in enumerate(filters.widths) for j in range(width)]
+    places = places[:MAX_UNITS]
     grid = style.grid_of_axes(axes, (2, len(places)), (0.4 + 2.9 * len(places), 5.2))
     for unit, ((index, j), (top, bottom)) in enumerate(zip(places, grid.T, strict=True)):
         mode = filters.bases[index].impulse_responses()[j]
-        mode = mode[: int(1.2 * np.flatnonzero(abs(mode) >= VISIBLE * abs(mode).max())[-1]) + 4]
+        mode = mode[: _visible_length(abs(mode))]
         lags = filters.delays[index] + np.arange(len(mode))
         time = Unit.of_time(rate, abs(lags).max())
         style.draw_curve(top, lags * time.factor, mode, None)
-        title = f"Mode {j + 1} of {input_name(views[0].system, index)}"
+        title = f"Mode {j + 1} of {views[0].input_name(index)}"
         style.label(top, title, f"lag ({time.name})", "")
         time.mark(top.xaxis, most=5)
         for number, (u, added) in enumerate(curves):
-            bottom.plot(
-                u[unit],
-                added[unit],
-                color=f"C{number}",
-                label=names and style.as_text(names[number]),
-            )
+            name = style.as_text(names[number]) if names else None
+            bottom.plot(u[unit], added[unit], color=f"C{number}", label=name)
         style.zero_line(bottom)
-        style.label(bottom, "", "mode's output", "contribution" * (unit == 0))
+        style.label(bottom, "", "mode's output", "contribution" if unit == 0 else "")
     if axes is None:
         # One scale shows which modes matter.
         for bottom in grid[1, 1:]:
@@ -175,23 +167,21 @@ def _loop_units(view: View, index: int, rate: float | None, axes: Sequence[Axes]
     n_units = system.dynamics.n_units
     if not n_units:
         raise ValueError("This network is linear, so it has no units. Draw its kernel.")
-    n_lags = system.n_lags
     names = [f"unit {unit}" for unit in range(n_units)]
     pulses = [
-        [np.array(dimpulse(path, n=n_lags)[1]) for path in system.unit_paths(unit)]
+        [np.array(dimpulse(path, n=system.n_lags)[1]) for path in system.unit_paths(unit)]
         for unit in range(n_units)
     ]
     row = style.row_of_axes(axes, 4)
     no_delay = replace(system.filters, delays=(0,) * system.n_inputs)
     inner = replace(view, system=replace(system, filters=no_delay))
     panels = [
-        (view, row[0], "The filter before", [own[0][index, :, 0] for own in pulses]),
-        (inner, row[2], "The filter after", [own[1][0, :, view.output] for own in pulses]),
-        (inner, row[3], "The loop", [own[2][0, :, 0] for own in pulses]),
+        (view, row[0], "The filter before", [paths[0][index, :, 0] for paths in pulses]),
+        (inner, row[2], "The filter after", [paths[1][0, :, view.output] for paths in pulses]),
+        (inner, row[3], "The loop", [paths[2][0, :, 0] for paths in pulses]),
     ]
-    for seen, ax, title, responses in panels:
-        _draw_filters(seen, index, np.array(responses), names, rate, ax)
-        ax.set_title(title, fontsize="medium", loc="left")
+    for shown, ax, title, responses in panels:
+        _draw_filters(shown, index, np.array(responses), names, title, rate, ax)
     # z spans ±1 and w has unit size, so a loop that fills this scale is a strong one.
     row[3].set_ylim(min(row[3].get_ylim()[0], -LOOP_SCALE), max(row[3].get_ylim()[1], LOOP_SCALE))
     for unit, (z, w) in enumerate(zip(*system.unit_curves(N_CURVE_POINTS), strict=True)):
@@ -202,19 +192,27 @@ def _loop_units(view: View, index: int, rate: float | None, axes: Sequence[Axes]
 
 
 def _draw_filters(
-    view: View, index: int, filters: Floats, names: list[str], rate: float | None, ax: Axes
+    view: View,
+    index: int,
+    filters: Floats,
+    names: list[str],
+    title: str,
+    rate: float | None,
+    ax: Axes,
 ) -> None:
-    bank = view.filters
     filters = view.smoothed(filters)
-    if not view.has_own_length(index):
-        sizes = abs(filters).max(axis=0)
-        filters = filters[:, : int(1.2 * np.flatnonzero(sizes >= VISIBLE * sizes.max())[-1]) + 4]
-    lags = bank.delays[index] + np.arange(filters.shape[1])
+    if not view.has_given_length(index):
+        filters = filters[:, : _visible_length(abs(filters).max(axis=0))]
+    lags = view.filters.delays[index] + np.arange(filters.shape[1])
     unit = Unit.of_time(rate, abs(lags).max())
     marker = "." if len(lags) <= 30 else ""
     for i, (values, name) in enumerate(zip(filters, names, strict=True)):
         ax.plot(lags * unit.factor, values, color=f"C{i}", marker=marker, label=name)
     style.zero_line(ax)
-    style.legend(ax, ncols=1 + (len(names) > 5))
-    style.label(ax, "", lag_label(view, index, unit), "low-passed" if view.cutoff else "")
+    style.legend(ax, ncols=2 if len(names) > 5 else 1)
+    style.label(ax, title, view.lag_label(index, unit), "low-passed" if view.cutoff else "")
     unit.mark(ax.xaxis)
+
+
+def _visible_length(sizes: Floats) -> int:
+    return int(1.2 * np.flatnonzero(sizes >= VISIBLE * sizes.max())[-1]) + 4

@@ -1,25 +1,45 @@
 """The report of a fit: one HTML page that needs no other file, no script and no network."""
 
+import base64
+import io
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from html import escape
 from importlib.resources import files
+from itertools import combinations
 from string import Template
+from typing import Any
 
 import matplotlib.style
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+from scipy.signal import welch
 
 import volterrakit as vk
 from volterrakit.analysis.identification.result import Identification
+from volterrakit.base.arguments import Floats
 from volterrakit.base.files import check_writable, replacing
-from volterrakit.plot import sections
+from volterrakit.plot import amplifier, filters, fit, lags, spectra, style
 from volterrakit.signals import runs
+from volterrakit.signals.baseband import to_complex
+from volterrakit.system.real import RealSystem
 from volterrakit.system.summary import Row
 
 # The browser sets the text, so names in any script show. The salt makes the page repeatable.
 SVG_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "volterrakit", "font.size": 11}
 NMSE = "NMSE is the error's power over the output's variance."
 DEVIANCE = "The deviance is the error of the predicted spikes. A constant rate leaves 100% of it."
+
+WIDTH = 3 * style.PANEL[0]
+# The page draws at most this many inputs and outputs, so that it stays quick and small.
+MAX_INPUTS, MAX_OUTPUTS = 4, 3
+N_CLOSE_UP = 400
+# The share of an input's power that lies past its bandwidth.
+FAINT = 1e-3
 
 
 def report(
@@ -33,20 +53,20 @@ def report(
     if not isinstance(found, Identification):
         raise TypeError(f"A report takes the result of vk.identify, not a {type(found).__name__}.")
     check_writable(path)
-    subject = sections.Subject(found, rate)
+    subject = _Subject(found, rate)
     with matplotlib.style.context(["default", SVG_STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figures = "\n".join(sections.figures(subject))
-    (heading, *candidates) = found.table()
+        figures = "\n".join(_sections(subject))
+    heading, *candidates = found.table()
     model = found.model
     settings = [(name, repr(value)) for name, value in model.get_params(deep=False).items()]
-    findings = (f"<li><em>{each.kind}:</em> {escape(each.message)}</li>" for each in found.findings)
+    findings = (f"<li><em>{item.kind}:</em> {escape(item.message)}</li>" for item in found.findings)
     source = found.study.source
     assert source.y is not None
     # The two parts of a complex channel share its name.
     outputs, inputs = (
-        ", ".join(dict.fromkeys(each.signal.channel_names or [each.signal.name]))
-        for each in (source.y, source.x)
+        ", ".join(dict.fromkeys(timeline.signal.channel_names or [timeline.signal.name]))
+        for timeline in (source.y, source.x)
     )
     page = Template(files(__package__).joinpath("report.html").read_text("utf-8")).substitute(
         title=escape(f"{outputs} from {inputs}"),
@@ -55,7 +75,7 @@ def report(
         findings="\n".join(findings) or "<li>Nothing misleading was found.</li>",
         candidates=_table(candidates, heading),
         measure=DEVIANCE if subject.system.link else NMSE,
-        recording=_table(recording or [("samples", f"{runs.count(found.study.source.known):,}")]),
+        recording=_table(recording or [("samples", f"{runs.count(source.known):,}")]),
         kind=type(model).__name__,
         summary=_table(model.summary().rows),
         figures=figures,
@@ -71,3 +91,222 @@ def _table(rows: Iterable[Sequence[str]], heading: Sequence[str] = ()) -> str:
     for label, *cells in rows:
         lines.append(f"<th>{escape(label)}</th>" + "".join(f"<td>{escape(c)}</td>" for c in cells))
     return "<table>\n" + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table>"
+
+
+@dataclass(frozen=True)
+class _Subject:
+    result: Identification
+    rate: float | None
+    output: int = 0
+
+    @property
+    def system(self) -> RealSystem:
+        return self.result.model.system_
+
+    @property
+    def inputs(self) -> range:
+        return range(min(self.system.n_inputs, MAX_INPUTS))
+
+    @property
+    def orders(self) -> list[int]:
+        return self.system.orders[self.output][:3]
+
+    @property
+    def name(self) -> str:
+        if self.system.output_names:
+            return self.system.output_names[self.output]
+        return f"output {self.output}" if self.system.n_outputs > 1 else "output"
+
+    def plot(self, draw: Callable[..., Any], *arguments: Any, **options: Any) -> Callable[..., Any]:
+        return partial(draw, *arguments, rate=self.rate, output=self.output, **options)
+
+    def scored(self) -> tuple[RealSystem, Floats, runs.Runs]:
+        """The model as it was scored, the output less its levels, and the rows that scored it."""
+        data = self.result.study
+        system = self.result.winner.model.system_
+        is_scored = data.is_held if data.is_held.any() else data.settled([system])
+        y_hat, levels = data.predicted(system)
+        # A system with a state was scored from a measured start, but is drawn from rest.
+        levels += np.nan_to_num(y_hat - data.simulated(system, from_rest=True))
+        return system, data.y - levels, runs.from_mask(is_scored)
+
+    def bandwidth(self, index: int) -> float | None:
+        """The frequency past which an input has almost no power, in Hz if the rate is known."""
+        x = self.result.study.x[:, index]
+        x = np.nan_to_num(x - np.nanmean(x))
+        freqs, power = welch(x, nperseg=min(len(x), 1024), detrend=False)
+        last = freqs[max(1, np.searchsorted(np.cumsum(power), (1 - FAINT) * power.sum()))]
+        return last * (self.rate or 1) if last < 0.4 else None
+
+
+@dataclass(frozen=True)
+class _Shifted:
+    """Rows of the validation data, at the indexes that they have in the recording."""
+
+    values: Floats
+    offset: int
+    dtype = np.dtype(np.float64)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.values) + self.offset, self.values.shape[1]
+
+    def __getitem__(self, key: slice) -> Floats:
+        start = key.start - self.offset
+        unknown = np.full((max(0, -start), self.values.shape[1]), np.nan)
+        return np.vstack([unknown, self.values[max(0, start) : key.stop - self.offset]])
+
+
+def _sections(subject: _Subject) -> Iterator[str]:
+    if subject.result.study.is_complex:
+        yield from _amplifier(subject)
+        return
+    for output in range(min(subject.system.n_outputs, MAX_OUTPUTS)):
+        subject = replace(subject, output=output)
+        if subject.system.n_outputs > 1:
+            yield f"<h1>{escape(subject.name)}</h1>"
+        for section in _prediction, _kernels, _spectra, _distortion, _filters, _residual_checks:
+            yield from section(subject)
+
+
+def _amplifier(subject: _Subject) -> Iterator[str]:
+    yield _heading(
+        "Amplitude, phase and spectrum",
+        "The output's amplitude and its shift in phase, against the input's amplitude. Memory "
+        "spreads each curve into a band.",
+    )
+    data = subject.result.study
+    x, y = to_complex(data.x), to_complex(data.y)
+    y_hat = subject.result.model.system_.predict(x, skip_missing=True)
+    y_hat[~data.settled([subject.system])] = np.nan
+    outputs = {"recording": y, "model": y_hat}
+    panels = [partial(draw, x, outputs) for draw in (amplifier.am_am, amplifier.am_pm)]
+    spectrum = partial(amplifier.spectrum, outputs, rate=subject.rate)
+    yield _row("AM/AM, AM/PM and the spectrum", [*panels, spectrum])
+
+
+def _prediction(subject: _Subject) -> Iterator[str]:
+    data = subject.result.study
+    system, y, spans = subject.scored()
+    start, stop = spans[runs.lengths(spans).argmax()].tolist()
+    if stop - start < 2:
+        return
+    which = "longest held-out" if data.is_held.any() else "longest training"
+    yield _heading("Prediction", f"On the {which} stretch, by the model as it was scored.")
+    offset = int(data.source.x.locator.locate(data.origins[start])[1]) - start
+    shifted = _Shifted(data.x, offset), _Shifted(y, offset)
+    start += offset
+    stop += offset
+    draw = subject.plot(fit.prediction, system, *shifted, name=subject.name, start=start)
+    yield _row("The prediction against the recording", [partial(draw, stop=stop)], fill=True)
+    if stop - start > 2 * N_CLOSE_UP:
+        close_up = partial(draw, stop=start + N_CLOSE_UP)
+        yield _row(f"The first {N_CLOSE_UP} of those samples", [close_up], fill=True)
+
+
+def _kernels(subject: _Subject) -> Iterator[str]:
+    yield _heading(
+        "Kernels",
+        "Order 1 is the response to a small pulse. Order 2 is what two pulses add by acting "
+        "together. Order 3 is shown as one slice. Red is positive and blue negative.",
+    )
+    kernel = subject.plot(lags.kernel, subject.system)
+    for index in subject.inputs:
+        panels = [partial(kernel, q, inputs=index) for q in subject.orders]
+        yield _row("The kernels", panels)
+        if highest := subject.bandwidth(index):
+            size = f"{highest:.3g}"
+            limit = EngFormatter("Hz")(float(size)) if subject.rate else f"{size} cycles per sample"
+            yield (
+                f"<p>The input has almost no power above {limit}, so the recording does not "
+                "determine faster wiggles. Here are the same kernels without them.</p>"
+            )
+            yield _row("The kernels, low-passed", [partial(p, highest=highest) for p in panels])
+    pairs = list(combinations(subject.inputs, 2)) if 2 in subject.orders else []
+    for first in range(0, len(pairs), 3):
+        panels = [partial(kernel, 2, inputs=pair) for pair in pairs[first : first + 3]]
+        yield _row("The kernels between inputs", panels)
+
+
+def _spectra(subject: _Subject) -> Iterator[str]:
+    yield _heading(
+        "Frequency responses",
+        "Over the frequencies that the input held. In the map, two tones make their sum above the "
+        "axis, and their difference below it.",
+    )
+    response = subject.plot(spectra.frequency_response, subject.system)
+    for index in subject.inputs:
+        gain = partial(response, inputs=index, highest=subject.bandwidth(index))
+        panels = [gain, partial(gain, part="phase")] if 1 in subject.orders else []
+        panels += [partial(gain, q) for q in subject.orders if q > 1]
+        yield _row("The frequency responses", panels[:3])
+
+
+def _distortion(subject: _Subject) -> Iterator[str]:
+    if subject.orders == [1] or subject.system.link or subject.system.n_inputs > 1:
+        return
+    yield _heading(
+        "Distortion", "The harmonics that the model adds to a sinusoid as strong as the input."
+    )
+    draw = subject.plot(spectra.distortion, subject.system, highest=subject.bandwidth(0))
+    yield _figure("Harmonic distortion", 2, draw)
+
+
+def _filters(subject: _Subject) -> Iterator[str]:
+    is_network = subject.system.kind in ("separable", "perceptron")
+    if not is_network and 2 not in subject.orders:
+        return
+    text = "The principal modes are the few filters that the first two kernels are made of."
+    if is_network:
+        text += " Each unit of the network is a filter followed by a curve."
+    yield _heading("Filters", text)
+    units = subject.plot(filters.units, subject.system)
+
+    def draw(index: int, axes: Any) -> None:
+        highest = subject.bandwidth(index)
+        filters.modes(subject.system, rate=subject.rate, highest=highest, input=index, ax=axes[0])
+        if is_network:
+            units(highest=highest, input=index, axes=axes[1:])
+
+    for index in subject.inputs:
+        yield _figure("The model's filters", 3 if is_network else 1, partial(draw, index))
+        if subject.system.kind == "state space":
+            yield _figure("Each unit's paths and curve", 4, partial(units, input=index))
+
+
+def _residual_checks(subject: _Subject) -> Iterator[str]:
+    yield _heading(
+        "Residual checks",
+        "A curved local mean calls for a higher order. Correlation with the past input outside the "
+        "95% bands calls for more memory or more functions. Errors that follow their own past are "
+        "coloured noise, which the band around the order 1 kernel allows for.",
+    )
+    system, y, spans = subject.scored()
+    scored = np.full_like(y, np.nan)
+    scored[runs.indices(spans)] = y[runs.indices(spans)]
+    draw = subject.plot(fit.residuals, system, subject.result.study.x, scored)
+    for index in subject.inputs:
+        yield _figure("Residual checks", 3, partial(draw, input=index, start=int(spans[0, 0])))
+
+
+def _heading(title: str, text: str) -> str:
+    return f"<h2>{title}</h2>\n<p>{text}</p>"
+
+
+def _row(description: str, panels: Sequence[Callable[..., Any]], fill: bool = False) -> str:
+    def draw(axes: Any) -> None:
+        for panel, ax in zip(panels, axes, strict=True):
+            panel(ax=ax)
+
+    return _figure(description, len(panels), draw, fill)
+
+
+def _figure(description: str, count: int, draw: Callable[..., Any], fill: bool = False) -> str:
+    width = WIDTH if fill else count * style.PANEL[0]
+    height = style.PANEL[1] * (0.85 if fill else 1.05)
+    figure = Figure(figsize=(width, height), layout="constrained")
+    draw(axes=figure.subplots(1, count, squeeze=False)[0])
+    picture = io.BytesIO()
+    figure.savefig(picture, format="svg", dpi=150, metadata={"Date": None})
+    source = f"data:image/svg+xml;base64,{base64.b64encode(picture.getvalue()).decode()}"
+    return f'<img alt="{description}" style="width: {min(width / WIDTH, 1):.1%}" src="{source}">'

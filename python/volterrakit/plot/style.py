@@ -18,7 +18,7 @@ PANEL = (4.4, 3.5)
 WIDE = (9.0, 3.2)
 
 
-def one_axes(ax: Axes | None, size: tuple[float, float] = PANEL, **subplot: Any) -> Any:
+def one_axes(ax: Axes | None, size: tuple[float, float] = PANEL, **subplot: Any) -> Axes:
     return grid_of_axes(None, (1, 1), size, subplot_kw=subplot)[0, 0] if ax is None else ax
 
 
@@ -31,7 +31,8 @@ def grid_of_axes(
 ) -> Any:
     """An array of this shape. `layout` goes to `subplots`, if the figure is new."""
     if axes is not None:
-        if (given := np.array(axes, dtype=object)).size != shape[0] * shape[1]:
+        given = np.array(axes, dtype=object)
+        if given.size != shape[0] * shape[1]:
             raise ValueError(f"axes must hold {shape[0] * shape[1]} axes for this figure.")
         return given.reshape(shape)
     # Only a new figure needs pyplot, and with it a backend.
@@ -71,11 +72,13 @@ def draw_curve(ax: Axes, x: np.ndarray, values: Floats, std: Floats | None) -> N
     """With a 95% band, if there are standard errors."""
     ax.plot(x, values, color=MODEL, marker="." if len(x) <= 50 else "")
     if std is not None and np.isfinite(std).any():
-        low = values - 1.96 * std
-        high = values + 1.96 * std
-        ax.fill_between(x, low, high, color=MODEL, alpha=0.2, linewidth=0, label="95% band")
+        draw_band(ax, x, values, 1.96 * std, MODEL, 0.2)
         legend(ax)
     zero_line(ax)
+
+
+def draw_band(ax: Axes, x: np.ndarray, y: np.ndarray, half: Any, colour: str, alpha: float) -> None:
+    ax.fill_between(x, y - half, y + half, color=colour, alpha=alpha, linewidth=0, label="95% band")
 
 
 def as_text(name: str) -> str:

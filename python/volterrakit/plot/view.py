@@ -1,4 +1,4 @@
-"""Parts of one output's kernels, at a cost that does not depend on how large they are whole."""
+"""What figures are drawn from: one output's kernels, and its prediction of a recording."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from scipy.signal import fftconvolve, firwin
 
 from volterrakit.base.arguments import Floats, integer
-from volterrakit.plot.style import as_text
+from volterrakit.plot.style import Unit, as_text
+from volterrakit.signals.arrays import as_columns, as_signal, check_paired
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.output import HasKernels
 from volterrakit.system.real import About, RealSystem, system_of
@@ -18,18 +19,19 @@ from volterrakit.system.real import About, RealSystem, system_of
 BLOCK_ENTRIES = 200_000
 MAX_SMOOTHING = 10_000
 
+# A sample of a long record is this many stretches of this length.
+N_STRETCHES, STRETCH = 16, 8192
+
+
 Array = NDArray[Any]
-
-
-def input_name(system: RealSystem, index: int) -> str:
-    if system.input_names:
-        return as_text(system.input_names[index])
-    return "x" if system.n_inputs == 1 else f"x{index}"
 
 
 @dataclass(frozen=True)
 class View:
-    """*Columns* are the basis's responses to one input, at some lags or frequencies."""
+    """Parts of one output's kernels, at a cost that does not depend on how large they are whole.
+
+    *Columns* are the basis's responses to one input, at some lags or frequencies.
+    """
 
     system: RealSystem
     output: int
@@ -65,9 +67,21 @@ class View:
         """The first three."""
         return self.system.orders[self.output][:3]
 
-    def own(self, values: Any) -> Any:
+    def of_output(self, values: Any) -> Any:
         """This output's part of a result that has outputs first."""
         return values if self.system.flat_output else values[self.output]
+
+    def input_name(self, index: int) -> str:
+        if self.system.input_names:
+            return as_text(self.system.input_names[index])
+        return "x" if self.system.n_inputs == 1 else f"x{index}"
+
+    def of_input(self, subject: str, index: int) -> str:
+        """The subject of a label, with the input's name if there are several."""
+        return f"{subject} of {self.input_name(index)}" if self.system.n_inputs > 1 else subject
+
+    def lag_label(self, index: int, unit: Unit) -> str:
+        return f"{self.of_input('lag', index)} ({unit.name})"
 
     def check_input(self, index: int) -> int:
         return integer("an input", index, 0, self.system.n_inputs - 1)
@@ -75,14 +89,14 @@ class View:
     @property
     def about(self) -> str:
         """The operating point, in words."""
-        name = input_name(self.system, 0) if len(self.level) == 1 else "inputs"
+        name = self.input_name(0) if len(self.level) == 1 else "inputs"
         return f"about {name} = " + ", ".join(f"{level:.4g}" for level in self.level)
 
     def title(self, subject: str) -> str:
         output = f" of output {self.output}" if self.system.n_outputs > 1 else ""
         return f"{subject}{output}\n{self.about}"
 
-    def has_own_length(self, index: int) -> bool:
+    def has_given_length(self, index: int) -> bool:
         """Whether the user set an input's lags. Those of a state-space network are its memory."""
         return self.filters.bases[index].is_finite and self.system.kind != "state space"
 
@@ -92,7 +106,8 @@ class View:
 
     def smoothed(self, functions: Floats) -> Floats:
         """Each row through a centred, symmetric low-pass, which moves no feature along the lags."""
-        if not (half := self._spread):
+        half = self._spread
+        if not half:
             return functions
         lowpass = firwin(2 * half + 1, self.cutoff, fs=1)
         return fftconvolve(functions, lowpass[None], axes=1)[:, half:-half]
@@ -105,9 +120,8 @@ class View:
         return int(min(4 / self.cutoff, MAX_SMOOTHING))
 
     def at_frequencies(self, index: int, freqs: Floats) -> Array:
-        filters = self.filters
-        delay = np.exp(-2j * np.pi * filters.delays[index] * freqs)
-        return self._placed(index, filters.bases[index].transfer(freqs) * delay)
+        delay = np.exp(-2j * np.pi * self.filters.delays[index] * freqs)
+        return self._placed(index, self.filters.bases[index].transfer(freqs) * delay)
 
     def _placed(self, index: int, responses: Array) -> Array:
         filters = self.filters
@@ -149,3 +163,53 @@ def block_side(q: int) -> int:
 
 def _split(columns: Array, size: int) -> list[Array]:
     return np.array_split(columns, -(-columns.shape[1] // size), axis=1)
+
+
+@dataclass(frozen=True)
+class Record:
+    """Rows `[start, stop)` of one record. The rows before them are their history."""
+
+    view: View
+    x: Any
+    y: Any
+    start: int
+    stop: int
+
+    @classmethod
+    def of(
+        cls, model: Any, x: Any, y: Any, output: int, start: int | None, stop: int | None
+    ) -> Self:
+        view = View.of(model, output)
+        inputs = view.system.check_input(x, model)
+        outputs = as_signal("y", y)
+        check_paired(inputs, outputs)
+        if inputs.is_list:
+            raise TypeError("x and y must be one record. Draw each record by itself.")
+        if outputs.n_channels != view.system.n_outputs:
+            raise ValueError(
+                f"y has {outputs.n_channels} output(s), but the model has {view.system.n_outputs}."
+            )
+        (length,) = inputs.lengths
+        stop = length if stop is None else min(length, integer("stop", stop, 1))
+        if start is None:
+            start = view.system.warmup if view.system.warmup < stop - 1 else 0
+        start = integer("start", start, 0, stop - 2)
+        return cls(view, inputs.records[0], outputs.records[0], start, stop)
+
+    def read(self, start: int, stop: int) -> tuple[Floats, Floats, Floats]:
+        """x, y and its prediction; with a link, the spikes and their expected number."""
+        system = self.view.system
+        lead = min(start, system.memory)
+        span = slice(start - lead, stop + system.lookahead)
+        kept = slice(lead, lead + stop - start)
+        x = as_columns(self.x[span])
+        y = as_columns(self.y[span])[:, self.view.output]
+        y_hat = as_columns(system.predict(x, skip_missing=True, spikes=y))[kept, self.view.output]
+        return x[kept], system.link.observed(y[kept]) if system.link else y[kept], y_hat
+
+    def stretches(self) -> list[tuple[int, int]]:
+        """All the rows, or a bounded sample spread evenly over them."""
+        if self.stop - self.start <= N_STRETCHES * STRETCH:
+            return [(self.start, self.stop)]
+        starts = np.linspace(self.start, self.stop - STRETCH, N_STRETCHES).astype(int).tolist()
+        return [(start, start + STRETCH) for start in starts]

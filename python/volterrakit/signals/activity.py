@@ -50,12 +50,8 @@ class Activity:
         """The share of all the energy that lies in `runs`."""
         if not len(runs):
             return 0.0
-        return float(
-            np.diff(self._profile(runs, 0)[0])
-            @ self.energies
-            / self.width
-            / (self.energies.sum() or 1)
-        )
+        rows_by_chunk = np.diff(self._profile(runs, 0)[0])
+        return float(rows_by_chunk @ self.energies / self.width / (self.energies.sum() or 1))
 
     def _profile(self, runs: Runs, delay: int) -> tuple[Floats, Floats]:
         """The rows and the energy of the runs before the end of each chunk."""
@@ -75,9 +71,8 @@ class Activity:
         middles = self.ranks(runs, (np.arange(n_stretches) + 0.5) / n_stretches, delay)
         # Stretches that would overlap are moved apart, so that none of the sample is wasted.
         steps = length * np.arange(n_stretches)
-        starts = np.maximum.accumulate(
-            (middles - length // 2 - steps).clip(0, total - length * n_stretches)
-        )
+        wanted = (middles - length // 2 - steps).clip(0, total - length * n_stretches)
+        starts = np.maximum.accumulate(wanted)
         return rows.select(runs, rows.merge(np.add.outer(starts + steps, [0, length])))
 
 
@@ -86,6 +81,6 @@ def _energies(mean: Floats, std: Floats, width: int, n_chunks: int, excerpt: Exc
     x = excerpt.x[excerpt.runs[0, 0] :]
     energies = np.zeros(n_chunks)
     units = list(zip(mean, 1 / np.where(std > 0, std, 1), strict=True))
-    found = _core.energies(x, units, [0, *range(width - first % width, len(x), width), len(x)])
-    energies[first // width :][: len(found)] = found
+    in_block = _core.energies(x, units, [0, *range(width - first % width, len(x), width), len(x)])
+    energies[first // width :][: len(in_block)] = in_block
     return energies

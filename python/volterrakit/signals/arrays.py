@@ -104,7 +104,8 @@ def as_signal(name: str, value: Any) -> Signal:
         return value
     if value is None:
         raise ValueError(f"This model requires {name} to be passed, but the target {name} is None.")
-    if len(shape := getattr(value, "shape", ())) == 3:
+    shape = getattr(value, "shape", ())
+    if len(shape) == 3:
         return _as_trials(name, value, shape)
     is_list = (
         isinstance(value, list | tuple)
@@ -166,11 +167,11 @@ def check_paired(x: Signal, y: Signal) -> None:
     """Refuses an input and an output that are not sample for sample."""
     if x.is_list != y.is_list or len(x.records) != len(y.records):
         x_is, y_is = (f"a list of {len(s.records)}" if s.is_list else "one array" for s in (x, y))
+        hint = " Three axes are (n_trials, n_samples, n_channels)."
         raise ValueError(
             f"{x.name} is {x_is}, but {y.name} is {y_is}. A list holds several records, and both "
             "need the same number. For several channels, use np.column_stack."
-            + " Three axes are (n_trials, n_samples, n_channels)."
-            * (x.is_stacked or y.is_stacked)
+            + (hint if x.is_stacked or y.is_stacked else "")
         )
     if x.lengths == y.lengths:
         return
@@ -279,16 +280,14 @@ def index_of(value: Any) -> Any:
 
 def find_breaks(labels: Sequence[str], indexes: Sequence[Any]) -> NDArray[np.intp]:
     """The rows that follow a jump in the indexes, of which any may be None."""
-    given = [
-        (label, index) for label, index in zip(labels, indexes, strict=True) if index is not None
-    ]
+    given = [pair for pair in zip(labels, indexes, strict=True) if pair[1] is not None]
     if not given:
         return np.zeros(0, np.intp)
     (label, index), *others = given
-    for other, own in others:
-        if not index.equals(own):
+    for other_label, other_index in others:
+        if not index.equals(other_index):
             raise ValueError(
-                f"{label} and {other} have different indexes, so their rows are not the same "
+                f"{label} and {other_label} have different indexes, so their rows are not the same "
                 f"moments. Align them first. {ADVICE}"
             )
     index = index.to_timestamp() if index.dtype.name.startswith("period") else index

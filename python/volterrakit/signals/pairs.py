@@ -29,19 +29,19 @@ def _as_weights(value: Any, y: Signal) -> Weights:
         )
     # Pairing them checks their lengths, and their pandas indexes.
     known = Samples(y, signal).known
-    own = Samples(signal)
+    weights = Samples(signal)
     if not len(known):
         return Weights(signal, 1.0, True)
     with np.errstate(over="ignore", invalid="ignore"):
-        (found,) = own.gather(_of_those_that_count, [own.known], Work(), "checking", cost=50)
-    if not found.count:
+        (moments,) = weights.gather(_nonzero_moments, [weights.known], Work(), "checking", cost=50)
+    if not moments.count:
         raise ValueError("sample_weight is zero for every sample, so there is nothing to use.")
-    if not (np.isfinite(found.mean[0]) and found.low[0] > 0):
+    if not (np.isfinite(moments.mean[0]) and moments.low[0] > 0):
         raise ValueError("sample_weight must be finite and not negative. Use 0 to leave a row out.")
-    return Weights(signal, float(found.mean[0]), bool(found.low[0] == found.high[0]))
+    return Weights(signal, float(moments.mean[0]), bool(moments.low[0] == moments.high[0]))
 
 
-def _of_those_that_count(excerpt: Excerpt) -> ChannelMoments:
+def _nonzero_moments(excerpt: Excerpt) -> ChannelMoments:
     values = excerpt.x[rows.indices(excerpt.runs)]
     return ChannelMoments.of(values[values[:, 0] != 0])
 

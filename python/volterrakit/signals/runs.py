@@ -69,7 +69,7 @@ def subtract(runs: Runs, removed: Runs) -> Runs:
         return runs
     edges = np.sort(np.concatenate([runs, removed]).ravel(), kind="stable")
     # A row is in a set if an odd number of the set's edges lie at or before it.
-    inside, cut = (each.ravel().searchsorted(edges[:-1], "right") % 2 for each in (runs, removed))
+    inside, cut = (part.ravel().searchsorted(edges[:-1], "right") % 2 for part in (runs, removed))
     return np.column_stack([edges[:-1], edges[1:]])[(inside > cut) & (edges[1:] > edges[:-1])]
 
 
@@ -82,9 +82,8 @@ def select(runs: Runs, ranks: Runs) -> Runs:
     ends = np.cumsum(lengths(runs))
     # Each run of ranks is cut where it passes from one of `runs` to the next.
     ranks = as_runs(np.minimum(ranks, ends[-1]))
-    touched = np.column_stack(
-        [ends.searchsorted(ranks[:, 0], "right"), ends.searchsorted(ranks[:, 1]) + 1]
-    )
+    firsts = ends.searchsorted(ranks[:, 0], "right")
+    touched = np.column_stack([firsts, ends.searchsorted(ranks[:, 1]) + 1])
     owners = indices(touched)
     chosen = ranks.repeat(lengths(touched), axis=0) + (runs[owners, 1] - ends[owners])[:, None]
     return as_runs(np.minimum(np.maximum(chosen, runs[owners, :1]), runs[owners, 1:]))
@@ -103,6 +102,7 @@ def singles(rows: NDArray[np.int64]) -> Runs:
 
 def spread(runs: Runs, n_rows: int) -> Runs:
     """At most `n_rows` rows, spaced evenly over the runs."""
-    if (total := count(runs)) <= n_rows:
+    total = count(runs)
+    if total <= n_rows:
         return runs
     return select(runs, singles(np.linspace(0, total - 1, n_rows).astype(np.int64)))

@@ -91,26 +91,27 @@ class Samples:
             check_paired(x, y)
         signals = [x] if y is None else [x, y]
         breaks: dict[int, list[int]] = {}
-        if any(set(map(type, each.indexes)) != {type(None)} for each in signals):
-            for record, indexes in enumerate(zip(*(each.indexes for each in signals), strict=True)):
-                found = find_breaks([each.label(record) for each in signals], indexes)
-                breaks |= {record: found.tolist()} if len(found) else {}
+        if any(set(map(type, signal.indexes)) != {type(None)} for signal in signals):
+            for record, indexes in enumerate(zip(*(s.indexes for s in signals), strict=True)):
+                jumps = find_breaks([signal.label(record) for signal in signals], indexes)
+                if len(jumps):
+                    breaks[record] = jumps.tolist()
         self.weights = weights
         self.edits: tuple[Callable[[Excerpt], Excerpt], ...] = ()
         self.n_inputs = x.n_channels
         self.n_outputs = 0 if y is None else y.n_channels
-        self.lay_out(
-            x, y, Layout(breaks, self.history.lengths if self.history else None, first_index)
-        )
+        leads = self.history.lengths if self.history else None
+        self.lay_out(x, y, Layout(breaks, leads, first_index))
 
     def lay_out(self, x: Signal, y: Signal | None, layout: Layout) -> None:
         self.layout = layout
         self.x = Timeline(x, layout, True, self.history)
         self.y = None if y is None else Timeline(y, layout)
         self._weights = self.weights and Timeline(self.weights.signal, layout)
-        self.is_lazy = any(each and each.is_lazy for each in (self.x, self.y, self._weights))
+        self.is_lazy = any(line and line.is_lazy for line in (self.x, self.y, self._weights))
         # The rows where x is given, history included.
-        (owners, firsts), leads = self.x.locator.origins.T, layout.leads
+        owners, firsts = self.x.locator.origins.T
+        leads = layout.leads
         earlier = np.outer(np.take(leads, owners) * (firsts == 0), [1, 0]) if leads else 0
         self.known = rows.as_runs(self.x.records - earlier - layout.lookahead)
 
@@ -127,7 +128,7 @@ class Samples:
         """
         if not lookahead:
             return self
-        breaks = {record: set(own) for record, own in self.layout.breaks.items()}
+        breaks = {record: set(cuts) for record, cuts in self.layout.breaks.items()}
         signal = self.x.signal
         starts = set()
         for start, end in (gap for runs in gaps for gap in runs.tolist()):
@@ -138,7 +139,7 @@ class Samples:
                 breaks.setdefault(record, set()).update(edges)
         layout = replace(
             self.layout,
-            breaks={record: sorted(own) for record, own in breaks.items()},
+            breaks={record: sorted(cuts) for record, cuts in breaks.items()},
             lookahead=lookahead,
             padding=None if rest is None else np.broadcast_to(rest, (lookahead, len(rest))),
             gaps=starts,
@@ -208,7 +209,7 @@ class Samples:
         size = self.block_rows(depth, cost, least_rows)
         if self.is_lazy:
             calls = [self.calls(job, runs, depth, size, 1) for runs in row_sets]
-            return _gather_with_dask([[call for _, call in each] for each in calls])
+            return _gather_with_dask([[call for _, call in blocks] for blocks in calls])
 
         def results(runs: Runs) -> Iterator[T]:
             for block, call in self.calls(job, runs, depth, size, work.threads):
@@ -233,7 +234,7 @@ class Samples:
             # Each stretch is moved to follow the one before it, with a row of NaN between them.
             ends = np.cumsum(rows.lengths(kept))
             steps = np.arange(len(kept))
-            x, y, *weights = (np.insert(each, ends[:-1], np.nan, 0) for each in (x, y, *weights))
+            x, y, *weights = (np.insert(part, ends[:-1], np.nan, 0) for part in (x, y, *weights))
             origins = np.insert(origins, ends[:-1], 0)
             shifts = ends + steps - kept[:, 1]
             moved = runs + shifts[kept[:, 1].searchsorted(runs[:, 0], "right"), None]
@@ -267,30 +268,27 @@ def run_job(
     threads: int,
 ) -> T:
     n_rows, n_inputs, n_outputs = shape
+    inputs = join_slices(x, n_rows, n_inputs)
     outputs = join_slices(y, n_rows, n_outputs)
-    own = None if weights is None else join_slices(weights, n_rows, 1)[:, 0]
-    return job(
-        Excerpt(join_slices(x, n_rows, n_inputs), outputs, runs, start, threads, own, outputs)
-    )
+    row_weights = None if weights is None else join_slices(weights, n_rows, 1)[:, 0]
+    return job(Excerpt(inputs, outputs, runs, start, threads, row_weights, outputs))
 
 
 def as_task(call: tuple[Any, ...]) -> Any:
     """A Dask task for one of `Samples.calls`."""
     import dask
 
-    job = call[0]
-    cuts = call[1:4]
-    rest = call[4:]
+    job, *cuts = call[:4]
     offsets = [cut and [offset for offset, _ in cut] for cut in cuts]
     # The partial keeps Dask from searching the job for tasks of its own. Each slice is a whole
     # argument, since Dask drops the futures of one that lies in a list.
-    task = dask.delayed(partial(_run_on_slices, job, offsets, rest))
+    task = dask.delayed(partial(_run_on_slices, job, offsets, call[4:]))
     return task(*[values for cut in cuts for _, values in cut or ()])
 
 
 def _run_on_slices(job: Any, offsets: list[Any], rest: tuple[Any, ...], *slices: Any) -> Any:
     remaining = iter(slices)
-    x, y, weights = (own and [(at, next(remaining)) for at in own] for own in offsets)
+    x, y, weights = (starts and [(at, next(remaining)) for at in starts] for starts in offsets)
     return run_job(job, x, y, weights, *rest)
 
 

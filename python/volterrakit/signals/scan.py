@@ -58,10 +58,8 @@ class ChannelMoments:
         )
 
     def to_fields(self) -> Fields:
-        return {
-            "count": self.count,
-            "moments": np.array([self.mean, self.squares, self.low, self.high]),
-        }
+        moments = np.array([self.mean, self.squares, self.low, self.high])
+        return {"count": self.count, "moments": moments}
 
     @classmethod
     def from_fields(cls, fields: Fields, n_channels: int) -> Self:
@@ -113,20 +111,19 @@ def scan_samples(
         raise ValueError(f"{samples.x.signal.name} has 0 samples. Give at least 1 sample.")
     y_locator = None if samples.y is None else samples.y.locator
     job = partial(_scan_excerpt, samples.x.locator, y_locator, skip_missing)
+    runs = samples.known if runs is None else runs
     with np.errstate(over="ignore", invalid="ignore"):
-        (found,) = samples.gather(
-            job, [samples.known if runs is None else runs], work, "checking", cost=50
-        )
-    if found.error:
-        raise found.error
-    return found
+        (scan,) = samples.gather(job, [runs], work, "checking", cost=50)
+    if scan.error:
+        raise scan.error
+    return scan
 
 
-def usable_rows(samples: Samples, found: SampleScan, warmup: int) -> Runs:
-    runs = found.usable(samples, warmup)
+def usable_rows(samples: Samples, scan: SampleScan, warmup: int) -> Runs:
+    runs = scan.usable(samples, warmup)
     if len(runs):
         return runs
-    longest = rows.lengths(found.segments(samples)).max(initial=0)
+    longest = rows.lengths(scan.segments(samples)).max(initial=0)
     if longest > warmup:
         raise ValueError("No rows are left: y is NaN on every row after the warm-up.")
     raise ValueError(
@@ -164,10 +161,8 @@ def _scan_excerpt(
     x_locator: Locator, y_locator: Locator | None, skip_missing: bool, excerpt: Excerpt
 ) -> SampleScan:
     # The usual excerpt has only finite samples, and one pass shows that.
-    x, y = (
-        ChannelMoments.of(values, excerpt.threads, excerpt.runs)
-        for values in (excerpt.x, excerpt.y)
-    )
+    x = ChannelMoments.of(excerpt.x, excerpt.threads, excerpt.runs)
+    y = ChannelMoments.of(excerpt.y, excerpt.threads, excerpt.runs)
     if all(map(math.isfinite, x.mean.tolist() + y.mean.tolist())):
         return SampleScan(x, y, [], [])
     x_rows = y_rows = x_gaps = y_gaps = excerpt.runs[:0]
@@ -181,15 +176,14 @@ def _scan_excerpt(
             given = rows.intersect(given, excerpt.runs)
             if excerpt.is_left_out is not None:
                 given = rows.subtract(given, rows.from_mask(excerpt.is_left_out))
-            y_rows = rows.subtract(
-                given, find_gaps(excerpt.y, given, excerpt.start, y_locator, skip_missing)
-            )
+            missing = find_gaps(excerpt.y, given, excerpt.start, y_locator, skip_missing)
+            y_rows = rows.subtract(given, missing)
             y_gaps = rows.subtract(excerpt.runs, y_rows)
         x_rows = rows.subtract(excerpt.runs, x_gaps)
     except ValueError as refusal:
         error = refusal
-    kept = [(excerpt.x, x_rows), (excerpt.y, rows.subtract(y_rows, x_gaps))]
-    x, y = (ChannelMoments.of(values, excerpt.threads, runs) for values, runs in kept)
+    x = ChannelMoments.of(excerpt.x, excerpt.threads, x_rows)
+    y = ChannelMoments.of(excerpt.y, excerpt.threads, rows.subtract(y_rows, x_gaps))
     x_list, y_list = ([gaps + excerpt.start] if len(gaps) else [] for gaps in (x_gaps, y_gaps))
     return SampleScan(x, y, x_list, y_list, error)
 
@@ -225,7 +219,8 @@ class Units:
 
 def standard_units(name: str, moments: ChannelMoments, centred: bool) -> Units:
     """Units in which each channel has unit power, and zero mean if it is `centred`."""
-    centres, scales = [], []
+    centres = []
+    scales = []
     for mean, std, low, high in moments.channels:
         if moments.count and low != high and not 1e-150 < std < 1e150:
             raise ValueError(f"{name} is too large or too small to square in float64. Rescale it.")

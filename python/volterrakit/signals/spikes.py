@@ -37,7 +37,8 @@ def bin_spikes(times: ArrayLike, rate: float, n_samples: int) -> NDArray[Any]:
     rounding = np.finfo(given.dtype if given.dtype.kind == "f" else np.float64).eps
     places = seconds * rate
     bins = np.floor(places + np.minimum(ON_EDGE * float(rounding) * abs(places), 0.25))
-    if len(outside := seconds[(bins < 0) | (bins >= n_samples)]):
+    outside = seconds[(bins < 0) | (bins >= n_samples)]
+    if len(outside):
         raise ValueError(
             f"{len(outside):,} of the times, such as {outside[0]:g}, lie outside the bins, which "
             f"span 0 to {n_samples / rate:g} s. Give times in seconds, and leave out those outside."

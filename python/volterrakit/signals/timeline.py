@@ -71,8 +71,8 @@ class Locator:
     def locate(self, rows: Any) -> tuple[Any, Any]:
         """The user's record and index of each row. A row of history has a negative index."""
         rows = rows + self.early
-        own = np.minimum(self.records[:, 1].searchsorted(rows, "right"), len(self.records) - 1)
-        return self.origins[own, 0], rows - self.records[own, 0] + self.origins[own, 1]
+        piece = np.minimum(self.records[:, 1].searchsorted(rows, "right"), len(self.records) - 1)
+        return self.origins[piece, 0], rows - self.records[piece, 0] + self.origins[piece, 1]
 
     def refuse(self, row: int, values: Floats) -> ValueError:
         """The error for a row that holds a value which is not allowed."""
@@ -116,7 +116,7 @@ class Timeline:
         self.signal = signal
         self.parts: list[Part] = []
         self.is_lazy = False
-        early = layout.lookahead * is_input
+        early = layout.lookahead if is_input else 0
         is_plain = not (layout.breaks or layout.leads or layout.lookahead)
         if is_plain and Pack.suits(signal):
             self.records, origins = self._add_packs()
@@ -174,7 +174,7 @@ class Timeline:
         """The user's own samples in each run, which must lie within one record. None is read."""
         records, starts = self.locator.locate(runs[:, 0])
         parts = zip(records, starts, runs[:, 1] - runs[:, 0], strict=True)
-        return [window(self.signal.records[own], start, start + n) for own, start, n in parts]
+        return [window(self.signal.records[i], start, start + n) for i, start, n in parts]
 
     def chunk_end(self, row: int) -> int:
         """The end of the part that holds `row`, or of the next."""

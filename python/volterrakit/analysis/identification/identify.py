@@ -1,6 +1,7 @@
 """One call from a recording to its best model."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -9,19 +10,19 @@ from scipy.linalg import LinAlgWarning
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from volterrakit.analysis.identification import findings
-from volterrakit.analysis.identification.comparison import EXACT, Entry, ModelComparison
-from volterrakit.analysis.identification.families import (
+from volterrakit.analysis.identification.comparison import (
     EFFORTS,
-    OUTPUTS,
+    EXACT,
     Families,
+    ModelComparison,
+    ScoredModel,
+    Verdict,
     family_of,
-    settled,
+    set_up_refit,
+    verdict_of,
 )
-from volterrakit.analysis.identification.findings import Finding
-from volterrakit.analysis.identification.inspection import Inspection
+from volterrakit.analysis.identification.findings import OUTPUTS, Inspection, findings_of_fit
 from volterrakit.analysis.identification.result import Candidate, Identification
-from volterrakit.analysis.identification.verdict import Verdict, judge
 from volterrakit.analysis.validation import inner, samples_in
 from volterrakit.base.arguments import choice, number, seed_of, skips_missing
 from volterrakit.base.work import Work, blas_threads
@@ -117,171 +118,141 @@ def identify(
         spans = rows.as_runs(samples.x.records)
         tail = rows.cut(spans, [rows.count(spans) - round(holdout * rows.count(spans))])[1]
     with blas_threads(1), work.stage("trying models", N_FAMILIES + 2) as advance:
-        seen = Inspection.of(
+        inspection = Inspection.of(
             samples, output, delay, skips_missing(missing), amounts.n_rows, holdout, tail, work
         )
-        delays = list(seen.delays) if len(seen.delays) > 1 else seen.delays[0]
-        shared = {
-            "delay": delay if output == "complex" else delays,
-            "missing": "skip",
-            "n_jobs": n_jobs,
-            "progress": False,
-        }
-        families = Families(amounts, seen.output, seed, shared)
-        comparison = ModelComparison(seen.study, amounts.share)
+        data = inspection.data
+        if output != "complex":
+            delay = list(inspection.delays) if len(inspection.delays) > 1 else inspection.delays[0]
+        shared = {"delay": delay, "missing": "skip", "n_jobs": n_jobs, "progress": False}
+        families = Families(amounts, inspection.output, seed, shared)
+        comparison = ModelComparison(data, amounts.share)
         advance(1)
-        given = None if tail is None else _assess(model, samples, tail, seen, comparison)
-        _compete(comparison, families, seen, given is None, advance)
-        winner = given or comparison.best(comparison.entries)
-        seen = seen.confirmed(winner.system)
+        given = None
+        if tail is not None:
+            given = comparison.add(family_of(model), _fit_given(model, samples, tail, inspection))
+        _try_families(comparison, families, inspection, given is None, advance)
+        candidates = comparison.candidates
+        winner = given or comparison.best(candidates)
+        inspection = inspection.confirmed(winner.system)
         comparison.reference = winner
-        linear = comparison.best(
-            [each for each in comparison.entries if each.family.startswith("linear")]
-        )
+        linear = comparison.best([c for c in candidates if c.family.startswith("linear")])
         linear = winner if winner.is_linear and not given else linear
-        verdict = _voided(seen, comparison, winner) or judge(comparison, families, winner, linear)
+        void = _voided(inspection, comparison.nmse(winner))
+        verdict = void or verdict_of(comparison, families, winner, linear)
         if verdict.word == "nonlinear" and winner.is_linear and not given:
             # The simpler model is known to be wrong, so it no longer wins a tie.
-            better = [
-                each
-                for each in comparison.entries
-                if comparison.nmse(each) < comparison.nmse(linear)
-            ]
-            if nonlinear := [each for each in better if not each.is_linear]:
-                winner = comparison.best(nonlinear)
+            nmse = comparison.nmse(linear)
+            better = [c for c in candidates if comparison.nmse(c) < nmse and not c.is_linear]
+            winner = comparison.best(better) if better else winner
+        if inspection.is_within_repeats and inspection.output not in OUTPUTS:
+            # The repeats were averaged into the validation data, so those stand for all samples.
+            samples = data.samples()
 
-        # The repeats were averaged over the whole study, so that holds all the data.
-        whole = (
-            seen.study.samples()
-            if seen.is_within_repeats and seen.output not in OUTPUTS
-            else samples
-        )
-
-        def final(entry: Entry) -> Any:
-            if not refit or (entry is given and not seen.study.is_held.any()):
-                return entry.model
-            own, warm_start = (
-                (clone(model), COLD_START)
-                if entry is given
-                else settled(entry, amounts.share, missing, progress)
-            )
-            return _refitted(own, whole, warm_start, is_quiet=entry is not given)
+        def final(candidate: ScoredModel) -> Any:
+            if not refit or (candidate is given and not data.is_held.any()):
+                return candidate.model
+            if candidate is given:
+                return _refitted(clone(model), samples, COLD_START, is_quiet=False)
+            unfitted, warm_start = set_up_refit(candidate, amounts.share, missing, progress)
+            return _refitted(unfitted, samples, warm_start, is_quiet=True)
 
         best = final(winner)
-        return _result(
-            seen,
-            comparison,
-            winner,
-            linear,
-            best,
-            best if linear is winner else final(linear),
-            verdict,
-        )
+        baseline = best if linear is winner else final(linear)
+        return _result(inspection, comparison, winner, linear, best, baseline, verdict)
 
 
-def _assess(
-    model: Any, samples: Samples, tail: Runs, seen: Inspection, comparison: ModelComparison
-) -> Entry:
-    """The user's model sees all the samples that are not held out, and not only the study's."""
-    if seen.is_within_repeats:
-        return comparison.add(
-            family_of(model),
-            _refitted(clone(model), seen.study.samples(~seen.study.is_held), COLD_START, True),
-        )
+def _fit_given(model: Any, samples: Samples, tail: Runs, inspection: Inspection) -> Any:
+    """The user's model sees all the samples that are not held out, not only the validation data."""
     fitted = clone(model)
+    if inspection.is_within_repeats:
+        data = inspection.data
+        return _refitted(fitted, data.samples(~data.is_held), COLD_START, is_quiet=True)
     head = rows.subtract(rows.as_runs(samples.x.records), tail)
     fit_samples(fitted, samples_in(samples, head) if len(tail) else samples)
-    return comparison.add(family_of(model), fitted)
+    return fitted
 
 
-def _compete(
-    comparison: ModelComparison, families: Families, seen: Inspection, tries_all: bool, advance: Any
+def _try_families(
+    comparison: ModelComparison,
+    families: Families,
+    inspection: Inspection,
+    tries_all: bool,
+    advance: Callable[[float], None],
 ) -> None:
     linear = (
-        ("linear" + " ssn" * (family_of(each) == "ssn"), each)
-        for each in families.linear(comparison)
+        ("linear ssn" if family_of(model) == "ssn" else "linear", model)
+        for model in families.linear(comparison)
     )
-    others = ((family_of(each), each) for each in families.nonlinear(comparison))
+    others = ((family_of(model), model) for model in families.nonlinear(comparison))
+    # What looks like feedback may be distortion, which only a better model can show.
+    inspection = replace(inspection, fed_back=[])
     for index, (family, model) in enumerate(chain(linear, others if tries_all else ())):
         try:
-            entry = comparison.enter(family, model)
+            candidate = comparison.fit(family, model)
         except ValueError:
             # A recording can be too short, or have too many channels, for all but the first.
             if not index:
                 raise
             continue
         advance(1)
-        # What looks like feedback may be distortion, which only a better model can show.
-        is_hopeless = family == "volterra" and _voided(
-            replace(seen, fed_back=[]), comparison, entry
-        )
-        if comparison.nmse(entry) < EXACT or is_hopeless:
+        nmse = comparison.nmse(candidate)
+        if nmse < EXACT or (family == "volterra" and _voided(inspection, nmse)):
             break
 
 
-def _voided(seen: Inspection, comparison: ModelComparison, winner: Entry) -> Verdict | None:
-    reasons = {
-        "The clocks drift apart": seen.slip
-        and seen.slip.harm > HARMFUL_SLIP * comparison.nmse(winner),
-        "The input responds to the output": seen.fed_back
-        and comparison.nmse(winner) > LITTLE_NOISE,
-        "The input has too few distinct samples": seen.repeats and not seen.is_within_repeats,
-    }
-    cause = next((words for words, applies in reasons.items() if applies), None)
-    return Verdict("unexplained", f"{cause}, so the models cannot be compared.") if cause else None
+def _voided(inspection: Inspection, nmse: float) -> Verdict | None:
+    """The verdict if a flaw voids the comparison, given the best model's NMSE."""
+    if inspection.slip and inspection.slip.harm > HARMFUL_SLIP * nmse:
+        cause = "The clocks drift apart"
+    elif inspection.fed_back and nmse > LITTLE_NOISE:
+        cause = "The input responds to the output"
+    elif inspection.repeats and not inspection.is_within_repeats:
+        cause = "The input has too few distinct samples"
+    else:
+        return None
+    return Verdict("unexplained", f"{cause}, so the models cannot be compared.")
 
 
 def _refitted(model: Any, samples: Samples, warm_start: WarmStart, is_quiet: bool) -> Any:
     """The findings, and the table, say what these warnings would."""
     settings = inner(model)
-    missing = inner(model).missing
+    missing = settings.missing
     with warnings.catch_warnings():
-        for category in (LinAlgWarning, ConvergenceWarning) * is_quiet:
-            warnings.simplefilter("ignore", category)
-        # Its values have been checked, and a study marks its unused outputs as gaps.
+        if is_quiet:
+            warnings.simplefilter("ignore", LinAlgWarning)
+            warnings.simplefilter("ignore", ConvergenceWarning)
+        # Its values have been checked, and validation data mark unused outputs as gaps.
         settings.set_params(missing="skip")
         fit_samples(model, samples, warm_start)
-    for each in settings, getattr(model, "model_", settings):
-        each.set_params(missing=missing)
+    settings.set_params(missing=missing)
+    getattr(model, "model_", settings).set_params(missing=missing)
     return model
 
 
 def _result(
-    seen: Inspection,
+    inspection: Inspection,
     comparison: ModelComparison,
-    winner: Entry,
-    linear: Entry,
+    winner: ScoredModel,
+    linear: ScoredModel,
     best: Any,
     baseline: Any,
     verdict: Verdict,
 ) -> Identification:
-    study = seen.study
-    scored = comparison.scored
-    is_held = bool(seen.study.is_held.any())
+    data = inspection.data
+    is_held = data.is_held.any()
 
-    def listed(entry: Entry) -> Candidate:
-        is_fitted = study.is_known & ~study.is_held
-        is_settled = study.settled([entry.system])
+    def listed(candidate: ScoredModel) -> Candidate:
+        is_fitted = data.is_known & ~data.is_held
+        is_settled = data.settled([candidate.system])
         is_used = is_fitted & is_settled if (is_fitted & is_settled).any() else is_fitted
-        trained = float(comparison.losses(entry, is_used).mean())
-        return Candidate(
-            entry.family,
-            entry.system.n_parameters,
-            comparison.nmse(entry) if is_held else None,
-            trained,
-            entry.model,
-        )
+        trained = float(comparison.losses(candidate, is_used).mean())
+        nmse = comparison.nmse(candidate) if is_held else None
+        size = candidate.system.n_parameters
+        return Candidate(candidate.family, size, nmse, trained, candidate.model)
 
-    candidates = {entry: listed(entry) for entry in comparison.entries}
-    rms = winner.losses.rms(scored)
-    found: list[Finding] = (
-        [findings.feedback_finding(study, seen.fed_back)] if seen.fed_back else []
-    )
-    found += [findings.periodic_finding(seen.repeats)] if seen.repeats else []
-    found += [seen.slip.finding] if seen.slip else []
-    found += findings.narrow_band(study) + findings.of_the_fit(
-        best.system_, comparison.explains(winner)
-    )
+    candidates = {candidate: listed(candidate) for candidate in comparison.candidates}
+    rms = winner.losses.rms(comparison.scored)
     return Identification(
         best,
         baseline,
@@ -291,7 +262,7 @@ def _result(
         (rms[0] if best.system_.flat_output else rms) if is_held else None,
         verdict.word,
         verdict.reason,
-        found,
-        int(scored.sum()) * is_held,
-        study,
+        [*inspection.findings(), *findings_of_fit(best.system_, comparison.explains(winner))],
+        int(comparison.scored.sum()) if is_held else 0,
+        data,
     )

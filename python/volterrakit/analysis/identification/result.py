@@ -88,23 +88,18 @@ class Identification:
     def table(self) -> list[tuple[str, ...]]:
         # With its heading.
         measure = "deviance left" if self.model.system_.link else "NMSE"
-        lines = (
-            (
-                each.family,
-                f"{each.n_parameters:,}",
-                percent(each.train_nmse),
-                percent(each.nmse),
-                "chosen" * (each is self.winner),
-            )
-            for each in self.candidates
-        )
-        return [(measure, "parameters", "training", "held out", ""), *lines]
+        lines: list[tuple[str, ...]] = [(measure, "parameters", "training", "held out", "")]
+        for candidate in self.candidates:
+            errors = percent(candidate.train_nmse), percent(candidate.nmse)
+            mark = "chosen" if candidate is self.winner else ""
+            lines.append((candidate.family, f"{candidate.n_parameters:,}", *errors, mark))
+        return lines
 
     def error_words(self) -> str:
         if self.rms is None:
             return ""
-        values = [f"{each:.3g}" for each in np.atleast_1d(self.rms)]
-        listed = ", ".join(values[:MOST_LISTED] + ["..."] * (len(values) > MOST_LISTED))
+        values = [f"{rms:.3g}" for rms in np.atleast_1d(self.rms)]
+        listed = ", ".join(values[:MOST_LISTED]) + (", ..." if len(values) > MOST_LISTED else "")
         return f"The held-out RMS error is {listed}, in the output's units."
 
     def summary(self) -> Summary:
@@ -112,13 +107,11 @@ class Identification:
         table = "\n".join(
             f"{a:14}{b:>10}{c:>11}{d:>11}  {e}".rstrip() for a, b, c, d, e in self.table()
         )
+        findings = [(finding.kind, finding.message) for finding in self.findings]
         paragraphs = [f"Verdict: {self.verdict}. {self.conclusion} {self.error_words()}"]
-        paragraphs += [f"Finding, {each.kind}: {each.message}" for each in self.findings]
-        summary = Summary("\n\n".join([table, *(fill(each, WIDTH) for each in paragraphs)]))
-        summary.rows = [
-            ("verdict", self.verdict),
-            *((each.kind, each.message) for each in self.findings),
-        ]
+        paragraphs += [f"Finding, {kind}: {message}" for kind, message in findings]
+        summary = Summary("\n\n".join([table, *(fill(text, WIDTH) for text in paragraphs)]))
+        summary.rows = [("verdict", self.verdict), *findings]
         return summary
 
     def report(self, path: str | os.PathLike[str], rate: float | None = None) -> None:

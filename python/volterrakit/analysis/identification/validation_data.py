@@ -31,13 +31,12 @@ ALIKE = 0.01
 LEAST_PHASES = 40
 # An averaged period is preceded by this many copies of its input.
 N_BEFORE = 3
-
-
-Mask = NDArray[np.bool_]
 # A long recording is represented by this many stretches, each after this much more input.
 N_STRETCHES, RUN_IN = 4, 1000
 # One stretch is held out for so many rows, within these limits on their number.
 ROWS_EACH, LEAST_HELD, MOST_HELD = 1000, 4, 20
+
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,21 +68,12 @@ class ValidationData:
         runs = np.vstack([activity.spread(part, n_rows, N_STRETCHES) for part in parts])
         owners = spans[spans[:, 1].searchsorted(runs[:, 0], "right")]
         margin = abs(delay) + RUN_IN
-        kept = rows.merge(
-            np.add(runs, [-margin, max(0, -delay)]).clip(owners[:, :1], owners[:, 1:])
-        )
-        sample = samples.stretches(kept, 0, work)
+        kept = np.add(runs, [-margin, max(0, -delay)]).clip(owners[:, :1], owners[:, 1:])
+        sample = samples.stretches(rows.merge(kept), 0, work)
         is_held = np.zeros(len(sample.origins), bool)
         if tail is not None and len(tail):
             is_held = sample.origins >= tail[0, 0]
-        return cls(
-            sample.x,
-            sample.y,
-            sample.runs,
-            sample.origins,
-            is_held,
-            samples,
-        )
+        return cls(sample.x, sample.y, sample.runs, sample.origins, is_held, samples)
 
     @cached_property
     def is_known(self) -> Mask:
@@ -94,10 +84,6 @@ class ValidationData:
         """The stretches of input with no break."""
         return rows.from_mask(~np.isnan(self.x.sum(axis=1)))
 
-    def holding_stretches(self, share: float) -> Self:
-        """They lie evenly in the input's energy, so that sweeps and bursts are in both parts."""
-        return replace(self, is_held=held_stretches(self.x, self.is_known, share))
-
     def samples(self, is_used: Mask | None = None, y: Floats | None = None) -> Samples:
         """For a fit. Outputs that are left out still serve as a spike history."""
         assert self.source.y is not None
@@ -105,14 +91,15 @@ class ValidationData:
         outputs = self._signal(self.source.y.signal, self.y if y is None else y)
         if is_used is None or is_used.all():
             return Samples(inputs, outputs)
-        weights = replace(outputs, records=[is_used[start:end] for start, end in self.records])
+        weights = replace(outputs, records=self._by_record(is_used))
         return Samples(inputs, outputs, weights=Weights(weights, 1.0, True))
 
     def _signal(self, like: Signal, values: Floats) -> Signal:
-        records = [
-            values[start:end, 0 if like.is_flat else slice(None)] for start, end in self.records
-        ]
+        records = self._by_record(values[:, 0] if like.is_flat else values)
         return like.with_records(records, len(records) > 1)
+
+    def _by_record(self, values: np.ndarray) -> list[np.ndarray]:
+        return [values[start:end] for start, end in self.records]
 
     @property
     def is_complex(self) -> bool:
@@ -120,49 +107,42 @@ class ValidationData:
 
     def simulated(self, system: System, from_rest: bool = False) -> Floats:
         """A system with a state starts from the first outputs that are not held out."""
-        seen = np.where(self.is_held[:, None], np.nan, self.y)
-        heads = [seen[start : min(end, start + START_ROWS)] for start, end in self.records]
-        x = self.source.x.signal.with_records([self.x[a:b] for a, b in self.records], True)
-        parts = system.predict(
-            x,
-            skip_missing=True,
-            spikes=[self.y[start:end] for start, end in self.records],
-            initial_output=None if from_rest else heads,
-        )
+        given = np.where(self.is_held[:, None], np.nan, self.y)
+        heads = None if from_rest else [record[:START_ROWS] for record in self._by_record(given)]
+        x = self.source.x.signal.with_records(self._by_record(self.x), True)
+        spikes = self._by_record(self.y)
+        parts = system.predict(x, skip_missing=True, spikes=spikes, initial_output=heads)
         y_hat = np.full(self.y.shape, np.nan)
-        y_hat[rows.indices(self.records)] = (
-            np.concatenate(parts).view(float).reshape(-1, len(seen.T))
-        )
+        joined = np.concatenate(parts).view(float)
+        y_hat[rows.indices(self.records)] = joined.reshape(-1, self.y.shape[1])
         return y_hat
 
     def predicted(self, system: System) -> tuple[Floats, Floats]:
         """The prediction, and the model's levels as the rows in its fit show them."""
         y_hat = self.simulated(system)
-        levels = np.zeros(self.y.shape)
-        if (system.had_drift or system.baselines is not None) and not system.link:
-            is_settled = self.settled([system])
-            own = Levels(
-                rows.as_runs(self.source.x.records) if system.had_drift else self.records,
-                system.had_drift * DRIFT_DEGREES[-1],
-            )
-            times = self.origins if system.had_drift else np.arange(len(self.y))
-            # A record that is held out whole gets the level that suits it, as in `score`.
-            owners = own.functions(times)[0]
-            used = is_settled & ~(
-                self.is_held & np.isin(owners, owners[is_settled & ~self.is_held])
-            )
-            coefs = own.sums(times[used], (self.y - y_hat)[used]).solve(len(own.records))
-            levels = replace(own, coefs=coefs).at(times)
-        return y_hat, levels
+        if system.link or not (system.had_drift or system.baselines is not None):
+            return y_hat, np.zeros(self.y.shape)
+        if system.had_drift:
+            levels = Levels(rows.as_runs(self.source.x.records), DRIFT_DEGREES[-1])
+            times = self.origins
+        else:
+            levels = Levels(self.records, 0)
+            times = np.arange(len(self.y))
+        # A record that is held out whole gets the level that suits it, as in `score`.
+        is_settled = self.settled([system])
+        owners = levels.functions(times)[0]
+        is_in_fitted_record = np.isin(owners, owners[is_settled & ~self.is_held])
+        used = is_settled & ~(self.is_held & is_in_fitted_record)
+        coefs = levels.sums(times[used], (self.y - y_hat)[used]).solve(len(levels.records))
+        return y_hat, replace(levels, coefs=coefs).at(times)
 
     def settled(self, systems: Sequence[System]) -> Mask:
         """The rows with an output that lie past every system's warm-up, and have all its input."""
-        margins = (
-            max(each.warmup for each in systems),
-            -max(each.lookahead for each in systems),
-        )
+        warmup = max(system.warmup for system in systems)
+        lookahead = max(system.lookahead for system in systems)
         is_settled = np.zeros(len(self.x), bool)
-        is_settled[rows.indices(rows.as_runs(self.segments + np.array(margins)))] = True
+        settled = rows.as_runs(self.segments + np.array([warmup, -lookahead]))
+        is_settled[rows.indices(settled)] = True
         return is_settled & self.is_known
 
     def losses(self, system: System) -> "Losses":
@@ -211,6 +191,7 @@ def activity_of(x: Floats) -> Activity:
 
 
 def held_stretches(x: Floats, is_known: Mask, share: float) -> Mask:
+    """They lie evenly in the input's energy, so that sweeps and bursts are in both parts."""
     runs = rows.from_mask(is_known)
     count = int(np.clip(rows.count(runs) // ROWS_EACH, LEAST_HELD, MOST_HELD))
     edges = np.add.outer(np.arange(count) + 0.6 * (1 - share), [0, share]) / count
@@ -230,25 +211,25 @@ class Repeats:
     cycles: list[tuple[int, int, bool]]
 
     @classmethod
-    def of(cls, study: ValidationData) -> Self | None:
-        phases = np.full(len(study.x), -1)
+    def of(cls, data: ValidationData) -> Self | None:
+        phases = np.full(len(data.x), -1)
         cycles = []
         count = 0
-        scaled = standardised(study.x)
+        scaled = standardised(data.x)
         # Records with the same length and the same signs at a few places are compared in full.
         seen: dict[bytes, tuple[Floats, int]] = {}
-        for start, end in study.records.tolist():
+        for start, end in data.records.tolist():
             x = np.nan_to_num(scaled[start:end])
             period = _period(x)
             key = np.r_[len(x), x[:: 1 + len(x) // 16].ravel() > 0].tobytes()
-            other, first = seen.get(key, (None, count))
-            if other is None or np.sum((x - other) ** 2) > ALIKE * np.sum(x**2 + other**2):
+            earlier, first = seen.get(key, (None, count))
+            if earlier is None or np.sum((x - earlier) ** 2) > ALIKE * np.sum(x**2 + earlier**2):
                 seen[key] = (x, count)
                 first = count
                 cycles.append((count, period or len(x), bool(period)))
                 count += period or len(x)
             phases[start:end] = first + np.arange(len(x)) % (period or len(x))
-        return cls(phases, cycles) if 1.9 * count <= rows.count(study.records) else None
+        return cls(phases, cycles) if 1.9 * count <= rows.count(data.records) else None
 
     @property
     def n_phases(self) -> int:
@@ -258,27 +239,24 @@ class Repeats:
     def period(self) -> int | None:
         return max((size for _, size, is_period in self.cycles if is_period), default=None)
 
-    def within(self, study: ValidationData, share: float, averages: bool) -> ValidationData:
-        """The study with the same phases held out of every repeat, or with the repeats averaged."""
-        x = self._means(study.x, self.phases >= 0)
+    def within(self, data: ValidationData, share: float, averages: bool) -> ValidationData:
+        """The data with the same phases held out of every repeat, or with the repeats averaged."""
+        x = self._means(data.x, self.phases >= 0)
         is_held = held_stretches(x, np.isfinite(x.sum(axis=1)), share)
         if not averages:
-            return replace(study, is_held=is_held[self.phases] & study.is_known)
+            return replace(data, is_held=is_held[self.phases] & data.is_known)
         # The first period holds the transient.
-        is_steady = study.is_known.copy()
+        is_steady = data.is_known.copy()
         sizes = {first: size for first, size, is_period in self.cycles if is_period}
-        for start, end in study.records.tolist():
-            is_steady[start : start + min(sizes.get(self.phases[start], 0), (end - start) // 2)] = (
-                False
-            )
-        y = self._means(study.y, is_steady)
+        for start, end in data.records.tolist():
+            transient = min(sizes.get(self.phases[start], 0), (end - start) // 2)
+            is_steady[start : start + transient] = False
+        y = self._means(data.y, is_steady)
         parts = []
         for first, size, is_period in self.cycles:
-            copies = np.tile(first + np.arange(size), 1 + N_BEFORE * is_period)
-            parts += [
-                np.column_stack([copies, np.arange(len(copies)) >= len(copies) - size]),
-                np.array([[-1, 0]]),
-            ]
+            copies = np.tile(first + np.arange(size), 1 + N_BEFORE if is_period else 1)
+            is_last = np.arange(len(copies)) >= len(copies) - size
+            parts += [np.column_stack([copies, is_last]), np.array([[-1, 0]])]
         phases, is_last = np.concatenate(parts[:-1]).T
         return ValidationData(
             np.where(phases[:, None] >= 0, x[phases], np.nan),
@@ -286,13 +264,13 @@ class Repeats:
             rows.from_mask(phases >= 0),
             np.arange(len(phases)),
             is_held[phases] & (is_last > 0),
-            study.source,
+            data.source,
         )
 
-    def _means(self, values: Floats, is_used: NDArray[np.bool_]) -> Floats:
+    def _means(self, values: Floats, is_used: Mask) -> Floats:
         used = is_used & np.isfinite(values).all(axis=1)
         counts = np.bincount(self.phases[used], minlength=self.n_phases)
-        sums = [np.bincount(self.phases[used], own, self.n_phases) for own in values[used].T]
+        sums = [np.bincount(self.phases[used], column, self.n_phases) for column in values[used].T]
         return np.transpose(sums / np.where(counts, counts, np.nan))
 
 
