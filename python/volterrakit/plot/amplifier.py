@@ -27,8 +27,7 @@ def am_am(x: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     `y` is a complex output, or a dict of several by their labels. Each is aligned with `x`, to
     the nearest sample. Samples with NaN are left out.
     """
-    pairs = _aligned(x, y)
-    points = {name: (abs(u), abs(v)) for name, (u, v) in pairs.items()}
+    points = {name: (abs(u), abs(v)) for name, (u, v) in _aligned(x, y).items()}
     return _scatter(points, "AM/AM", "output amplitude", ax)
 
 

@@ -210,7 +210,7 @@ def _draw_filters(
         ax.plot(lags * unit.factor, values, color=f"C{i}", marker=marker, label=name)
     style.zero_line(ax)
     style.legend(ax, ncols=2 if len(names) > 5 else 1)
-    style.label(ax, title, view.lag_label(index, unit), "low-passed" if view.cutoff else "")
+    style.label(ax, title, view.axis_label("lag", index, unit), "low-passed" if view.cutoff else "")
     unit.mark(ax.xaxis)
 
 

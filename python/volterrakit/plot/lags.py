@@ -98,7 +98,7 @@ def kernel(
     else:
         ax = style.one_axes(ax)
         style.draw_map(ax, x, y, values, **colours)
-    names = (view.lag_label(index, unit) for index in (first, second))
+    names = (view.axis_label("lag", index, unit) for index in (first, second))
     style.label(ax, _title(view, q) + note, *names)
     unit.mark(ax.xaxis, ax.yaxis, most=4 if is_surface else 7)
     return ax
@@ -117,7 +117,7 @@ def kernels(
     axes: Sequence[Axes] | None = None,
 ) -> Any:
     """One input's kernels side by side, on an array of axes. By default, the first three."""
-    orders = View.of(model, output).orders if orders is None else orders
+    orders = View.of(model, output).system.orders[output][:3] if orders is None else orders
     row = style.row_of_axes(axes, len(orders))
     draw = partial(kernel, model, rate=rate, n_lags=n_lags, highest=highest, about=about)
     for q, ax in zip(orders, row, strict=True):
@@ -173,7 +173,7 @@ def _kernel_curve(view: View, index: int, n_lags: int, unit: Unit, ax: Axes) -> 
     values = view.whole(1, view.at_lags(index, n_lags))
     std = _standard_errors(view, n_lags)
     style.draw_curve(ax, lags, values, None if std is None else std.reshape(-1, n_lags)[index])
-    style.label(ax, _title(view, 1), view.lag_label(index, unit), "")
+    style.label(ax, _title(view, 1), view.axis_label("lag", index, unit), "")
     unit.mark(ax.xaxis)
     return ax
 
@@ -246,6 +246,6 @@ def track(
     scale = style.centred_scale(np.nan_to_num(values))
     style.draw_map(axes, times, lags * unit.factor, values, cmap=style.DIVERGING, norm=scale)
     title = f"Order {q} kernel, its diagonal, over time" if q > 1 else "Order 1 kernel over time"
-    style.label(axes, view.title(title), time_label, view.lag_label(index, unit))
+    style.label(axes, view.title(title), time_label, view.axis_label("lag", index, unit))
     unit.mark(axes.yaxis)
     return axes

@@ -86,7 +86,8 @@ def _curve(view: View, q: int, index: int, top: float, is_gain: bool, unit: Unit
     ax.semilogx(freqs * unit.factor, values, color=style.MODEL)
     ax.grid(color=style.GUIDE, alpha=0.25)
     title = view.title(f"Order {q} frequency response") + (", along f, …, f" if q > 1 else "")
-    style.label(ax, title, _label(view, index, unit), "gain (dB)" if is_gain else "phase (degrees)")
+    part = "gain (dB)" if is_gain else "phase (degrees)"
+    style.label(ax, title, view.axis_label("frequency", index, unit), part)
 
 
 def _map(
@@ -109,12 +110,8 @@ def _map(
     scale = {"cmap": "Blues", "vmin": 0} if is_gain else {"cmap": "twilight", "clim": (-180, 180)}
     bar = style.draw_map(ax, x, np.r_[-x[:0:-1], x], values, **scale)
     bar.set_label("gain" if is_gain else "phase (degrees)")
-    labels = (_label(view, index, unit) for index in (first, second))
+    labels = (view.axis_label("frequency", index, unit) for index in (first, second))
     style.label(ax, view.title("Order 2 frequency response"), *labels)
-
-
-def _label(view: View, index: int, unit: Unit) -> str:
-    return f"{view.of_input('frequency', index)} ({unit.name})"
 
 
 def distortion(

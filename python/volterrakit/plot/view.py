@@ -62,11 +62,6 @@ class View:
         outputs = getattr(self.system, "outputs", None)
         return outputs and outputs[self.output]
 
-    @property
-    def orders(self) -> list[int]:
-        """The first three."""
-        return self.system.orders[self.output][:3]
-
     def of_output(self, values: Any) -> Any:
         """This output's part of a result that has outputs first."""
         return values if self.system.flat_output else values[self.output]
@@ -80,8 +75,8 @@ class View:
         """The subject of a label, with the input's name if there are several."""
         return f"{subject} of {self.input_name(index)}" if self.system.n_inputs > 1 else subject
 
-    def lag_label(self, index: int, unit: Unit) -> str:
-        return f"{self.of_input('lag', index)} ({unit.name})"
+    def axis_label(self, quantity: str, index: int, unit: Unit) -> str:
+        return f"{self.of_input(quantity, index)} ({unit.name})"
 
     def check_input(self, index: int) -> int:
         return integer("an input", index, 0, self.system.n_inputs - 1)
@@ -153,16 +148,13 @@ class View:
             return kernel[(-1,) * (q - 2)][: a.shape[1], a.shape[1] : -1]
 
         side = block_side(q)
-        return np.block([[block(a, b) for b in _split(second, side)] for a in _split(first, side)])
+        left, right = (np.array_split(c, -(-c.shape[1] // side), axis=1) for c in (first, second))
+        return np.block([[block(a, b) for b in right] for a in left])
 
 
 def block_side(q: int) -> int:
     """The columns on each side of a block of a plane, which is evaluated on both and one more."""
     return max(1, int(BLOCK_ENTRIES ** (1 / q) - 1) // 2)
-
-
-def _split(columns: Array, size: int) -> list[Array]:
-    return np.array_split(columns, -(-columns.shape[1] // size), axis=1)
 
 
 @dataclass(frozen=True)

@@ -344,7 +344,7 @@ def _inputs_fed_back(data: ValidationData, system: System) -> list[int]:
 
 
 def _periodic_finding(repeats: Repeats) -> Finding:
-    period = repeats.period
+    period = max((size for _, size, is_period in repeats.cycles if is_period), default=0)
     what = f"repeats every {period:,} samples" if period else "is the same in several records"
     done = "so models were validated within one repeat"
     if repeats.n_phases < LEAST_PHASES:

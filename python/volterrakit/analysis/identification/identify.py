@@ -157,9 +157,7 @@ def identify(
             unfitted, warm_start = set_up_refit(candidate, amounts.share, missing, progress)
             return _refitted(unfitted, samples, warm_start, is_quiet=True)
 
-        best = final(winner)
-        baseline = best if linear is winner else final(linear)
-        return _result(inspection, comparison, winner, linear, best, baseline, verdict)
+        return _result(inspection, comparison, winner, linear, final, verdict)
 
 
 def _fit_given(model: Any, samples: Samples, tail: Runs, inspection: Inspection) -> Any:
@@ -180,10 +178,7 @@ def _try_families(
     tries_all: bool,
     advance: Callable[[float], None],
 ) -> None:
-    linear = (
-        ("linear ssn" if family_of(model) == "ssn" else "linear", model)
-        for model in families.linear(comparison)
-    )
+    linear = zip(["linear", "linear ssn"], families.linear(comparison), strict=False)
     others = ((family_of(model), model) for model in families.nonlinear(comparison))
     # What looks like feedback may be distortion, which only a better model can show.
     inspection = replace(inspection, fed_back=[])
@@ -235,8 +230,7 @@ def _result(
     comparison: ModelComparison,
     winner: ScoredModel,
     linear: ScoredModel,
-    best: Any,
-    baseline: Any,
+    final: Callable[[ScoredModel], Any],
     verdict: Verdict,
 ) -> Identification:
     data = inspection.data
@@ -251,11 +245,12 @@ def _result(
         size = candidate.system.n_parameters
         return Candidate(candidate.family, size, nmse, trained, candidate.model)
 
+    best = final(winner)
     candidates = {candidate: listed(candidate) for candidate in comparison.candidates}
     rms = winner.losses.rms(comparison.scored)
     return Identification(
         best,
-        baseline,
+        best if linear is winner else final(linear),
         candidates[winner],
         candidates[linear],
         list(candidates.values()),

@@ -64,15 +64,14 @@ class ValidationData:
     ) -> Self:
         """About `n_rows` rows that share the input's energy, and as many of a held-out `tail`."""
         spans = rows.as_runs(samples.x.records)
-        parts = [spans] if tail is None or not len(tail) else [rows.subtract(spans, tail), tail]
+        tail = spans[:0] if tail is None else tail
+        parts = [rows.subtract(spans, tail), tail] if len(tail) else [spans]
         runs = np.vstack([activity.spread(part, n_rows, N_STRETCHES) for part in parts])
         owners = spans[spans[:, 1].searchsorted(runs[:, 0], "right")]
         margin = abs(delay) + RUN_IN
         kept = np.add(runs, [-margin, max(0, -delay)]).clip(owners[:, :1], owners[:, 1:])
         sample = samples.stretches(rows.merge(kept), 0, work)
-        is_held = np.zeros(len(sample.origins), bool)
-        if tail is not None and len(tail):
-            is_held = sample.origins >= tail[0, 0]
+        is_held = sample.origins >= (tail[0, 0] if len(tail) else np.inf)
         return cls(sample.x, sample.y, sample.runs, sample.origins, is_held, samples)
 
     @cached_property
@@ -234,10 +233,6 @@ class Repeats:
     @property
     def n_phases(self) -> int:
         return int(self.phases.max()) + 1
-
-    @property
-    def period(self) -> int | None:
-        return max((size for _, size, is_period in self.cycles if is_period), default=None)
 
     def within(self, data: ValidationData, share: float, averages: bool) -> ValidationData:
         """The data with the same phases held out of every repeat, or with the repeats averaged."""
