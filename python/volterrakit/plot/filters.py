@@ -72,7 +72,7 @@ def units(
     legend gives the importances. `highest` low-passes the filters, as in `kernel`.
 
     A state-space network has four axes: the filter before each unit, its curve, the filter after
-    it, and its loop. A loop is the response of the unit's z to its paths w, so 0 means no feedback.
+    it, and its loop. A loop is the response of the unit's z to its own w, so 0 means no feedback.
     """
     view = View.of(network, output, cutoff=style.in_cycles(highest, rate))
     index = view.check_input(input)
