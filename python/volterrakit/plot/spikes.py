@@ -205,7 +205,7 @@ def trigger_boundary(
     index = view.check_input(input)
     system = view.system
     functions, names = _plane(record, index, lags)
-    # A lag is shown in the input's in_class units, and a mode's output about its mean.
+    # A lag is shown in the input's own units, and a mode's output about its mean.
     origin = 0.0 if lags is None else system.input_mean[index]
     points, spikes = _project(record, index, functions)
 
