@@ -13,7 +13,7 @@ from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats, choice, finite_array, number
 from volterrakit.base.work import Work
 from volterrakit.bases import Basis
-from volterrakit.linear.solver import QuadraticPenalty
+from volterrakit.linear.penalty import QuadraticPenalty
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.terms import Order, TermLayout
 

@@ -18,8 +18,9 @@ from volterrakit.fitting.statistics import NormalEquations
 from volterrakit.fitting.sums import UnknownSums
 from volterrakit.fitting.training import Training
 from volterrakit.linear.model import Choice, LinearModel, Problem
+from volterrakit.linear.penalty import Factored, TermSelection
 from volterrakit.linear.solution import Solution, build_output
-from volterrakit.linear.solver import Factored, PolynomialSolver, TermSelection
+from volterrakit.linear.solver import PolynomialSolver
 from volterrakit.system.polynomial_output import PolynomialOutput
 from volterrakit.system.terms import TermLayout
 from volterrakit.system.unknowns import ScaledTerms

@@ -21,8 +21,9 @@ from volterrakit.fitting.training import Training
 from volterrakit.linear.least_squares import LEAST_RIDGE, summed_equations, unit_gains
 from volterrakit.linear.model import Choice, LinearModel, Problem
 from volterrakit.linear.newton import NewtonFolds, NewtonProblem
+from volterrakit.linear.penalty import QuadraticPenalty
 from volterrakit.linear.solution import build_output, degrees_of_freedom, solve_by_root
-from volterrakit.linear.solver import PolynomialSolver, QuadraticPenalty
+from volterrakit.linear.solver import PolynomialSolver
 from volterrakit.system.polynomial_output import PenaltyCurve, PolynomialOutput
 from volterrakit.system.unknowns import ScaledTerms
 

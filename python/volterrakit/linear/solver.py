@@ -1,86 +1,22 @@
-"""The kinds of penalty, and what the linear trainer asks of the code that fits under each.
-
-A penalty is a quadratic form over a model's coefficients, or a rule that selects its terms.
-"""
+"""What the linear trainer asks of the code that fits under one kind of penalty."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from volterrakit.base import linalg
-from volterrakit.base.arguments import MAX_DENSE_TERMS, MAX_TERMS, Floats
+from volterrakit.base.arguments import MAX_DENSE_TERMS, MAX_TERMS
 from volterrakit.base.work import Work
-from volterrakit.bases.basis import Basis
 from volterrakit.fitting.loss import Loss
 from volterrakit.fitting.options import Options
 from volterrakit.fitting.sample import Sample
-from volterrakit.fitting.statistics import NormalEquations
 from volterrakit.fitting.sums import gather_statistics
 from volterrakit.fitting.training import Training
 from volterrakit.linear.model import Choice, LinearModel, Problem
+from volterrakit.linear.penalty import Penalty
 from volterrakit.linear.windows import ChosenWindows, WindowSolver
-from volterrakit.system.filters import InputFilters
-from volterrakit.system.terms import TermLayout
 
 # Without a closed form, every step sums a matrix over the terms, so there can be only this many.
 MAX_NEWTON_TERMS = 3000
-
-
-@dataclass(frozen=True, eq=False)
-class Factored:
-    """`factor` is the Cholesky factor of the Gram matrix of the `kept` terms, times `scales`."""
-
-    factor: Floats
-    kept: NDArray[np.intp]
-    scales: Floats
-    # The condition number, or a bound on it if that is low.
-    condition: float
-    # What was done about a singular problem, for the summary and for a warning.
-    remedy: str = ""
-    warning: str = ""
-
-    def solve(self, cross: Floats) -> Floats:
-        coefs = np.zeros(len(cross))
-        coefs[self.kept] = self.scales * linalg.solve(self.factor, self.scales * cross[self.kept])
-        return coefs
-
-
-class Penalty:
-    # How messages name a fit with this penalty.
-    phrase: ClassVar[str]
-
-    def check(self, layout: TermLayout, bases: tuple[Basis, ...], work: Work) -> None:
-        """Refuses a model that it cannot apply to."""
-
-
-class QuadraticPenalty(Penalty, ABC):
-    """Adds `strength · θᵀ P θ` to the mean loss. `QuadraticSolver` fits under it."""
-
-    # A number; or "gcv" or "cv", which say how to choose it.
-    strength: float | str
-    # What the summary calls it.
-    name: str
-
-    @abstractmethod
-    def matrix(self, layout: TermLayout, filters: InputFilters, work: Work) -> Floats:
-        """P, over the inner coefficients without the constant."""
-
-
-class TermSelection(Penalty, ABC):
-    """Keeps some terms, and leaves those free. `SubsetSolver` fits under it."""
-
-    @abstractmethod
-    def least_rows(self, layout: TermLayout) -> int:
-        """The rows that it needs, beside one for a constant."""
-
-    @abstractmethod
-    def select(
-        self, equations: NormalEquations, layout: TermLayout, on_taps: bool, work: Work
-    ) -> Factored: ...
 
 
 class Solver(ABC):

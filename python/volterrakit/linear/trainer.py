@@ -19,8 +19,9 @@ from volterrakit.linear.kernel_penalty import KernelForm, KernelPenalty
 from volterrakit.linear.least_squares import LEAST_RIDGE, IndependentTerms, SubsetSolver
 from volterrakit.linear.model import LinearModel, Problem
 from volterrakit.linear.newton_fit import NewtonFit
+from volterrakit.linear.penalty import TermSelection
 from volterrakit.linear.quadratic import QuadraticSolver
-from volterrakit.linear.solver import PolynomialSolver, TermSelection
+from volterrakit.linear.solver import PolynomialSolver
 from volterrakit.signals.samples import Samples
 from volterrakit.system.output import Output
 from volterrakit.system.polynomial_output import PolynomialOutput

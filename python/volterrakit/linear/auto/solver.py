@@ -35,7 +35,8 @@ from volterrakit.linear.auto.search import (
 )
 from volterrakit.linear.model import Choice, LinearModel, Problem
 from volterrakit.linear.newton import NewtonFolds, NewtonProblem
-from volterrakit.linear.solver import Penalty, PolynomialSolver
+from volterrakit.linear.penalty import Penalty
+from volterrakit.linear.solver import PolynomialSolver
 from volterrakit.system.polynomial_output import PolynomialOutput
 from volterrakit.system.terms import TermLayout
 
