@@ -9,7 +9,7 @@ from numpy.testing import assert_equal
 from scipy.io import savemat
 from scipy.sparse import csc_array
 
-from volterrakit.recordings import matlab, matlab_variables
+from volterrakit.recordings import matlab
 from volterrakit.recordings.reading import read_recording
 
 U, Y = np.random.default_rng(0).normal(size=(2, 20))
@@ -32,7 +32,7 @@ def save(path, variables, version):
 @pytest.fixture
 def path(tmp_path, monkeypatch):
     """A file that is read in this process, which is much quicker."""
-    monkeypatch.setattr(matlab, "_read_apart", matlab_variables.read_variables)
+    monkeypatch.setattr(matlab, "_read_in_subprocess", matlab._read_variables)
     return tmp_path / "recording.mat"
 
 
@@ -137,7 +137,7 @@ def test_a_timetable_gives_channels_and_rate_or_names_the_extra(path, version, m
     save_to_mat(str(path), {"run": pd.DataFrame({"u": U}, times)}, version)
     recording = read_recording(path)
     assert_equal((dict(recording), recording.rate), ({"run.u": U}, 0.5))
-    monkeypatch.setattr(matlab_variables, "find_spec", lambda _: None)
+    monkeypatch.setattr(matlab, "find_spec", lambda _: None)
     with pytest.raises(ValueError, match="the formats extra"):
         read_recording(path)
 

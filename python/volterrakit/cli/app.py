@@ -110,11 +110,9 @@ def fit(
         raise ValueError(
             "With outputs in a file of their own, give --test-file and --test-output-file."
         )
-    test = (
-        replace(source, file=test_file, output_file=test_output_file, span=None)
-        if test_file
-        else None
-    )
+    test = None
+    if test_file:
+        test = replace(source, file=test_file, output_file=test_output_file, span=None)
     from volterrakit.cli.fit import run_fit
 
     run_fit(source, test, choices, save, report, json)
@@ -135,7 +133,7 @@ def score(
 ) -> None:
     """Give a saved model's error on a recording."""
     source = Source(file, inputs, outputs, output_file, span, skip_missing, rate, time)
-    from volterrakit.cli.score import run_score
+    from volterrakit.cli.fit import run_score
 
     run_score(model, source, json)
 
@@ -196,22 +194,24 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command. Bad input exits with status 2 and one message."""
     arguments = sys.argv[1:] if arguments is None else arguments
     if sys.stdout is None:
-        _tell("Error", "Standard output is closed, so the result would be lost.")
+        _print_message("Error", "Standard output is closed, so the result would be lost.")
         sys.exit(2)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A console may lack a letter in a channel's name.
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _tell("Warning", message)
+        warnings.showwarning = lambda message, *_, **__: _print_message("Warning", message)
         try:
             app(_repeat_lists(arguments), prog_name="volterrakit")
         except (ValueError, OSError, MemoryError) as error:
-            is_system = isinstance(error, OSError) and error.filename
-            _tell("Error", f"{error.filename}: {error.strerror}." if is_system else error)  # type: ignore[union-attr]
+            if isinstance(error, OSError) and error.filename:
+                _print_message("Error", f"{error.filename}: {error.strerror}.")
+            else:
+                _print_message("Error", error)
             sys.exit(2)
 
 
-def _tell(kind: str, message: object) -> None:
+def _print_message(kind: str, message: object) -> None:
     text = " ".join(str(message).split("\n"))
     for argument, words in OPTION_WORDS.items():
         text = text.replace(argument, words)
@@ -220,14 +220,15 @@ def _tell(kind: str, message: object) -> None:
 
 def _repeat_lists(arguments: Sequence[str]) -> list[str]:
     """`--input a b` as `--input a --input b`, since an option takes a fixed number of values."""
-    spelled = []
+    repeated = []
     listing = None
     for previous, argument in zip(["", *arguments], arguments, strict=False):
         if previous in LISTS:
             listing = previous
         elif argument.startswith("-"):
-            listing = name if (name := argument.partition("=")[0]) in LISTS else None
+            name = argument.partition("=")[0]
+            listing = name if name in LISTS else None
         elif listing and not (listing == "--output" and Path(argument).is_file()):
-            spelled.append(listing)
-        spelled.append(argument)
-    return spelled
+            repeated.append(listing)
+        repeated.append(argument)
+    return repeated

@@ -1,5 +1,6 @@
-"""Choosing channels from a file, and seeing them as one array without loading them."""
+"""The channels that a command names, checked and seen as arrays without loading them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,9 +10,15 @@ import numpy as np
 
 from volterrakit.base.arguments import Floats
 from volterrakit.base.files import check_writable
-from volterrakit.recordings.reading import Recording
+from volterrakit.base.warn import warn
+from volterrakit.cli.choices import Source
+from volterrakit.recordings.reading import Recording, read_recording
+from volterrakit.system.summary import Row
 
 BLOCK = 2**18
+
+# Two files may differ in length by this share. More suggests two rates, or two recordings.
+MOST_TRIMMED = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +50,7 @@ class Channels:
         for name, signal in zip(names, signals, strict=True):
             if names.count(name) > 1:
                 raise ValueError(f"The channel {name!r} is chosen twice.")
-            check_lengths(names[0], len(signals[0]), name, len(signal))
+            _check_lengths(names[0], len(signals[0]), name, len(signal))
         return cls(signals, names, range(len(signals[0])))
 
     @property
@@ -60,9 +67,8 @@ class Channels:
 
     def __getitem__(self, key: slice) -> Floats:
         rows = self.rows[key]
-        parts = [
-            np.asarray(s[rows.start : rows.stop : rows.step], self.dtype) for s in self.signals
-        ]
+        span = slice(rows.start, rows.stop, rows.step)
+        parts = [np.asarray(signal[span], self.dtype) for signal in self.signals]
         return np.column_stack(parts) if len(parts) > 1 else parts[0]
 
     def window(self, start: int | None, stop: int | None) -> Self:
@@ -76,9 +82,8 @@ class Channels:
     def check_values(self, skip_missing: bool) -> None:
         """Refuses infinity, and gaps unless they are skipped. Samples count from 1."""
         for start, block in self.blocks():
-            for row, column in np.argwhere(
-                np.isinf(block) if skip_missing else ~np.isfinite(block)
-            ):
+            is_refused = np.isinf(block) if skip_missing else ~np.isfinite(block)
+            for row, column in np.argwhere(is_refused):
                 name = self.columns[column]
                 sample = self.rows[start + row] + 1
                 if np.isinf(block[row, column]):
@@ -92,7 +97,8 @@ class Channels:
         low = high = np.full(len(self.signals), np.nan)
         for _, values in self.blocks():
             block = values.real + values.imag
-            low, high = np.fmin(low, np.fmin.reduce(block)), np.fmax(high, np.fmax.reduce(block))
+            low = np.fmin(low, np.fmin.reduce(block))
+            high = np.fmax(high, np.fmax.reduce(block))
             if np.all(high > low):
                 return
         raise ValueError(f"{self.columns[np.argmin(high > low)]!r} does not vary {where}.")
@@ -101,18 +107,15 @@ class Channels:
 def _named(recording: Recording, key: str) -> tuple[str, Any]:
     """A channel with its name in the file. "I,Q" joins two, unless a channel has that name."""
     is_pair = key.count(",") == 1 and key.casefold() not in map(str.casefold, recording)
-    signals = (
-        [recording.channel(part.strip()) for part in key.split(",")]
-        if is_pair
-        else [recording.channel(key)]
-    )
+    keys = [part.strip() for part in key.split(",")] if is_pair else [key]
+    signals = list(map(recording.channel, keys))
     name_of = {id(signal): name for name, signal in recording.items()}
     names = [name_of[id(signal)] for signal in signals]
-    check_lengths(names[0], len(signals[0]), names[-1], len(signals[-1]))
+    _check_lengths(names[0], len(signals[0]), names[-1], len(signals[-1]))
     return ",".join(names), Quadrature(*signals) if is_pair else signals[0]
 
 
-def check_lengths(first: str, n_first: int, second: str, n_second: int) -> None:
+def _check_lengths(first: str, n_first: int, second: str, n_second: int) -> None:
     if n_first != n_second:
         raise ValueError(
             f"{first!r} has {n_first:,} samples, but {second!r} has {n_second:,}. They must be "
@@ -121,7 +124,7 @@ def check_lengths(first: str, n_first: int, second: str, n_second: int) -> None:
 
 
 def check_order(option: str, names: Sequence[str], known: Sequence[str] | None, count: int) -> None:
-    """Another file may name its channels otherwise, but the model's own names must not move."""
+    """Another file may name its channels otherwise, but the model's names must not move."""
     known = known or ()
     listed = f": {', '.join(map(repr, known))}" if known else ""
     if len(names) != count:
@@ -139,7 +142,81 @@ def check_destinations(written: dict[str, Path | None], read: Sequence[Path | No
         if path is None:
             continue
         target = check_writable(path)
-        for other, use in taken.items():
-            if target == other or (target.exists() and other.exists() and target.samefile(other)):
+        for used, use in taken.items():
+            if target == used or (target.exists() and used.exists() and target.samefile(used)):
                 raise ValueError(f"{option} names {path}, which {use}. Choose another name.")
         taken[target] = f"{option} names too"
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The inputs and the outputs, from one file or two."""
+
+    source: Source
+    x: Channels
+    y: Channels
+    rate: float | None
+
+    @classmethod
+    def read(cls, source: Source) -> Self:
+        """Refuses channels that cannot be fitted or scored."""
+        first = second = read_recording(source.file, source.rate, source.time_column)
+        if source.output_file:
+            second = read_recording(source.output_file, source.rate, source.time_column)
+        if first.rate and second.rate and abs(first.rate / second.rate - 1) > 1e-3:
+            raise ValueError(
+                f"The input is sampled at {first.rate:,.10g} Hz, but the output at "
+                f"{second.rate:,.10g} Hz. Resample one of them."
+            )
+        x = Channels.choose(first, source.inputs)
+        y = Channels.choose(second, source.outputs)
+        if source.output_file:
+            shared = set(x.columns) & set(y.columns)
+            x = _by_file(x, source.file, first, shared)
+            y = _by_file(y, source.output_file, second, shared)
+            x, y = _trimmed(x, y)
+        elif both := [name for name in y.columns if name in x.columns]:
+            raise ValueError(f"The channel {both[0]!r} is both an input and the output.")
+        _check_lengths(x.columns[0], len(x), y.columns[0], len(y))
+        start, stop = source.samples
+        if max(start + 2, stop or 0) > len(x):
+            advice = " Change --samples." if start or stop else ""
+            raise ValueError(f"The file has only {len(x):,} sample(s).{advice}")
+        x, y = x.window(start, stop), y.window(start, stop)
+        for channels in x, y:
+            channels.check_values(source.skip_missing)
+        return cls(source, x, y, first.rate or second.rate)
+
+    def describe(self) -> list[Row]:
+        source = self.source
+        start = self.x.rows.start
+        count = f"{len(self.x):,}" + (f", from {start:,}" if start else "")
+        return [
+            ("file", source.file.name),
+            *([("output file", source.output_file.name)] if source.output_file else []),
+            ("output", ", ".join(self.y.columns)),
+            ("samples", count + (f" at {self.rate:,.10g} Hz" if self.rate else "")),
+        ]
+
+
+def _by_file(channels: Channels, file: Path, recording: Recording, shared: set[str]) -> Channels:
+    """Names that are only a position, or that both files use, give way to the file's."""
+
+    def named(name: str) -> str:
+        if name not in shared and not re.fullmatch(r"(channel|column)\d+", name):
+            return name
+        return file.name if len(recording) == 1 else f"{file.name} {name}"
+
+    return replace(channels, columns=tuple(map(named, channels.columns)))
+
+
+def _trimmed(x: Channels, y: Channels) -> tuple[Channels, Channels]:
+    shorter, longer = sorted([x, y], key=len)
+    excess = len(longer) - len(shorter)
+    if not 0 < excess <= MOST_TRIMMED * len(longer):
+        return x, y
+    warn(
+        f"{longer.columns[0]!r} is {excess:,} sample(s) longer than {shorter.columns[0]!r}, so its "
+        "end is left out."
+    )
+    return x.window(0, len(shorter)), y.window(0, len(shorter))

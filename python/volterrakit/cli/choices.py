@@ -26,16 +26,12 @@ class Source:
 
     def __post_init__(self) -> None:
         is_span = re.fullmatch(r"\d*:\d*", self.span or ":")
-        _refuse_any(
-            {
-                f"--samples must be A:B, such as 500:9000 or 500:, but is {self.span!r}.": (
-                    not is_span
-                    or (self.samples[1] is not None and self.samples[1] < self.samples[0] + 2)
-                ),
-                f"--rate must be above 0, but is {self.rate}.": self.rate is not None
-                and not 0 < self.rate < math.inf,
-            }
-        )
+        if not is_span or (self.samples[1] is not None and self.samples[1] < self.samples[0] + 2):
+            raise ValueError(
+                f"--samples must be A:B, such as 500:9000 or 500:, but is {self.span!r}."
+            )
+        if self.rate is not None and not 0 < self.rate < math.inf:
+            raise ValueError(f"--rate must be above 0, but is {self.rate}.")
 
     @property
     def time_column(self) -> str | None:
@@ -65,40 +61,32 @@ class Choices:
 
     def __post_init__(self) -> None:
         family = self.family
-        sizes = self.sizes
-        has_pole = self.pole is not None
-        n_orders = len(sizes) if len(sizes) > 1 else None
-        is_network = family not in ("auto", "volterra")
+        n_orders = len(self.sizes)
         option = "--kautz" if self.kautz else "--laguerre"
-        _refuse_any(
-            {
-                "Give one of --lags, --laguerre and --kautz, not both.": sum(
-                    map(bool, [self.lags, self.laguerre, self.kautz])
-                )
-                > 1,
-                "--pole is a Laguerre pole, so it cannot go with --lags or --kautz.": (
-                    has_pole and (self.lags or self.kautz)
-                ),
-                f"--pole must lie between -1 and 1, but is {self.pole}.": not abs(self.pole or 0)
-                < 1,
-                f"{option} lists sizes for {n_orders} orders, but --order is {self.order}.": (
-                    n_orders and self.order and n_orders != self.order
-                ),
-                f"--model {family} takes one number for {option}.": is_network and n_orders,
-                f"--model {family} takes no --penalty.": family != "volterra" and self.penalty,
-                "--model tlp takes no --order: its sigmoids have every order.": family == "tlp"
-                and self.order,
-                f"--model {family} takes no order or basis: it finds its own sizes.": family
-                in ("auto", "ssn")
-                and self._has_sizes,
-                f"--delay must be a whole number of samples or auto, but is {self.delay!r}.": (
-                    not re.fullmatch(r"auto|-?\d+", self.delay or "0")
-                ),
-                f"--holdout must be at least 0 and below 1, but is {self.holdout}.": not 0
-                <= self.holdout
-                < 1,
-            }
-        )
+        if sum(map(bool, [self.lags, self.laguerre, self.kautz])) > 1:
+            raise ValueError("Give one of --lags, --laguerre and --kautz, not both.")
+        if self.pole is not None and (self.lags or self.kautz):
+            raise ValueError("--pole is a Laguerre pole, so it cannot go with --lags or --kautz.")
+        if not abs(self.pole or 0) < 1:
+            raise ValueError(f"--pole must lie between -1 and 1, but is {self.pole}.")
+        if n_orders > 1 and self.order and n_orders != self.order:
+            raise ValueError(
+                f"{option} lists sizes for {n_orders} orders, but --order is {self.order}."
+            )
+        if n_orders > 1 and family not in ("auto", "volterra"):
+            raise ValueError(f"--model {family} takes one number for {option}.")
+        if family != "volterra" and self.penalty:
+            raise ValueError(f"--model {family} takes no --penalty.")
+        if family == "tlp" and self.order:
+            raise ValueError("--model tlp takes no --order: its sigmoids have every order.")
+        if family in ("auto", "ssn") and self._has_sizes:
+            raise ValueError(f"--model {family} takes no order or basis: it finds its own sizes.")
+        if not re.fullmatch(r"auto|-?\d+", self.delay or "0"):
+            raise ValueError(
+                f"--delay must be a whole number of samples or auto, but is {self.delay!r}."
+            )
+        if not 0 <= self.holdout < 1:
+            raise ValueError(f"--holdout must be at least 0 and below 1, but is {self.holdout}.")
 
     @property
     def _has_sizes(self) -> bool:
@@ -118,14 +106,8 @@ class Choices:
         return list(map(int, parts))
 
     @property
-    def samples_late(self) -> int | str:
+    def dead_time(self) -> int | str:
         """A basis that is given starts at lag 0, unless a delay is given too."""
         has_basis = self.lags or self.sizes
         delay = self.delay or ("0" if has_basis else "auto")
         return delay if delay == "auto" else int(delay)
-
-
-def _refuse_any(refusals: dict[str, object]) -> None:
-    for message, applies in refusals.items():
-        if applies:
-            raise ValueError(message)

@@ -45,8 +45,7 @@ def run_predict(saved: Path, source: Source, to: Path | None) -> None:
         inner.set_params(missing="skip")
     recording = read_recording(source.file, source.rate, source.time_column)
     x = Channels.choose(recording, source.inputs)
-    system = model.system_
-    check_order("--input", x.columns, system.input_names, system.n_inputs)
+    check_order("--input", x.columns, model.system_.input_names, model.system_.n_inputs)
     x.check_values(inner.missing == "skip")
     options = {"spikes": Channels.choose(recording, source.outputs)} if source.outputs else {}
     for channels in options.values():
@@ -66,11 +65,11 @@ def _predicted(model: Any, x: Channels, to: Path | None, **options: Any) -> Iter
     """The prediction, sample for sample with `x`, which the model reads block by block."""
     system = model.system_
     shape = (len(x),) if system.flat_output else (len(x), system.n_outputs)
-    dtype = system.dtype
-    n_bytes = dtype.itemsize * math.prod(shape)
+    n_bytes = system.dtype.itemsize * math.prod(shape)
     x = replace(x, columns=system.input_names or ())
     if n_bytes <= IN_MEMORY:
-        model.predict(x, out=(y := np.empty(shape, dtype)), **options)
+        y = np.empty(shape, system.dtype)
+        model.predict(x, out=y, **options)
         yield y
         return
     folder = to.expanduser().parent if to else Path(tempfile.gettempdir())
@@ -78,7 +77,8 @@ def _predicted(model: Any, x: Channels, to: Path | None, **options: Any) -> Iter
         # A full disk raises an error here, but would kill the process through a memory map.
         scratch.writelines(bytes(BLOCK) for _ in range(0, n_bytes, BLOCK))
         scratch.flush()
-        model.predict(x, out=(y := np.memmap(scratch, dtype, "r+", shape=shape)), **options)
+        y = np.memmap(scratch, system.dtype, "r+", shape=shape)
+        model.predict(x, out=y, **options)
         yield y
 
 

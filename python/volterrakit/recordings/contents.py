@@ -1,10 +1,8 @@
 """What a reader finds in a file, and how arrays become channels."""
 
-import importlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +18,7 @@ NEEDS_EXTRA = "needs the formats extra. In volterrakit's source folder: pip inst
 
 
 class Heading(NamedTuple):
-    """A column's own name and unit. Those of one table or struct share a prefix and a suffix."""
+    """A column's name and unit. Those of one table or struct share a prefix and a suffix."""
 
     label: str
     unit: str = ""
@@ -51,7 +49,8 @@ class Contents:
 
     def add_text(self, name: str, stamps: Any, heading: Heading) -> None:
         self.skipped[name] = "holds text, dates or times"
-        self.stamps[name], self.headings[name] = stamps, heading
+        self.stamps[name] = stamps
+        self.headings[name] = heading
 
     def add_table(self, prefix: str, table: "Contents") -> None:
         """Add a table's columns, each with `prefix` before its name."""
@@ -135,13 +134,6 @@ def _why_not_a_signal(array: np.ndarray, trial_axis: int) -> str | None:
     if array.ndim == 2 and second > MAX_CHANNELS:
         return f"has more channels than the limit of {MAX_CHANNELS:,}"
     return None
-
-
-def import_extra(module: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise UnreadableError(f"this format {NEEDS_EXTRA}") from error
 
 
 def check_size(n_bytes: int, limit: int = MAX_UNPACKED_BYTES) -> None:

@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from volterrakit.base.files import UnreadableError
+from volterrakit.recordings import binary
 from volterrakit.recordings.audio import read_audio
 from volterrakit.recordings.contents import Contents
-from volterrakit.recordings.extra_formats import read_edf, read_parquet, read_tdms
-from volterrakit.recordings.hdf5 import read_hdf5
 from volterrakit.recordings.matlab import read_matlab
-from volterrakit.recordings.numpy_files import read_npy, read_npz
 from volterrakit.recordings.text import read_text
 from volterrakit.recordings.timing import settle_timing
 from volterrakit.recordings.xlsx import read_xlsx
@@ -21,14 +19,14 @@ from volterrakit.recordings.xlsx import read_xlsx
 # Loggers give text any suffix they like, so text is what remains.
 READERS: dict[str, Callable[[Path], Contents]] = {
     **dict.fromkeys([".wav", ".flac", ".aif", ".aifc", ".aiff"], read_audio),
-    **dict.fromkeys([".h5", ".hdf5", ".hdf"], read_hdf5),
+    **dict.fromkeys([".h5", ".hdf5", ".hdf"], binary.read_hdf5),
     **dict.fromkeys([".xlsx", ".xlsm"], read_xlsx),
-    **dict.fromkeys([".edf", ".bdf"], read_edf),
+    **dict.fromkeys([".edf", ".bdf"], binary.read_edf),
     ".mat": read_matlab,
-    ".npy": read_npy,
-    ".npz": read_npz,
-    ".parquet": read_parquet,
-    ".tdms": read_tdms,
+    ".npy": binary.read_npy,
+    ".npz": binary.read_npz,
+    ".parquet": binary.read_parquet,
+    ".tdms": binary.read_tdms,
 }
 
 
@@ -150,7 +148,7 @@ def read_recording(
         if not contents.channels:
             reasons = "".join(f". {name!r} {why}" for name, why in contents.skipped.items())
             raise UnreadableError(f"it holds no channel{reasons}")
-        rate = settle_timing(contents, rate and float(rate), time)
+        rate = settle_timing(contents, float(rate) if rate else None, time)
     except (ImportError, MemoryError, PermissionError):
         raise
     except Exception as error:

@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 
 from volterrakit.base.files import replacing
 from volterrakit.recordings.cells import is_value
-from volterrakit.recordings.clock_names import seconds_per
+from volterrakit.recordings.clocks import seconds_per
 
 # Past this, a wav header cannot count the bytes, and RF64 takes over.
 _MAX_WAV_BYTES = 2**32 - 2**16
@@ -66,11 +66,9 @@ def write_wav(path: Path, samples: np.ndarray, block: int, rate: int) -> None:
     container = "WAV" if 4 * n_channels * len(samples) < _MAX_WAV_BYTES else "RF64"
     with replacing(path) as file:
         # Given a descriptor, libsndfile reports a failed write. Through a file object, it cannot.
-        opening = {"format": container, "closefd": False}
+        options = {"subtype": "FLOAT", "format": container, "closefd": False}
         try:
-            with soundfile.SoundFile(
-                file.fileno(), "w", rate, n_channels, "FLOAT", **opening
-            ) as wav:
+            with soundfile.SoundFile(file.fileno(), "w", rate, n_channels, **options) as wav:
                 for start in range(0, len(samples), block):
                     wav.write(samples[start : start + block].view(float).reshape(-1, n_channels))
         except soundfile.LibsndfileError as error:

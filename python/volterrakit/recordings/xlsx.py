@@ -9,8 +9,7 @@ from xml.etree.ElementTree import iterparse
 from volterrakit.base.files import UnreadableError
 from volterrakit.recordings.cells import is_number
 from volterrakit.recordings.contents import Contents, check_size
-from volterrakit.recordings.layout import SAMPLE_ROWS, find_layout
-from volterrakit.recordings.table import read_table
+from volterrakit.recordings.table import SAMPLE_ROWS, find_layout, read_table
 
 MAX_XML_BYTES = 2**30
 # calamine allocates the whole rectangle around a sheet's cells, however few they are.
@@ -25,12 +24,10 @@ def read_xlsx(path: Path) -> Contents:
 
     written_rows = _check_workbook(path)
     with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
-        grids = {
-            name: workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                skip_empty_area=False, preserve_errors=True
-            )
-            for name in workbook.sheet_names
-        }
+        grids = {}
+        for name in workbook.sheet_names:
+            worksheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
+            grids[name] = worksheet.to_python(skip_empty_area=False, preserve_errors=True)
     counts = {name: _count_numbers(grid) for name, grid in grids.items()}
     most = max(counts.values(), default=0)
     tables = [name for name, count in counts.items() if count * _NOTES_RATIO > most]
