@@ -67,7 +67,8 @@ def test_too_few_steps_are_reported(make, rng):
 
 
 def test_starts_that_diverge_are_dropped(make, record, monkeypatch):
-    healthy, doomed = NetworkSearch._start, iter([True, False, True] + [True] * 50)
+    healthy = NetworkSearch._start
+    doomed = iter([True, False, True] + [True] * 50)
 
     def start(*arguments):
         point = healthy(*arguments)
@@ -142,7 +143,8 @@ def test_memory_does_not_grow_with_a_record_on_disk(tmp_path, rng):
     x, y = (np.memmap(tmp_path / name, np.int16, "w+", shape=6_000_000) for name in "xy")
     x[:] = rng.integers(-100, 100, len(x), dtype=np.int16)
     y[:] = x * x
-    network, peaks = vk.SeparableVolterraNetwork(1, 2, n_lags=2, n_init=1), []
+    network = vk.SeparableVolterraNetwork(1, 2, n_lags=2, n_init=1)
+    peaks = []
     for n in (2_000_000, 6_000_000):
         tracemalloc.start()
         network.fit(x[:n], y[:n])

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 import volterrakit as vk
 from support import assert_close, nmse
 from volterrakit.state_space import trainer
-from volterrakit.state_space.guards import is_stable
+from volterrakit.state_space.search import is_stable
 from volterrakit.system.feedback.dynamics import Dynamics
 
 Network = vk.StateSpaceNetwork
@@ -57,7 +57,8 @@ SYSTEMS = {
 
 @pytest.mark.parametrize("name", SYSTEMS)
 def test_structures(rng, name):
-    (system, *sizes), x, test = SYSTEMS[name], smooth(rng, 4000), 0.8 * smooth(rng, 2000)
+    system, *sizes = SYSTEMS[name]
+    x, test = smooth(rng, 4000), 0.8 * smooth(rng, 2000)
     model = Network().fit(x, noisy(rng, system(x)))
     # A kink may take a second unit, and a state to go with it.
     assert [model.n_states_, model.n_units_] == pytest.approx(sizes, abs=int("rectifier" in name))
@@ -82,7 +83,8 @@ def test_dead_time_a_glitch_gaps_and_levels(rng):
 
     xs, test = list(rng.normal(size=(3, 1500))), rng.normal(size=1000)
     ys = [noisy(rng, system(x)) + level for x, level in zip(xs, [3, -4, 1], strict=True)]
-    ys[1][700], xs[2][300:305] = 9.9e37, np.nan
+    ys[1][700] = 9.9e37
+    xs[2][300:305] = np.nan
     model = Network(n_units=1, missing="skip", warmup=60).fit(xs, ys)
     assert 42 <= model.delay_ <= 50
     assert model.outliers_[1].tolist() == [700]
@@ -105,7 +107,8 @@ def test_a_slow_system_is_not_said_to_integrate(rng):
 
 
 def test_a_short_record_with_coloured_noise(rng, monkeypatch):
-    sizes, original = [], trainer.median_record
+    sizes = []
+    original = trainer.median_record
     monkeypatch.setattr(
         trainer, "median_record", lambda *a: sizes.append(len(a[0])) or original(*a)
     )
@@ -139,8 +142,9 @@ def test_a_long_record_on_any_threads_on_disk_and_on_dask(rng, tmp_path):
         assert_close(Network(1, 1).fit(stored, y).predict(x), want.predict(x), 1e-3)
 
 
-def test_the_guard_refuses_an_oscillator_and_a_latch(rng):
-    x, line = rng.normal(size=(500, 1)), np.linspace(-4 / 3, 4 / 3, 9)
+def test_the_stability_check_refuses_an_oscillator_and_a_latch(rng):
+    x = rng.normal(size=(500, 1))
+    line = np.linspace(-4 / 3, 4 / 3, 9)
 
     def passes(gain):
         matrix = np.array([[0.5, 0.1, 0, gain], [1, 0, 0, 0]])

@@ -89,7 +89,7 @@ class PerceptronDesign(Design):
     ) -> NetworkOutput:
         # Both inner sigmoids are odd, so every output weight can be made positive.
         affine = affine * np.where(point.coefs < 0, -1, 1)
-        (hidden, outer) = self.sigmoids
+        hidden, outer = self.sigmoids
         sums = affine[:, 0] + v @ affine[:, 1:].T
         deviations = sums - sums.mean(axis=0)
         readout = Perceptron(

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
 from volterrakit import _core
@@ -53,7 +52,8 @@ class Directions:
         powers = covariance.diagonal()
         powers = np.where(powers > 1e-20 * powers.max(), powers, powers.max() or 1.0)
 
-        ranks = np.concatenate([_ranks(basis) for basis in bases])
+        # Each function's place from the smoothest. A user's bank has no such order.
+        ranks = np.concatenate([np.arange(basis.size) * basis.is_ordered for basis in bases])
         ordered = block_diag(*map(_smoothest_first, bases))[np.argsort(ranks, kind="stable")]
         # A triangular factor keeps the span of each leading set of directions.
         factor = np.linalg.cholesky(ordered @ (covariance + FLOOR * np.diag(powers)) @ ordered.T)
@@ -76,11 +76,6 @@ class Directions:
     def coordinates(self, weights: Floats) -> Floats:
         """Weights on v in these coordinates, which must be without a bias."""
         return np.asarray(np.linalg.solve(self.rows[:, 1:].T, weights.T)).T
-
-
-def _ranks(basis: Basis) -> Floats:
-    """Each function's place from the smoothest. A user's bank has no such order."""
-    return np.arange(basis.size, dtype=np.float64) * basis.is_ordered
 
 
 def _smoothest_first(basis: Basis) -> Floats:
@@ -134,12 +129,8 @@ class Point:
         def fitted(rows: Floats, length: int | None) -> Floats:
             return np.pad(rows, [(0, 0), (0, length or 0)])[:, :length]
 
-        return type(self)(
-            self.constant, fitted(self.coefs, degree), fitted(self.weights, n_directions)
-        )
-
-    def reordered(self, units: NDArray[np.intp]) -> Self:
-        return type(self)(self.constant, self.coefs[units], self.weights[units])
+        coefs = fitted(self.coefs, degree)
+        return type(self)(self.constant, coefs, fitted(self.weights, n_directions))
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -192,13 +183,9 @@ class AllRows:
 
     def sum(self, job: BlockJob, cost: float) -> Floats:
         training = self.training
-        on_excerpt = OutputJob(
-            job,
-            training.filters,
-            LossTarget(
-                training.output_units, self.output, Offsets.of(training.levels, training.history)
-            ),
-        )
+        offsets = Offsets.of(training.levels, training.history)
+        target = LossTarget(training.output_units, self.output, offsets)
+        on_excerpt = OutputJob(job, training.filters, target)
         return training.gather(on_excerpt, [training.runs], "a pass over all rows", cost)[0]
 
 
@@ -307,5 +294,4 @@ class Objective:
     def _network(self, point: Point) -> tuple[Any, ...]:
         polynomials = point.polynomials
         constant = point.constant + polynomials[:, 0].sum()
-        units = self.affine(point), self.sigmoid, constant, polynomials[:, 1:]
-        return *units, self.output_sigmoid
+        return self.affine(point), self.sigmoid, constant, polynomials[:, 1:], self.output_sigmoid

@@ -57,15 +57,14 @@ class NetworkSearch:
     def descend(self, run: Run, share: float = 1, linear: bool = False) -> Run:
         """Takes up to a share of `max_iter` steps. A run that overflows ends with infinite loss."""
         n_steps = max(1, round(share * self.max_iter))
-        steps = []
+        losses = []
         with np.errstate(all="ignore"):
-            for step in islice(
-                self.solver(self.objective, run.point, linear or self.holds_weights), 1 + n_steps
-            ):
-                steps.append(step.loss / self.objective.rows.n_rows)
+            descent = self.solver(self.objective, run.point, linear or self.holds_weights)
+            for step in islice(descent, 1 + n_steps):
+                losses.append(step.loss / self.objective.rows.n_rows)
                 self.advance(1)
-        converged = len(steps) <= n_steps or _has_levelled(steps)
-        return Run(run.point.with_flat(step.parameters), (*run.curve, *steps), converged)
+        converged = len(losses) <= n_steps or _has_levelled(losses)
+        return Run(run.point.with_flat(step.parameters), (*run.curve, *losses), converged)
 
     def find(self, n_units: int | None, degree: int | None, rival: float = np.inf) -> Run:
         """The best network of this size. None leaves the number of units, or the degree, open.
@@ -93,12 +92,11 @@ class NetworkSearch:
     def prune(self, point: Point, n_units: int) -> Run:
         """Drops the unit that the others can best stand in for, refits, and so on."""
         run = self.descend(Run(point), linear=True)
-        while len(point := run.point) > n_units:
-            smaller = [
-                Point(0.0, np.zeros_like(point.coefs[1:]), np.delete(point.weights, unit, axis=0))
-                for unit in range(len(point))
-            ]
-            (run,) = _best([self.descend(run.at(each), linear=True) for each in smaller], 1)
+        while len(run.point) > n_units:
+            coefs = np.zeros_like(run.point.coefs[1:])
+            subsets = (np.delete(run.point.weights, unit, axis=0) for unit in range(len(run.point)))
+            smaller = [run.at(Point(0.0, coefs, weights)) for weights in subsets]
+            (run,) = _best([self.descend(start, linear=True) for start in smaller], 1)
             run = self.descend(run, 1 / 4)
         return self.descend(run)
 
@@ -151,8 +149,8 @@ class NetworkSearch:
         if base is None:
             return new
         old = base.point.resized(degree, n_directions)
-        coefs, weights = np.vstack([old.coefs, new.coefs]), np.vstack([old.weights, new.weights])
-        return Point(old.constant, coefs, weights)
+        coefs = np.vstack([old.coefs, new.coefs])
+        return Point(old.constant, coefs, np.vstack([old.weights, weights]))
 
     def _choose_degree(self, run: Run) -> Run:
         """Refits the polynomials at each degree, then the weights, until the choice stands."""
@@ -166,28 +164,28 @@ class NetworkSearch:
 
     def _validate(self, run: Run) -> float:
         """The summed loss on each contiguous fold, after a brief refit on the others."""
-        objective, sample = self.objective, self.objective.rows
+        objective = self.objective
+        sample = objective.rows
         assert isinstance(sample, SampleRows)
 
         def on_fold(others: Runs, held: Runs) -> float:
             search = replace(self, objective=replace(objective, rows=sample.only(others)))
-            return replace(objective, rows=sample.only(held)).gradient(
-                search.descend(run, 1 / 10).point
-            )[0]
+            refitted = search.descend(run, 1 / 10).point
+            return replace(objective, rows=sample.only(held)).gradient(refitted)[0]
 
         if sample.n_rows < N_FOLDS:
             return np.inf
         return sum(sample.folds.each(on_fold, objective.work))
 
     def _has_room(self, point: Point, degree: int | None) -> bool:
-        each = self.objective.directions.stages[-1] + (degree or AUTO_DEGREES[-1])
-        return len(point) < min(MAX_GROWN_UNITS, (MAX_PARAMETERS - 1) // each)
+        per_unit = self.objective.directions.stages[-1] + (degree or AUTO_DEGREES[-1])
+        return len(point) < min(MAX_GROWN_UNITS, (MAX_PARAMETERS - 1) // per_unit)
 
     def _score(self, run: Run) -> float:
         """The criterion, which rises without bound as the parameters near the number of rows."""
-        objective, n_rows = self.objective, self.objective.rows.n_rows
-        n_free = len(run.point.flat) - (len(run.point) if objective.sigmoid is None else 0)
-        misfit = objective.loss.neg_log_likelihood(run.loss)
+        n_rows = self.objective.rows.n_rows
+        n_free = len(run.point.flat) - (len(run.point) if self.objective.sigmoid is None else 0)
+        misfit = self.objective.loss.neg_log_likelihood(run.loss)
         return misfit + n_free * np.log(n_rows + 1) / max(n_rows - n_free, 1e-3)
 
 

@@ -11,9 +11,11 @@ from volterrakit.networks.objective import NOISE_FLOOR, Objective, Point
 
 # Levenberg–Marquardt stops after two steps in a row that each gain less than this share.
 TOLERANCE = 1e-4
+# Backpropagation stops once a window of steps gains less than that together.
+MOMENTUM, WINDOW = 0.95, 100
 
 
-def _step(point: Point, loss: float, ridge: Floats) -> Iterate:
+def _iterate(point: Point, loss: float, ridge: Floats) -> Iterate:
     return Iterate(point.flat, loss, loss + float(ridge @ point.flat**2))
 
 
@@ -21,24 +23,26 @@ def _settle(objective: Objective, point: Point, ridge: Floats) -> Iterate:
     """The point under its constraint, and with the best coefficients if one solve finds them."""
     point = objective.constrained(point)
     if not objective.is_projected:
-        return _step(point, objective.gradient(point)[0], ridge)
+        return _iterate(point, objective.gradient(point)[0], ridge)
     loss, gradient, matrix = objective.equations(point, linear=True)
-    own = ridge[: point.n_linear]
+    on_coefs = ridge[: point.n_linear]
     # Units that coincide make the matrix singular, and an exact fit has no ridge to prevent that.
-    system = linalg.add_ridge(matrix.copy(), own)
-    change = solve_or_nan(system, -gradient - own * point.flat[: point.n_linear], objective.work)
+    system = linalg.add_ridge(matrix.copy(), on_coefs)
+    downhill = -gradient - on_coefs * point.flat[: point.n_linear]
+    change = solve_or_nan(system, downhill, objective.work)
     point = point.moved(change)
     reached = loss + float(change @ (2 * gradient + matrix @ change))
     if not (objective.loss.is_quadratic and reached > 1e-6 * loss):
         # The formula holds only for squares, and only if not too much has cancelled.
         reached = objective.gradient(point)[0]
-    return _step(point, reached, ridge)
+    return _iterate(point, reached, ridge)
 
 
 def gauss_newton(objective: Objective, start: Point, linear: bool = False) -> Iterator[Iterate]:
     """Yields the start, then each step until they no longer gain. `linear` fixes the weights.
 
-    Where `_settle` solves for the coefficients, only the weights are damped: variable projection.
+    Where `_settle` solves for the coefficients, only the weights are damped. That is Golub and
+    Pereyra's variable projection.
     """
 
     def expand(step: Iterate) -> QuadraticModel[Iterate]:
@@ -46,13 +50,12 @@ def gauss_newton(objective: Objective, start: Point, linear: bool = False) -> It
         loss, gradient, matrix = objective.equations(point, linear)
         ridge = objective.ridge(point, loss)
         size = len(gradient)
-        scales = _damping_scales(
-            objective, point, linalg.add_ridge(matrix, ridge[:size]).diagonal()
-        )
+        linalg.add_ridge(matrix, ridge[:size])
+        scales = _damping_scales(objective, point, matrix.diagonal())
         if objective.sigmoid is None and not linear:
             _keep_norms(point, matrix)
         return QuadraticModel(
-            _step(point, loss, ridge).cost,
+            _iterate(point, loss, ridge).cost,
             gradient + (ridge * point.flat)[:size],
             matrix,
             scales,
@@ -82,8 +85,8 @@ def _keep_norms(point: Point, matrix: Floats) -> None:
     n_units, length = point.weights.shape
     stiffness = 1e3 * matrix.diagonal().max()
     for unit in range(n_units):
-        own = slice(point.n_linear + unit * length, point.n_linear + (unit + 1) * length)
-        matrix[own, own] += stiffness * point.weights[unit] * point.weights[unit, :, None]
+        block = slice(point.n_linear + unit * length, point.n_linear + (unit + 1) * length)
+        matrix[block, block] += stiffness * point.weights[unit] * point.weights[unit, :, None]
 
 
 def backpropagation(objective: Objective, point: Point, linear: bool = False) -> Iterator[Iterate]:
@@ -92,22 +95,21 @@ def backpropagation(objective: Objective, point: Point, linear: bool = False) ->
     A fixed rate diverges on high degrees. So a step that raises the cost is taken back, along with
     the momentum and half the rate, and each that lowers it raises the rate a little.
     """
-    momentum, window = 0.95, 100
     point = objective.constrained(point)
     n_rows = objective.rows.n_rows
     loss, gradient = objective.gradient(point)
-    yield _step(point, loss, objective.ridge(point, loss))
+    yield _iterate(point, loss, objective.ridge(point, loss))
     rate = 0.01
     velocity = np.zeros(point.n_linear if linear else len(gradient))
     gains: list[float] = []
     while rate > 1e-30 and NOISE_FLOOR * n_rows < loss < np.inf:
         ridge = objective.ridge(point, loss)
-        cost = _step(point, loss, ridge).cost
-        pull = (gradient + ridge * point.flat)[: len(velocity)] / n_rows
-        velocity = momentum * velocity - rate * pull
+        cost = _iterate(point, loss, ridge).cost
+        mean_gradient = (gradient + ridge * point.flat)[: len(velocity)] / n_rows
+        velocity = MOMENTUM * velocity - rate * mean_gradient
         moved = objective.constrained(point.moved(velocity))
         new_loss, new_gradient = objective.gradient(moved)
-        current = _step(moved, new_loss, ridge)
+        current = _iterate(moved, new_loss, ridge)
         if not current.cost < cost:
             rate = rate / 2
             velocity = np.zeros_like(velocity)
@@ -117,6 +119,6 @@ def backpropagation(objective: Objective, point: Point, linear: bool = False) ->
         gradient = new_gradient
         rate = 1.02 * rate
         yield current
-        gains = [*gains[-window:], 1 - current.cost / cost]
-        if len(gains) > window and sum(gains) < TOLERANCE:
+        gains = [*gains[-WINDOW:], 1 - current.cost / cost]
+        if len(gains) > WINDOW and sum(gains) < TOLERANCE:
             return

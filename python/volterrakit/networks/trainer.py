@@ -55,8 +55,8 @@ class NetworkTrainer:
     holds_weights: bool = False
 
     def prepare(self, samples: Samples, options: Options, work: Work) -> Training:
-        _check_size(options.bases, self.design)
         design = self.design
+        _check_size(options.bases, design)
         # The basis is chosen for a polynomial, which is quick to cross-validate.
         order = 3 if design.sigmoids[0] else min(design.degree or 3, 3)
         most = min(
@@ -65,9 +65,8 @@ class NetworkTrainer:
         )
         # A level would have to be added inside an output sigmoid, which no pilot has.
         options = replace(options, baseline="shared") if design.sigmoids[1] else options
-        training = prepare_training(
-            samples, options, BasisConstraints(order, order, False, most_functions=most), work
-        )
+        constraints = BasisConstraints(order, order, False, most_functions=most)
+        training = prepare_training(samples, options, constraints, work)
         if isinstance(options.bases[0], Unchosen):
             bases = widened(training.filters.bases, training.warmup_cap // 2, most)
             training = training.with_filters(replace(training.filters, bases=bases))
@@ -91,9 +90,11 @@ class NetworkTrainer:
     ) -> tuple[list[NetworkOutput], Training]:
         """The training comes back with its spike history as it was fitted."""
         training = subtract_levels(prepared)
-        design, work = self.design, training.work
+        design = self.design
+        work = training.work
         v = training.sample(SEARCH_ROWS, with_outputs=False).v
         directions = Directions.of(v, training.filters.bases, design.sigmoids[0] is not None)
+        settings = self.solver, self.max_iter, self.n_starts
         outputs = []
         for index, sample in enumerate(samples_by_output(training, SEARCH_ROWS)):
             loss = training.loss_of(index)
@@ -103,15 +104,7 @@ class NetworkTrainer:
             objective = Objective(*design.sigmoids, loss, directions, seen, work, null_loss)
             rng = np.random.default_rng(self.seed)
             with work.stage("training") as advance:
-                search = NetworkSearch(
-                    objective,
-                    self.solver,
-                    self.max_iter,
-                    self.n_starts,
-                    rng,
-                    advance,
-                    self.holds_weights,
-                )
+                search = NetworkSearch(objective, *settings, rng, advance, self.holds_weights)
                 if strategy is None:
                     run = search.find(design.n_units, design.degree, rival * null_loss)
                 else:
@@ -147,14 +140,12 @@ class NetworkTrainer:
         self, run: Run, objective: Objective, v: Floats, training: Training, index: int
     ) -> NetworkOutput:
         """With the most important unit first, and how the output divides among units and orders."""
-
-        def output_of(point: Point) -> NetworkOutput:
-            return self.design.output(point, objective.affine(point), v, training.filters)
-
-        unsorted = output_of(run.point).readout
+        point = run.point
+        unsorted = self.design.output(point, objective.affine(point), v, training.filters).readout
         variances = unsorted.activations(unsorted.sums(v)).var(axis=0)
-        order = np.argsort(-variances * (not self.holds_weights), kind="stable")
-        output = output_of(run.point.reordered(order))
+        order = np.argsort(-variances * (0 if self.holds_weights else 1), kind="stable")
+        point = Point(point.constant, point.coefs[order], point.weights[order])
+        output = self.design.output(point, objective.affine(point), v, training.filters)
         shares = {}
         if objective.output_sigmoid is None:
             readout = output.readout
@@ -187,13 +178,14 @@ def widened(bases: Sequence[Basis], most_reach: int, most: float = np.inf) -> tu
     back. Spare ones do no harm, since the search takes them in only where they pay.
     """
 
+    widest = min(MOST_FUNCTIONS, int(min(most, SPARE_FUNCTIONS)) // len(bases))
+
     def grown(basis: Basis) -> Basis:
-        sizes = range(
-            min(MOST_FUNCTIONS, int(min(most, SPARE_FUNCTIONS)) // len(bases)), basis.size, -4
-        )
-        wider = (deepcopy(basis).set_params(n_functions=size) for size in sizes)
-        own = deepcopy(basis).set_params(n_functions=min(basis.size, MOST_FUNCTIONS))
-        return next((b for b in wider if b.reach - b.dead_time <= min(most_reach, MAX_REACH)), own)
+        for size in range(widest, basis.size, -4):
+            wider = deepcopy(basis).set_params(n_functions=size)
+            if wider.reach - wider.dead_time <= min(most_reach, MAX_REACH):
+                return wider
+        return deepcopy(basis).set_params(n_functions=min(basis.size, MOST_FUNCTIONS))
 
     return tuple(map(grown, bases))
 
@@ -209,9 +201,8 @@ def starting_point(
     if isinstance(layer, Separable):
         return Point(0.0, np.zeros_like(layer.polynomials[:, 1:]), directions.coordinates(weights))
     affine = np.column_stack([layer.sums(old.filters.steady(filters.units.centre)), weights])
-    return Point(
-        0.0, np.zeros((len(weights), 1)), np.asarray(np.linalg.solve(directions.rows.T, affine.T)).T
-    )
+    coordinates = np.asarray(np.linalg.solve(directions.rows.T, affine.T)).T
+    return Point(0.0, np.zeros((len(weights), 1)), coordinates)
 
 
 def resumed(
@@ -234,13 +225,14 @@ def _check_size(bases: Sequence[Basis], design: Design) -> None:
                 "share its weights. Give one number."
             )
     width = sum(basis.size for basis in bases)
-    each = width + (2 if design.sigmoids[0] else design.degree or 9)
+    per_unit = width + (2 if design.sigmoids[0] else design.degree or 9)
     n_units = design.n_units or 1
-    if 1 + n_units * each > MAX_PARAMETERS:
-        most = (MAX_PARAMETERS - 1) // each
+    n_parameters = 1 + n_units * per_unit
+    if n_parameters > MAX_PARAMETERS:
+        most = (MAX_PARAMETERS - 1) // per_unit
         fewer_units = f"at most {most} unit(s), or " if most else ""
         raise ValueError(
-            f"{n_units:,} unit(s) on {width:,} functions have {1 + n_units * each:,} parameters, "
+            f"{n_units:,} unit(s) on {width:,} functions have {n_parameters:,} parameters, "
             f"over the limit of {MAX_PARAMETERS:,}. Use {fewer_units}fewer functions: "
             "basis=Laguerre(12) spans a long memory."
         )

@@ -1,14 +1,20 @@
-"""Stretches of a recording in memory, in inner units, as the Rust routines take them."""
+"""The rows that a network is fitted to: stretches in memory, and how they are chosen."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from volterrakit.base.arguments import Floats
+from volterrakit.fitting.folds import N_FOLDS, cut_folds
+from volterrakit.fitting.levels import Levels
+from volterrakit.fitting.nuisance import subtract_levels
+from volterrakit.fitting.sample import Sample
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
+from volterrakit.signals.activity import Activity
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt
 from volterrakit.signals.scan import Units
@@ -18,43 +24,55 @@ from volterrakit.system.filters import InputFilters
 
 # A simulation runs on through this many rows without an output.
 BRIDGE = 1000
+# The rows that set the state when a whole record is simulated.
+START_ROWS = 50
+# The rows that candidates are scored on, and the stretches that they are taken in.
+SAMPLE_ROWS, N_SAMPLE_STRETCHES = 100_000, 10
+# The rows that they are fitted to, in about so many stretches, and at most so many.
+SEARCH_ROWS, N_STRETCHES, MOST_STRETCHES = 10_000, 8, 32
+# An output may be a sum if, in this share of the record, it moves by under this share of its power.
+LAG_SHARE, WANDER = 0.02, 0.25
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
-    x: Floats
-    # NaN where an output is missing or held out. The simulation runs through those rows.
-    y: Floats
+class Batch(Sample):
+    """A sample in stretches, each simulated from its own state. `v` is the delayed inputs.
+
+    `y` is NaN where an output is missing or held out. The simulation runs through those rows.
+    """
+
     # The first row of each stretch, and the end of the last.
-    bounds: list[int]
-    # Each row's place on the timeline.
-    times: NDArray[np.int64]
-    threads: int
-    # The root of each row's weight, as a column. Errors are multiplied by it.
-    roots: Floats | None = None
+    bounds: list[int] = field(kw_only=True)
 
     @classmethod
-    def of_excerpt(cls, filters: InputFilters, units: Units, excerpt: Excerpt) -> Self:
+    def of(
+        cls, excerpt: Excerpt, filters: InputFilters, units: Units, levels: Levels | None = None
+    ) -> Self:
         """All its rows that have an input, with outputs only on those that it uses."""
-        x = inner_inputs(filters, replace(excerpt, runs=rows.as_runs([0, len(excerpt.x)])))
+        v = inner_inputs(filters, replace(excerpt, runs=rows.as_runs([0, len(excerpt.x)])))
         y = np.full(excerpt.y.shape, np.nan)
         used = rows.indices(excerpt.runs)
         y[used] = (excerpt.y[used] - units.centre) / units.scale
-        roots = (
-            None if excerpt.weights is None else np.sqrt(np.nan_to_num(excerpt.weights))[:, None]
-        )
-        whole = cls(x, y, [0, len(x)], excerpt.start + np.arange(len(x)), excerpt.threads, roots)
-        segments = rows.from_mask(~gap_rows(x))
+        weights = None if excerpt.weights is None else np.nan_to_num(excerpt.weights)
+        times = excerpt.start + np.arange(len(v))
+        whole = cls(v, y, times, excerpt.threads, weights, levels, bounds=[0, len(v)])
+        segments = rows.from_mask(~gap_rows(v))
         has_rows = used.searchsorted(segments[:, 1]) > used.searchsorted(segments[:, 0])
         return whole.take(segments[has_rows])
 
     @classmethod
-    def sampled(cls, training: Training, n_rows: int, n_stretches: int) -> Self:
+    def sampled(
+        cls, training: Training, n_rows: int = SAMPLE_ROWS, n_stretches: int = N_SAMPLE_STRETCHES
+    ) -> Self:
         runs = training.spread(n_rows, n_stretches)
         filters = training.filters
-        sample = training.samples.stretches(runs, max(filters.delays) + 1, training.work, BRIDGE)
-        batch = cls.of_excerpt(filters, training.output_units, sample)
-        return replace(batch, times=sample.origins[batch.times])
+        excerpt = training.samples.stretches(runs, max(filters.delays) + 1, training.work, BRIDGE)
+        batch = cls.of(excerpt, filters, training.output_units)
+        return replace(batch, times=excerpt.origins[batch.times])
+
+    @cached_property
+    def roots(self) -> Floats | float:
+        return super().roots
 
     @property
     def spans(self) -> Runs:
@@ -66,16 +84,11 @@ class Batch:
 
     def take(self, spans: Runs) -> Self:
         """Each of `spans` becomes a stretch."""
-        chosen = rows.indices(spans)
+        at = rows.indices(spans)
+        weights = None if self.weights is None else self.weights[at]
         bounds = [0, *np.cumsum(rows.lengths(spans)).tolist()]
-        roots = None if self.roots is None else self.roots[chosen]
         return replace(
-            self,
-            x=self.x[chosen],
-            y=self.y[chosen],
-            bounds=bounds,
-            times=self.times[chosen],
-            roots=roots,
+            self, v=self.v[at], y=self.y[at], times=self.times[at], weights=weights, bounds=bounds
         )
 
     def cut(self, length: int) -> Self:
@@ -83,31 +96,30 @@ class Batch:
         parts = [np.linspace(a, b, 1 + max(1, round((b - a) / length)))[1:] for a, b in self.spans]
         return replace(self, bounds=[0, *np.concatenate(parts).astype(int).tolist()])
 
-    def without(self, held: Runs) -> Self:
-        y = self.y.copy()
-        y[rows.indices(held)] = np.nan
-        return replace(self, y=y)
-
-    def differenced(self, outputs: NDArray[np.bool_]) -> Self:
-        """With those outputs replaced by their change from the sample before."""
+    def differences(self, outputs: NDArray[np.bool_]) -> Floats:
+        """`y`, with those outputs replaced by their change from the sample before."""
         steps = np.diff(self.y, axis=0, prepend=np.nan)
         steps[self.bounds[:-1]] = np.nan
-        return replace(self, y=np.where(outputs, steps, self.y))
+        return np.where(outputs, steps, self.y)
 
-    def weighed(self, errors: Floats) -> Floats:
-        return errors if self.roots is None else errors * self.roots
+    def weighted(self, errors: Floats) -> Floats:
+        return errors if self.weights is None else errors * self.roots
 
     def errors(self, dynamics: Dynamics, starts: Floats) -> Floats:
-        return self.weighed(
-            dynamics.compiled.simulate(self.x, self.bounds, starts, False, self.threads)[0] - self.y
-        )
+        y, _ = dynamics.compiled.simulate(self.v, self.bounds, starts, False, self.threads)
+        return self.weighted(y - self.y)
 
     def trace(self, dynamics: Dynamics, starts: Floats) -> tuple[Floats, Floats]:
-        """The errors, and each sample's `[s, x, 1, w]`."""
-        values = dynamics.compiled.simulate(self.x, self.bounds, starts, True, self.threads)[0]
-        return self.weighed(values[:, : dynamics.n_outputs] - self.y), values[
-            :, dynamics.n_outputs :
-        ]
+        """The errors, and the *trace*: each sample's `[s, x, 1, w]`."""
+        values, _ = dynamics.compiled.simulate(self.v, self.bounds, starts, True, self.threads)
+        p = dynamics.n_outputs
+        return self.weighted(values[:, :p] - self.y), values[:, p:]
+
+    def normal_equations(self, dynamics: Dynamics, starts: Floats) -> tuple[Floats, Floats]:
+        """The Gram matrix of `[Jacobian, errors]`, and each starting state's border on it."""
+        measured = self.y, None if self.weights is None else np.asarray(self.roots)
+        compiled = dynamics.compiled
+        return compiled.normal_equations(self.v, self.bounds, starts, measured, True, self.threads)
 
     def starts(
         self, dynamics: Dynamics, noise: float, n_rows: int, guesses: Floats | None = None
@@ -116,7 +128,7 @@ class Batch:
         if guesses is None:
             guesses = np.zeros((len(self.bounds) - 1, dynamics.n_states))
         return estimate_starts(
-            dynamics, self.x, self.y, self.bounds, guesses, noise, n_rows, self.threads
+            dynamics, self.v, self.y, self.bounds, guesses, noise, n_rows, self.threads
         )
 
 
@@ -126,7 +138,74 @@ def mean_square(errors: Floats) -> float:
 
 
 def autocorrelation_time(errors: Floats) -> float:
-    """The rows that are worth one: (1 + ρ) / (1 - ρ), with ρ the errors' lag-one correlation."""
+    """Samples per independent sample: (1 + ρ) / (1 - ρ), with ρ the lag-one correlation."""
     values = np.nan_to_num(errors)
     rho = np.vdot(values[1:], values[:-1]) / (np.vdot(values, values) + 1e-300)
     return float(np.clip((1 + rho) / (1 - rho + 1e-12), 1, 100))
+
+
+@dataclass(frozen=True, eq=False)
+class Differencing:
+    """A network is fitted to each output itself, or for one that integrates, to its changes."""
+
+    integrates: NDArray[np.bool_]
+    # The size of what is fitted, in each output's inner units.
+    scales: Floats
+
+    @classmethod
+    def of_wandering(cls, batch: Batch) -> Self | None:
+        """For the outputs that wander as a sum would, if there are any."""
+        lengths = np.diff(batch.bounds)
+        lag = max(1, int(LAG_SHARE * lengths.max()))
+        y = np.ma.masked_invalid(batch.y)
+        is_inside = batch.times[lag:] - batch.times[:-lag] == lag
+        moves = ((y[lag:] - y[:-lag])[is_inside] ** 2).mean(axis=0)
+        # Records may rest at different levels, which is no wandering.
+        variances = np.ma.stack([y[a:b].var(axis=0) for a, b in batch.spans])
+        wanders = np.ma.filled(moves < WANDER * 2 * np.ma.average(variances, 0, lengths), False)
+        if lag == 1 or not wanders.any():
+            return None
+        sizes = np.sqrt(np.nanmean(batch.differences(wanders) ** 2, axis=0))
+        return cls(wanders, np.where(wanders, sizes + 1e-100, 1))
+
+    def apply(self, batch: Batch) -> Batch:
+        if not self.integrates.any():
+            return batch
+        return replace(batch, y=batch.differences(self.integrates) / self.scales)
+
+    def summed(self, dynamics: Dynamics) -> Dynamics:
+        """The network of the outputs themselves. Each sum is a state that holds the last output."""
+        which = np.flatnonzero(self.integrates)
+        summed = replace(dynamics.with_states(len(which)), n_sums=len(which))
+        outputs = summed.output_rows
+        outputs *= self.scales[:, None]
+        outputs[which, summed.sums] = np.eye(len(which))
+        summed.state_rows[summed.sums] = outputs[which]
+        return summed
+
+
+def scoring_batch(training: Training, differencing: Differencing) -> Batch:
+    return differencing.apply(Batch.sampled(subtract_levels(training)))
+
+
+def split_rows(whole: Batch, fold: int, n_rows: int = SEARCH_ROWS) -> tuple[Runs, Runs]:
+    """The stretches to fit to, and the rows to score on."""
+    every = rows.as_runs([0, len(whole)])
+    activity = Activity.of_rows(whole.v)
+    if len(whole) <= 1.25 * SEARCH_ROWS and len(whole.spans) <= MOST_STRETCHES:
+        # Two blocks apart from each other. The first rows, which set the state, are never held out.
+        blocks = cut_folds(every, activity, n_folds=2 * N_FOLDS).held
+        held = np.vstack([blocks[(fold + 2) % N_FOLDS], blocks[N_FOLDS + (fold + 4) % N_FOLDS]])
+        head = rows.as_runs([0, min(START_ROWS, len(whole) // 20)])
+        return whole.cut(SEARCH_ROWS // N_STRETCHES).spans, rows.subtract(held, head)
+    pieces = whole.cut(n_rows // N_STRETCHES).spans
+    most = min(MOST_STRETCHES, max(1, 4 * len(pieces) // 5))
+    count = min(most, round(n_rows / rows.lengths(pieces).mean()))
+    # The pieces with the extremes of the signals, and others that share the input's energy.
+    signals = whole.y, -whole.y, whole.v
+    peaks = [np.argmax(np.fmax(signal, -1e300).max(axis=1)) for signal in signals]
+    spread = activity.ranks(every, (np.arange(count) + 0.5) / count).clip(0, len(whole) - 1)
+    preferred = pieces[:, 1].searchsorted(np.r_[peaks, spread[::2], spread[1::2]], "right")
+    ranking = list(dict.fromkeys(np.r_[preferred, np.arange(len(pieces))].tolist()))
+    spans = pieces[sorted(ranking[:count])]
+    return spans, rows.subtract(every, rows.merge(spans))

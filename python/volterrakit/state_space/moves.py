@@ -1,4 +1,4 @@
-"""Ways to change a network. Each gives candidates for a descent to start from."""
+"""Ways to change a network: the moves of a search, and the tidying before each descent."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,56 +8,49 @@ from scipy.linalg import solve_discrete_lyapunov
 
 from volterrakit.base.arguments import Floats
 from volterrakit.state_space.batch import Batch
-from volterrakit.state_space.objective import Fit
+from volterrakit.state_space.objective import UNIT_PENALTY, BatchFit, roughness
 from volterrakit.state_space.subspace import loaded_solution, ridge_solution
-from volterrakit.state_space.tidy import rescaled
-from volterrakit.system.feedback.dynamics import Dynamics, spline_columns
+from volterrakit.system.feedback.dynamics import Dynamics, spectral_radius, spline_columns
 
 FIRST_INTERVALS, MOST_INTERVALS = 6, 96
 N_RANDOM_DIRECTIONS = 14
 NEW_POLES = (0.0, 0.7, 0.97)
 # The rows that directions are ranked on.
 RANKING_ROWS = 4000
+# A unit is rescaled once an end of its range is this far from ±1.
+SLACK = 0.1
 
 
-def with_new_unit(fit: Fit, batch: Batch, rng: np.random.Generator, count: int) -> list[Fit]:
+def with_new_unit(
+    fit: BatchFit, batch: Batch, rng: np.random.Generator, count: int
+) -> list[BatchFit]:
     """The `count` directions for z along which a curve explains the most error."""
     dynamics = fit.dynamics
-    (errors, rows) = batch.trace(fit.dynamics, fit.starts)
+    errors, trace = batch.trace(dynamics, fit.starts)
     n = dynamics.n_states
-    m = dynamics.n_inputs
-    linear = rows[:, : dynamics.n_linear]
-    reads = dynamics.matrix[n:, : dynamics.n_linear][:3]
-    changes = reads[:, :n] @ (dynamics.matrix[:n, : dynamics.n_linear] - np.eye(n, n + m + 1))
-    drawn = rng.normal(size=(N_RANDOM_DIRECTIONS, n + m + 1))
-    # An input that lies almost among the states would only blur a random direction.
-    drawn[::2, n:] *= n == 0
-    directions = np.vstack([reads, changes, np.eye(m, n + m + 1, n), dynamics.mix, drawn])
+    identity = np.eye(dynamics.n_linear)
+    outputs = dynamics.linear_columns[n:][:3]
+    changes = outputs[:, :n] @ (dynamics.linear_columns[:n] - identity[:n])
+    drawn = rng.normal(size=(N_RANDOM_DIRECTIONS, dynamics.n_linear))
+    if n:
+        # An input that lies almost among the states would only blur a random direction.
+        drawn[::2, n:] = 0
     # The worst stretch has the most to show.
     powers = np.cumsum(np.nansum(errors**2, axis=1))
     first = int(np.argmax(np.r_[powers[RANKING_ROWS:] - powers[:-RANKING_ROWS], 0]))
     seen = slice(first, first + RANKING_ROWS)
-    found = []
-    for direction in directions:
-        z = linear @ direction
-        if (half := np.ptp(z) / 2) > 1e-9:
+    ranked = []
+    for direction in np.vstack([outputs, changes, identity[n:-1], dynamics.mix, drawn]):
+        z = trace[:, : dynamics.n_linear] @ direction
+        half = np.ptp(z) / 2
+        if half > 1e-9:
             centre = z.min() + half
-            mix = (direction - centre * np.eye(n + m + 1)[-1]) / half
-            found.append((*_best_curve(dynamics, (z[seen] - centre) / half, errors[seen]), mix))
-    found.sort(key=lambda each: -each[0])
-    return [
-        replace(
-            fit,
-            dynamics=replace(
-                dynamics,
-                # Feedback is not in the regression, so the unit starts weak.
-                matrix=np.column_stack([dynamics.matrix, 0.3 * gains]),
-                mix=np.vstack([dynamics.mix, mix]),
-                curves=(*dynamics.curves, curve),
-            ),
-        )
-        for _, gains, curve, mix in found[:count]
-    ]
+            explained, gains, curve = _best_curve(dynamics, (z[seen] - centre) / half, errors[seen])
+            # Feedback is not in the regression, so the unit starts weak.
+            unit = 0.3 * gains, (direction - centre * identity[-1]) / half, curve
+            ranked.append((explained, unit))
+    ranked.sort(key=lambda pair: -pair[0])
+    return [replace(fit, dynamics=dynamics.with_unit(*unit)) for _, unit in ranked[:count]]
 
 
 def _best_curve(dynamics: Dynamics, z: Floats, errors: Floats) -> tuple[float, Floats, Floats]:
@@ -71,36 +64,34 @@ def _best_curve(dynamics: Dynamics, z: Floats, errors: Floats) -> tuple[float, F
     size = FIRST_INTERVALS + 3
     grid = np.linspace(-1, 1, size + 2)
 
-    def u(at: Floats) -> Floats:
-        return (at - z.mean()) / (z.std() + 1e-9)
-
     def features(at: Floats) -> Floats:
-        return np.column_stack([at**0, at, at**2, at**3, np.hypot(u(at), 0.5), np.tanh(u(at))])
+        u = (at - z.mean()) / (z.std() + 1e-9)
+        return np.column_stack([at**0, at, at**2, at**3, np.hypot(u, 0.5), np.tanh(u)])
 
     values = features(z)
     moments = values.T @ values / len(z)
+    factor = np.linalg.cholesky(moments + np.diag(1e-9 * moments.diagonal() + 1e-12))
     # Orthonormal, and free of any straight line.
-    shapes = np.linalg.inv(
-        np.linalg.cholesky(moments + np.diag(1e-9 * moments.diagonal() + 1e-12))
-    ).T[:, 2:]
+    shapes = np.linalg.inv(factor).T[:, 2:]
     signals = np.ascontiguousarray((values @ shapes).T).reshape(-1, 1)
     bounds = list(range(0, len(signals) + 1, len(z)))
     n_shapes = shapes.shape[1]
     gram = np.zeros((n_shapes, n + p, n_shapes, n + p))
     cross = np.zeros((n_shapes, n + p))
     for output, error in enumerate(errors.T):
+        driven = [*range(n), n + output]
         matrix = np.zeros((2 * n + 1, n + 2))
-        matrix[:n, : n + 1] = dynamics.matrix[[*range(n), n + output], :n].T
+        matrix[:n, : n + 1] = dynamics.linear_columns[driven, :n].T
         matrix[n:, : n + 1] = np.eye(n + 1)
-        paths = Dynamics.linear(n, matrix).compiled.simulate(
-            signals, bounds, np.zeros((n_shapes, n)), False, 1
-        )[0]
-        columns = np.hstack(np.split(paths, n_shapes))[known := ~np.isnan(error)]
-        own = [*range(n), n + output]
-        every = range(n_shapes)
-        gram[np.ix_(every, own, every, own)] += (columns.T @ columns).reshape((n_shapes, n + 1) * 2)
-        cross[:, own] -= (error[known] @ columns).reshape(n_shapes, n + 1)
+        transposed = Dynamics.linear(n, matrix).compiled
+        paths, _ = transposed.simulate(signals, bounds, np.zeros((n_shapes, n)), False, 1)
+        known = ~np.isnan(error)
+        columns = np.hstack(np.split(paths, n_shapes))[known]
+        block = np.ix_(range(n_shapes), driven, range(n_shapes), driven)
+        gram[block] += (columns.T @ columns).reshape((n_shapes, n + 1) * 2)
+        cross[:, driven] -= (error[known] @ columns).reshape(n_shapes, n + 1)
 
+    # Alternating least squares.
     solve = partial(loaded_solution, share=1e-3)
     weights = np.linalg.svd(cross)[0][:, 0]
     for _ in range(4):
@@ -110,84 +101,118 @@ def _best_curve(dynamics: Dynamics, z: Floats, errors: Floats) -> tuple[float, F
     return float(weights @ cross @ gains), gains, curve
 
 
-def with_new_states(fit: Fit, count: int, rng: np.random.Generator) -> list[Fit]:
+def with_new_states(fit: BatchFit, count: int, rng: np.random.Generator) -> list[BatchFit]:
     """States that nothing reads yet, which are driven by a random mix of the row."""
-    dynamics = fit.dynamics
-    n = fit.dynamics.n_states
-    results = []
+    starts = np.pad(fit.starts, [(0, 0), (0, count)])
+    new = slice(fit.dynamics.n_states, fit.dynamics.n_states + count)
+    fits = []
     for pole in NEW_POLES:
-        drive = rng.normal(size=(count, dynamics.matrix.shape[1] + count))
-        drive[:, n : n + count] = 0
-        drive *= np.sqrt((1 - pole**2) / drive.shape[1])
-        drive[:, n : n + count] = pole * (np.eye(count) + 0.2 * (1 - pole) * np.eye(count, k=-1))
-        matrix, mix = (
-            np.insert(each, [n] * count, 0, axis=1) for each in (dynamics.matrix, dynamics.mix)
-        )
-        grown = replace(
-            dynamics,
-            n_states=n + count,
-            matrix=np.insert(matrix, [n] * count, drive, axis=0),
-            mix=mix,
-        )
-        results.append(
-            replace(fit, dynamics=grown, starts=np.pad(fit.starts, [(0, 0), (0, count)]))
-        )
-    return results
+        grown = fit.dynamics.with_states(count)
+        drive = grown.state_rows[new]
+        drive[:] = rng.normal(size=drive.shape) * np.sqrt((1 - pole**2) / drive.shape[1])
+        drive[:, new] = pole * (np.eye(count) + 0.2 * (1 - pole) * np.eye(count, k=-1))
+        fits.append(BatchFit(grown, starts, fit.losses))
+    return fits
 
 
-def with_finer_curves(fit: Fit, batch: Batch) -> list[Fit]:
+def with_finer_curves(fit: BatchFit, batch: Batch) -> list[BatchFit]:
     """Knots twice as close, over the whole range of each unit that may have more."""
-    dynamics = grown = fit.dynamics
-    z = batch.trace(dynamics, fit.starts)[1][:, : dynamics.n_linear] @ dynamics.mix.T
-    for unit, (curve, own) in enumerate(zip(dynamics.curves, z.T, strict=True)):
-        if len(curve) - 3 < MOST_INTERVALS and np.ptp(own) > 1e-9:
-            count = min(MOST_INTERVALS, (len(curve) - 3) * round(np.clip(np.ptp(own), 2, 4)))
-            grown = rescaled(grown, unit, own, count + 3)
-    return [] if grown is dynamics else [replace(fit, dynamics=grown)]
+    dynamics = fit.dynamics
+    _, trace = batch.trace(dynamics, fit.starts)
+    for unit, z in enumerate(dynamics.unit_inputs(trace).T):
+        n_intervals = len(dynamics.curves[unit]) - 3
+        if n_intervals < MOST_INTERVALS and np.ptp(z) > 1e-9:
+            n_intervals = min(MOST_INTERVALS, n_intervals * round(np.clip(np.ptp(z), 2, 4)))
+            dynamics = _rescaled(dynamics, unit, z, n_intervals + 3)
+    return [] if dynamics is fit.dynamics else [replace(fit, dynamics=dynamics)]
 
 
-def with_a_unit_unfiltered(fit: Fit, batch: Batch) -> list[Fit]:
+def with_a_unit_unfiltered(fit: BatchFit, batch: Batch) -> list[BatchFit]:
     """Each unit in turn reaches the outputs directly, and no state.
 
     On a smooth input, a unit that looks ahead and is then delayed comes near the right answer, and
     no small step leads from there to it.
     """
-    dynamics = fit.dynamics
-    n = fit.dynamics.n_states
     known = batch.is_known
-    results = []
-    for unit in range(dynamics.n_units if n else 0):
-        matrix = dynamics.matrix.copy()
-        matrix[:n, dynamics.n_linear + unit] = 0
-        rows = batch.trace(replace(dynamics, matrix=matrix), fit.starts)[1][known]
-        matrix[n:] = ridge_solution(rows, batch.y[known]).T
-        results.append(replace(fit, dynamics=replace(dynamics, matrix=matrix)))
-    return results
+    fits = []
+    for unit in range(fit.dynamics.n_units if fit.dynamics.n_states else 0):
+        cut = fit.dynamics.copy()
+        cut.unit_columns[: cut.n_states, unit] = 0
+        _, trace = batch.trace(cut, fit.starts)
+        refitted = cut.copy()
+        refitted.output_rows[:] = ridge_solution(trace[known], batch.y[known]).T
+        fits.append(replace(fit, dynamics=refitted))
+    return fits
 
 
-def without_a_state(fit: Fit) -> Fit:
-    """States are whitened, so the one that outputs and units see least matters least."""
-    dynamics, n = fit.dynamics, fit.dynamics.n_states
-    effects = np.linalg.norm(dynamics.matrix[:, dynamics.n_linear :], axis=0) * list(
-        map(np.ptp, dynamics.curves)
-    )
-    reads = np.vstack([dynamics.matrix[n:, :n], effects[:, None] * dynamics.mix[:, :n]])
-    kept = np.linalg.eigh(solve_discrete_lyapunov(dynamics.matrix[:n, :n].T, reads.T @ reads))[1][
-        :, 1:
-    ]
-    matrix, mix = (
-        np.hstack([each[:, :n] @ kept, each[:, n:]]) for each in (dynamics.matrix, dynamics.mix)
-    )
-    smaller = replace(
-        dynamics, n_states=n - 1, matrix=np.vstack([kept.T @ matrix[:n], matrix[n:]]), mix=mix
-    )
-    return replace(fit, dynamics=smaller, starts=fit.starts @ kept)
-
-
-def without_a_unit(fit: Fit, unit: int) -> Fit:
-    """A tidy curve has no straight line and no mean, so the linear system needs no change."""
+def without_a_state(fit: BatchFit) -> BatchFit:
+    """Balanced truncation: of whitened states, the least observable one matters least."""
     dynamics = fit.dynamics
-    matrix = np.delete(dynamics.matrix, dynamics.n_linear + unit, axis=1)
-    curves = dynamics.curves[:unit] + dynamics.curves[unit + 1 :]
-    mix = np.delete(dynamics.mix, unit, axis=0)
-    return replace(fit, dynamics=replace(dynamics, matrix=matrix, mix=mix, curves=curves))
+    n = dynamics.n_states
+    effects = np.linalg.norm(dynamics.unit_columns, axis=0) * list(map(np.ptp, dynamics.curves))
+    reads = np.vstack([dynamics.output_rows[:, :n], effects[:, None] * dynamics.mix[:, :n]])
+    gramian = solve_discrete_lyapunov(dynamics.state_matrix.T, reads.T @ reads)
+    kept = np.linalg.eigh(gramian)[1][:, 1:]
+    return BatchFit(dynamics.transformed(kept, kept.T, np.zeros(n)), fit.starts @ kept, fit.losses)
+
+
+def tidied(fit: BatchFit, trace: Floats, slowest: float, slack: float = SLACK) -> BatchFit:
+    """In the coordinates that the penalty expects. The output hardly changes."""
+    dynamics = fit.dynamics
+    for unit in range(dynamics.n_units):
+        dynamics = _tidy_unit(dynamics, unit, trace, slowest, slack)
+    # The new states have no mean, and a covariance of I.
+    states = trace[:, : dynamics.n_states]
+    mean = states.mean(axis=0)
+    centred = states - mean
+    values, vectors = np.linalg.eigh(centred.T @ centred / len(states))
+    sizes = np.sqrt(np.maximum(values, 1e-10 * values.max(initial=0) + 1e-20))
+    inverse = vectors / sizes @ vectors.T
+    whitened = dynamics.transformed(vectors * sizes @ vectors.T, inverse, mean)
+    return BatchFit(whitened, (fit.starts - mean) @ inverse, fit.losses)
+
+
+def _tidy_unit(
+    dynamics: Dynamics, unit: int, trace: Floats, slowest: float, slack: float
+) -> Dynamics:
+    """z spans ±1, the curve's best straight line is in the matrix, and its scale costs least."""
+    linear = trace[:, : dynamics.n_linear]
+    z = linear @ dynamics.mix[unit]
+    w = trace[:, dynamics.n_linear + unit]
+    if np.ptp(z) < 1e-9:
+        return dynamics
+    if max(abs(z.min() + 1), abs(z.max() - 1)) > slack:
+        dynamics = _rescaled(dynamics, unit, z, len(dynamics.curves[unit]))
+        z = linear @ dynamics.mix[unit]
+    tidy = dynamics.copy()
+    column = tidy.unit_columns[:, unit]
+    curve = tidy.curves[unit]
+    # A spline whose coefficients are these is the line g(z) = z.
+    line = (np.arange(len(curve)) - 1) * 2 / (len(curve) - 3) - 1
+    slope = (z - z.mean()) @ w / (z.var() * len(z))
+    moved = tidy.linear_columns + slope * np.outer(column, tidy.mix[unit])
+    if spectral_radius(moved, tidy.n_states) <= slowest:
+        tidy.linear_columns[:] = moved
+        curve = curve - slope * line
+        w = w - slope * z
+    tidy.linear_columns[:, -1] += w.mean() * column
+    curve = curve - w.mean()
+    bends = curve @ roughness(len(curve)) @ curve
+    gains = column @ column
+    scale = (UNIT_PENALTY * gains / bends) ** 0.25 if min(bends, gains) > 1e-30 else 1.0
+    column /= scale
+    return tidy.with_curve(unit, curve * scale)
+
+
+def _rescaled(dynamics: Dynamics, unit: int, z: Floats, size: int) -> Dynamics:
+    """With these values of a unit's z moved to span ±1, and `size` coefficients in its curve."""
+    half = np.ptp(z) / 2
+    centre = z.min() + half
+    grid = np.linspace(-1, 1, 4 * size)
+    old = dynamics.curves[unit]
+    values = spline_columns(len(old), centre + half * grid) @ old
+    curve = np.linalg.lstsq(spline_columns(size, grid), values)[0].astype(np.float64)
+    rescaled = dynamics.copy().with_curve(unit, curve)
+    rescaled.mix[unit, -1] -= centre
+    rescaled.mix[unit] /= half
+    return rescaled

@@ -1,10 +1,11 @@
-"""The simulation error and its penalty, as a problem for the shared descent."""
+"""Descent on the simulation error and its penalty: on a batch, or on all the rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 from statistics import median
+from typing import Self
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -12,8 +13,12 @@ from scipy.linalg import block_diag
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
 from volterrakit.fitting.descent import Iterate, QuadraticModel, levenberg_marquardt
-from volterrakit.state_space.batch import Batch
+from volterrakit.fitting.training import Training
+from volterrakit.signals.samples import Excerpt
+from volterrakit.signals.scan import Units
+from volterrakit.state_space.batch import Batch, Differencing, mean_square
 from volterrakit.system.feedback.dynamics import Dynamics
+from volterrakit.system.filters import InputFilters
 
 # In units of the noise on one independent row: the penalty on what a unit adds to the states and
 # the outputs, and on the second differences of a curve of 8 intervals. Other entries have 1.
@@ -24,9 +29,15 @@ FIRST_DAMPING = 1e-3
 # In multiply-adds: about what a row, and a step, take besides the sums.
 ROW_COST, STEP_COST = 2000, 1e7
 
+# A descent on all the rows cuts them into stretches, and takes the first state from so many.
+STRETCH, LEAD_ROWS = 4096, 100
+# It takes as many steps as this many multiply-adds allow, within these limits.
+FINAL_BUDGET, LEAST_STEPS, MOST_STEPS = 1e11, 3, 40
+FINAL_TOLERANCE = 1e-3
+
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class BatchFit:
     """A network, with a starting state for each stretch of the batch that it was fitted on."""
 
     dynamics: Dynamics
@@ -38,17 +49,19 @@ class Fit:
     def flat(self) -> Floats:
         return np.concatenate([self.dynamics.flat, self.starts.ravel()])
 
-    def with_flat(self, flat: Floats) -> "Fit":
+    def with_flat(self, flat: Floats) -> Self:
         size = len(self.dynamics.flat)
         starts = flat[size:].reshape(self.starts.shape)
-        return Fit(self.dynamics.with_flat(flat[:size]), starts, self.losses)
+        return type(self)(self.dynamics.with_flat(flat[:size]), starts, self.losses)
+
+    def error_on(self, batch: Batch) -> float:
+        return mean_square(batch.errors(self.dynamics, self.starts))
 
 
 def row_cost(dynamics: Dynamics) -> float:
     size = len(dynamics.flat)
-    return ROW_COST + size * (
-        size * dynamics.n_outputs / 2 + dynamics.n_states * len(dynamics.matrix)
-    )
+    per_parameter = size * dynamics.n_outputs / 2 + dynamics.n_states * len(dynamics.matrix)
+    return ROW_COST + size * per_parameter
 
 
 @cache
@@ -58,32 +71,29 @@ def roughness(size: int) -> Floats:
 
 
 def penalty_matrix(dynamics: Dynamics, n_starts: int = 0) -> Floats:
-    weights = np.ones(dynamics.matrix.shape)
-    weights[:, dynamics.n_linear :] = UNIT_PENALTY
-    leading = np.diag(np.r_[weights.ravel(), np.ones(dynamics.mix.size)])
-    return block_diag(
-        leading, *(roughness(len(curve)) for curve in dynamics.curves), np.eye(n_starts)
-    )
+    weights = dynamics.with_flat(np.ones(len(dynamics.flat)))
+    weights.unit_columns[:] = UNIT_PENALTY
+    leading = np.diag(np.r_[weights.matrix.ravel(), weights.mix.ravel()])
+    curves = (roughness(len(curve)) for curve in dynamics.curves)
+    return block_diag(leading, *curves, np.eye(n_starts))
 
 
 def damping_scales(dynamics: Dynamics, diagonal: Floats) -> Floats:
     """JᵀJ's diagonal, with a floor. A curve's coefficients share theirs, so it moves as one."""
     scales = np.maximum(diagonal, 1e-3 * median(diagonal.tolist()) + 1e-12)
-    end = dynamics.matrix.size + dynamics.mix.size
-    for curve in dynamics.curves:
-        scales[end : end + len(curve)] = scales[end : end + len(curve)].sum() / len(curve)
-        end += len(curve)
+    for curve in dynamics.with_flat(scales).curves:
+        curve[:] = curve.sum() / len(curve)
     return scales
 
 
 @dataclass(frozen=True, eq=False)
-class Point(Iterate):
-    fit: Fit
+class _FitIterate(Iterate):
+    fit: BatchFit
     errors: Floats
 
 
 @dataclass(frozen=True, eq=False)
-class Objective:
+class SimulationObjective:
     batch: Batch
     # The size that no pole of A may pass.
     slowest: float
@@ -91,42 +101,47 @@ class Objective:
     # Takes the cost of each step.
     advance: Callable[[float], None]
 
-    def descend(self, fit: Fit, noise: float, n_steps: int, tolerance: float) -> tuple[Fit, bool]:
+    def descend(
+        self, fit: BatchFit, noise: float, n_steps: int, tolerance: float
+    ) -> tuple[BatchFit, bool]:
         """Also gives whether it stopped by itself. `noise` scales the penalty."""
         batch = self.batch
         penalty = noise * penalty_matrix(fit.dynamics, fit.starts.size)
         is_missing = np.isnan(batch.y)
         n_values = max(1, is_missing.size - int(np.count_nonzero(is_missing)))
 
-        def errors_of(trial: Fit) -> Floats:
+        def errors_of(trial: BatchFit) -> Floats:
             errors = batch.errors(trial.dynamics, trial.starts)
             errors[is_missing] = 0
             return errors
 
-        def reach(flat: Floats) -> Point:
+        def reach(flat: Floats) -> _FitIterate:
             trial = fit.with_flat(flat)
-            if (stable := trial.dynamics.stabilised(self.slowest)) is not trial.dynamics:
+            stable = trial.dynamics.stabilised(self.slowest)
+            if stable is not trial.dynamics:
                 trial = replace(trial, dynamics=stable)
                 flat = trial.flat
-            loss = float(np.vdot(errors := errors_of(trial), errors))
-            return Point(flat, loss, loss + float(flat @ penalty @ flat), trial, errors)
+            errors = errors_of(trial)
+            loss = float(np.vdot(errors, errors))
+            return _FitIterate(flat, loss, loss + float(flat @ penalty @ flat), trial, errors)
 
-        def expand(point: Point) -> QuadraticModel[Point]:
-            self.advance(len(batch.x) * row_cost(fit.dynamics) + len(penalty) ** 3 + STEP_COST)
-            flat, here = point.parameters, point.fit
-            gram, slopes = self._sums(here)
+        def expand(point: _FitIterate) -> QuadraticModel[_FitIterate]:
+            self.advance(len(batch) * row_cost(fit.dynamics) + len(penalty) ** 3 + STEP_COST)
+            flat = point.parameters
+            here = point.fit
+            gram, gradient = self._sums(here)
 
             def geodesic_term(change: Floats) -> Floats:
                 moved = errors_of(fit.with_flat(flat + PROBE * change)) - point.errors
-                pulled = here.dynamics.compiled.pull_back(
-                    batch.x, batch.bounds, here.starts, batch.weighed(moved), batch.threads
+                projected = here.dynamics.compiled.pull_back(
+                    batch.v, batch.bounds, here.starts, batch.weighted(moved), batch.threads
                 )
-                return 2 / PROBE * (pulled / PROBE - gram @ change)
+                return 2 / PROBE * (projected / PROBE - gram @ change)
 
             scales = damping_scales(here.dynamics, gram.diagonal() + penalty.diagonal())
             return QuadraticModel(
                 point.cost,
-                slopes + penalty @ flat,
+                gradient + penalty @ flat,
                 gram + penalty,
                 scales,
                 lambda change: reach(flat + change),
@@ -134,27 +149,99 @@ class Objective:
             )
 
         with np.errstate(all="ignore"):
-            descent = levenberg_marquardt(
-                reach(fit.flat), expand, self.work, FIRST_DAMPING, tolerance
-            )
+            start = reach(fit.flat)
+            descent = levenberg_marquardt(start, expand, self.work, FIRST_DAMPING, tolerance)
             points = [(point.fit, point.loss / n_values) for point in islice(descent, 1 + n_steps)]
         losses = (*fit.losses, *(loss for _, loss in points[1:] or points))
         return replace(points[-1][0], losses=losses), len(points) <= n_steps
 
-    def _sums(self, fit: Fit) -> tuple[Floats, Floats]:
+    def _sums(self, fit: BatchFit) -> tuple[Floats, Floats]:
         """JᵀJ and Jᵀe, over the parameters and then the starting states."""
         batch = self.batch
         n = fit.dynamics.n_states
         size = len(fit.dynamics.flat)
-        arguments = batch.x, batch.bounds, fit.starts, (batch.y, batch.roots), True, batch.threads
-        cost = len(batch.x) * row_cost(fit.dynamics)
-        shared, borders = self.work.run(cost, fit.dynamics.compiled.normal_equations, *arguments)
+        cost = len(batch) * row_cost(fit.dynamics)
+        shared, borders = self.work.run(cost, batch.normal_equations, fit.dynamics, fit.starts)
         across = borders[..., n:].reshape(-1, size + 1)
         gram = np.zeros((size + len(across),) * 2)
         gram[:size, :size] = shared[:size, :size]
         gram[size:, :size] = across[:, :size]
         gram[:size, size:] = across[:, :size].T
         for index, border in enumerate(borders):
-            own = slice(size + index * n, size + (index + 1) * n)
-            gram[own, own] = border[:, :n]
+            block = slice(size + index * n, size + (index + 1) * n)
+            gram[block, block] = border[:, :n]
         return gram, np.concatenate([shared[size, :size], across[:, size]])
+
+
+@dataclass(frozen=True, eq=False)
+class _GramSums:
+    # Of `[Jacobian, errors]`, with what each stretch's starting state explains taken out.
+    gram: Floats
+    count: int
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.gram + other.gram, self.count + other.count)
+
+
+@dataclass(frozen=True, eq=False)
+class _GramJob:
+    filters: InputFilters
+    units: Units
+    differencing: Differencing
+    dynamics: Dynamics
+    noise: float
+
+    def __call__(self, excerpt: Excerpt) -> _GramSums:
+        whole = self.differencing.apply(Batch.of(excerpt, self.filters, self.units))
+        dynamics = self.dynamics
+        n = dynamics.n_states
+        batch = whole.cut(STRETCH)
+        with np.errstate(all="ignore"):
+            _, trace = whole.trace(dynamics, whole.starts(dynamics, self.noise, LEAD_ROWS))
+            starts = np.ascontiguousarray(trace[batch.bounds[:-1], :n])
+            gram, borders = batch.normal_equations(dynamics, starts)
+            # The Schur complement of the starting states' blocks.
+            blocks = borders[..., :n] * (1 + 1e-12 * np.eye(n)) + self.noise * np.eye(n)
+            across = borders[..., n:]
+            gram -= np.tensordot(across, np.linalg.solve(blocks, across), ((0, 1), (0, 1)))
+        return _GramSums(gram, int(np.count_nonzero(~np.isnan(batch.y))))
+
+
+@dataclass(frozen=True, eq=False)
+class _GramIterate(Iterate):
+    gram: Floats
+
+
+def descend_on_all_rows(
+    training: Training, differencing: Differencing, dynamics: Dynamics, noise: float, slowest: float
+) -> tuple[Dynamics, list[float]]:
+    """Also gives the mean squared error after each step. Only sums come back from each block."""
+    cost = row_cost(dynamics)
+    penalty = noise * penalty_matrix(dynamics)
+    work = training.work
+    depth = max(training.filters.delays) + 1
+
+    def reach(flat: Floats) -> _GramIterate:
+        trial = dynamics.with_flat(flat).stabilised(slowest)
+        flat = trial.flat
+        job = _GramJob(training.filters, training.output_units, differencing, trial, noise)
+        (sums,) = training.samples.gather(
+            job, [training.runs], work, "finishing", depth=depth, cost=cost, least_rows=8 * STRETCH
+        )
+        loss = float(sums.gram[-1, -1])
+        return _GramIterate(flat, loss / sums.count, loss + float(flat @ penalty @ flat), sums.gram)
+
+    def expand(point: _GramIterate) -> QuadraticModel[_GramIterate]:
+        flat = point.parameters
+        matrix = point.gram[:-1, :-1] + penalty
+        gradient = point.gram[-1, :-1] + penalty @ flat
+        scales = damping_scales(dynamics, matrix.diagonal())
+        least_gain = FINAL_TOLERANCE * point.cost / 10
+        return QuadraticModel(
+            point.cost, gradient, matrix, scales, lambda change: reach(flat + change), least_gain
+        )
+
+    n_steps = int(np.clip(FINAL_BUDGET / (cost * training.n_rows), LEAST_STEPS, MOST_STEPS))
+    descent = levenberg_marquardt(reach(dynamics.flat), expand, work, 1e-6, FINAL_TOLERANCE)
+    points = [(point.parameters, point.loss) for point in islice(descent, 1 + n_steps)]
+    return dynamics.with_flat(points[-1][0]), [loss for _, loss in points[1:]]

@@ -12,20 +12,11 @@ from volterrakit.fitting.levels import Levels
 from volterrakit.fitting.noise import CRITICAL_DEVIANCE
 from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
-from volterrakit.state_space.batch import Batch, autocorrelation_time, mean_square
-from volterrakit.state_space.guards import is_stable
-from volterrakit.state_space.moves import (
-    with_a_unit_unfiltered,
-    with_finer_curves,
-    with_new_states,
-    with_new_unit,
-    without_a_state,
-    without_a_unit,
-)
-from volterrakit.state_space.objective import Fit, Objective
+from volterrakit.state_space import moves
+from volterrakit.state_space.batch import START_ROWS, Batch, autocorrelation_time, mean_square
+from volterrakit.state_space.objective import BatchFit, SimulationObjective
 from volterrakit.state_space.subspace import subspace_fit
-from volterrakit.state_space.tidy import tidied
-from volterrakit.system.feedback.dynamics import MAX_STATES, MAX_UNITS
+from volterrakit.system.feedback.dynamics import MAX_STATES, MAX_UNITS, Dynamics
 
 LINEAR_SIZES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 # In the log of the error: a linear model this near the best will do, and a move must gain this.
@@ -34,30 +25,37 @@ LINEAR_TIE, LEAST_GAIN = 0.05, 0.03
 MOST_HIDDEN, CLEAR_GAIN = 3, 0.25
 # The units that a fresh start adds.
 RESTART_UNITS = 2
-# Errors are white, and so near the noise, if fewer rows than this are worth one.
+# Errors are white, and so near the noise, below this many samples per independent sample.
 WHITE = 1.2
-# Candidates race for so many steps, after which so many go on.
+# Successive halving: each round takes so many steps, after which so many candidates go on.
 ROUNDS = ((6, 3), (8, 2), (12, 1))
-# All but the last heat are run on this many rows.
+# All but the last round are run on this many rows.
 ROUND_ROWS = 4000
 N_UNIT_CANDIDATES = 5
 # The steps between tidyings, and the gain per step at which a descent ends.
 ROUND_STEPS, TOLERANCE = 20, 1e-3
 POLISH_STEPS = 60
-# A parameter's price counts at most this many rows as one.
+# The most samples per independent sample that a parameter's price allows for.
 MOST_AUTOCORRELATION_TIME = 15
 # A slow pole that buys nothing drifts later, so each factor e in its time constant costs this.
 SLOWNESS_PRICE = 0.03
 # Errors below this share of the output's power count as equal.
 ERROR_FLOOR = 1e-12
-# The rows that set the state when a whole record is simulated.
-START_ROWS = 50
 # The search adds nothing past this many parameters.
 MOST_PARAMETERS = 700
 # It tries no more moves once it has spent this many multiply-adds, times its `effort`.
 BUDGET = 1e11
 # After a third of that, it ends if its error is still this many times a rival's.
 FAR_BEHIND = 2.0
+
+# The stability check runs on this many rows.
+PROBE_ROWS = 10_000
+# Its silence lasts this many of the slowest time constants, within these limits.
+TIME_CONSTANTS, LEAST_SILENCE, MOST_SILENCE = 12, 2000, 50_000
+# An input this many times the training's tries to throw the network into an oscillation.
+OVERDRIVE = 30
+# The share of the output's power that a different start may leave in the end.
+FORGOTTEN = 0.01
 
 
 @dataclass(frozen=True)
@@ -74,19 +72,23 @@ class Sizes:
 
 @dataclass(frozen=True, eq=False)
 class ScoredFit:
-    fit: Fit
+    fit: BatchFit
     # The mean squared error on held-out rows, and what candidates are compared by.
     held_error: float
     score: float
     # The variance that one row's error counts with.
     noise: float
 
+    @property
+    def is_white(self) -> bool:
+        return self.noise < WHITE * self.held_error
+
 
 _score = attrgetter("score")
 
 
 @dataclass(eq=False)
-class Search:
+class StateSpaceSearch:
     """Fits to the stretches `spans` of `whole`, without its `held` rows, and scores on those."""
 
     whole: Batch
@@ -99,25 +101,25 @@ class Search:
     rng: np.random.Generator
     work: Work
     advance: Callable[[float], None]
+    effort: float
     # The records whose levels are fitted again as the network improves.
     levels: Levels | None = None
     # An error that is not worth going below.
     floor: float = ERROR_FLOOR
-
-    effort: float = 1.0
     spent: float = 0.0
     # An error that another model has reached.
     rival: float = np.inf
 
     def __post_init__(self) -> None:
-        batch = self.whole.without(self.held).take(self.spans)
-        self.objective = Objective(batch, self.slowest, self.work, self._spend)
-        share = min(1, ROUND_ROWS / len(batch.x))
+        y = self.whole.y.copy()
+        y[rows.indices(self.held)] = np.nan
+        batch = replace(self.whole, y=y).take(self.spans)
+        self.objective = SimulationObjective(batch, self.slowest, self.work, self._spend)
+        share = min(1, ROUND_ROWS / len(batch))
         firsts = batch.spans[:, 0]
         lengths = np.ceil(share * rows.lengths(batch.spans)).astype(np.int64)
-        self.brief = replace(
-            self.objective, batch=batch.take(np.column_stack([firsts, firsts + lengths]))
-        )
+        heads = batch.take(np.column_stack([firsts, firsts + lengths]))
+        self.brief = replace(self.objective, batch=heads)
 
     def _spend(self, cost: float) -> None:
         self.spent += cost
@@ -125,7 +127,8 @@ class Search:
 
     def run(self) -> ScoredFit:
         smallest, *larger = self.linear_models()
-        if (wanted := self.sizes.n_units) == 0:
+        wanted = self.sizes.n_units
+        if wanted == 0:
             return self.pruned(self.grown(smallest))
         first = self.polished(self.successive_halving(self._units(smallest.fit)))
         # Distortion hides states from a linear fit, so larger ones get a unit too.
@@ -140,99 +143,98 @@ class Search:
 
     def linear_models(self) -> list[ScoredFit]:
         """The smallest that is nearly the best, and the next two sizes."""
-        found: list[ScoredFit] = []
+        models: list[ScoredFit] = []
         for size in LINEAR_SIZES if self.sizes.n_states is None else [self.sizes.n_states]:
-            is_too_large = 2 * size * (1 + self.whole.x.shape[1]) > self.n_rows / 3
-            if found and (is_too_large or size > self._most_states):
+            last = models[-1].fit if models else None
+            is_too_large = 2 * size * (1 + self.whole.v.shape[1]) > self.n_rows / 3
+            if last and (is_too_large or size > self._most_states):
                 break
             fit = subspace_fit(self.objective.batch, size, self.slowest)
-            fit = self.descend(
-                replace(fit, losses=found[-1].fit.losses if found else ()), ROUND_STEPS
-            )
-            if found and fit.losses[-1] > 1.1 * (last := found[-1].fit).losses[-1]:
-                grown = with_new_states(last, size - last.dynamics.n_states, self.rng)[1]
-                fit = self.descend(grown, ROUND_STEPS)
-            found.append(self.judge(fit))
-            least = min(map(_score, found))
-            chosen = next(i for i, each in enumerate(found) if each.score <= least + LINEAR_TIE)
-            if len(found) - chosen > 2 - (size >= 8) and size >= 4:
+            fit = self.descend(replace(fit, losses=last.losses if last else ()))
+            if last and fit.losses[-1] > 1.1 * last.losses[-1]:
+                n_new = size - last.dynamics.n_states
+                fit = self.descend(moves.with_new_states(last, n_new, self.rng)[1])
+            models.append(self.scored(fit))
+            least = min(map(_score, models))
+            chosen = next(i for i, model in enumerate(models) if model.score <= least + LINEAR_TIE)
+            if size >= 4 and len(models) - chosen > (1 if size >= 8 else 2):
                 break
-        return found[chosen : chosen + 3]
+        return models[chosen : chosen + 3]
 
     def grown(self, best: ScoredFit) -> ScoredFit:
         """Takes the best move, until neither it nor the one after it gains."""
         current = best
-        n_idle = 0
-        while n_idle < 2 and best.held_error > self.floor:
+        has_failed = False
+        while best.held_error > self.floor:
             if self.spent > self.effort * BUDGET / 3 and best.held_error > FAR_BEHIND * self.rival:
                 break
             if self.levels and current is best:
                 current = best = self.relevelled(best)
-            moves = []
+            trials = []
             for fits in filter(None, self._moves(current.fit)):
-                moves.append(self.successive_halving(fits))
+                trials.append(self.successive_halving(fits))
                 # The moves come cheapest first, so a clear gain ends the round.
-                if moves[-1].score < best.score - CLEAR_GAIN:
+                if trials[-1].score < best.score - CLEAR_GAIN:
                     break
-            if not np.isfinite(min(map(_score, moves), default=np.inf)):
+            least = min(map(_score, trials), default=np.inf)
+            if not np.isfinite(least):
                 break
             # The earliest of equals is the simplest.
-            least = min(map(_score, moves))
-            current = self.polished(next(m for m in moves if m.score < least + LEAST_GAIN))
-            best, n_idle = (current, 0) if self._pays(current, best) else (best, n_idle + 1)
+            current = self.polished(next(t for t in trials if t.score < least + LEAST_GAIN))
+            if self._pays(current, best):
+                best = current
             # Near the noise, or with only knots to add, a second move has nothing to find.
-            n_idle += n_idle and (self.sizes.is_fixed or best.noise < WHITE * best.held_error)
+            elif has_failed or self.sizes.is_fixed or best.is_white:
+                break
+            has_failed = current is not best
         return best
 
     def restart_larger(self, best: ScoredFit) -> ScoredFit:
         """Starts again with several more states and units, which may pay only together."""
         dynamics = best.fit.dynamics
-        has_sizes = self.sizes != Sizes(None, None)
-        sizes = Sizes(dynamics.n_states + MOST_HIDDEN, dynamics.n_units + RESTART_UNITS)
-        is_large = (
-            len(dynamics.flat) > MOST_PARAMETERS / 4 or dynamics.n_units + RESTART_UNITS > MAX_UNITS
-        )
-        if has_sizes or is_large or not dynamics.n_units or best.noise < WHITE * best.held_error:
+        n_units = dynamics.n_units + RESTART_UNITS
+        is_large = len(dynamics.flat) > MOST_PARAMETERS / 4 or n_units > MAX_UNITS
+        if self.sizes != Sizes(None, None) or is_large or not dynamics.n_units or best.is_white:
             return best
-        rival = replace(self, sizes=sizes, spent=0).run()
+        rival = replace(self, sizes=Sizes(dynamics.n_states + MOST_HIDDEN, n_units), spent=0).run()
         return self.pruned(rival) if self._pays(rival, best) else best
 
     def pruned(self, best: ScoredFit) -> ScoredFit:
         """Without the states and the units that the descent no longer needs."""
         least = best.score
         while True:
-            trials = (self.judge(self.descend(fit, ROUND_STEPS)) for fit in self._smaller(best.fit))
-            if not (found := next((t for t in trials if t.score < least + LEAST_GAIN / 2), None)):
+            trials = (self.scored(self.descend(fit)) for fit in self._smaller(best.fit))
+            smaller = next((t for t in trials if t.score < least + LEAST_GAIN / 2), None)
+            if smaller is None:
                 return best
-            best = found
-            least = min(least, found.score)
+            best = smaller
+            least = min(least, best.score)
 
-    def _smaller(self, fit: Fit) -> Iterator[Fit]:
+    def _smaller(self, fit: BatchFit) -> Iterator[BatchFit]:
         if self.sizes.n_states is None and fit.dynamics.n_states:
-            smaller = without_a_state(fit)
+            smaller = moves.without_a_state(fit)
             yield replace(smaller, dynamics=smaller.dynamics.stabilised(self.slowest))
         if self.sizes.n_units is None and fit.dynamics.n_units > 1:
-            yield from (without_a_unit(fit, unit) for unit in range(fit.dynamics.n_units))
+            # A tidy curve has no straight line and no mean, so the linear system needs no change.
+            for unit in range(fit.dynamics.n_units):
+                yield replace(fit, dynamics=fit.dynamics.without_unit(unit))
 
-    def _moves(self, fit: Fit) -> Iterator[list[Fit]]:
-        dynamics, sizes = fit.dynamics, self.sizes
+    def _moves(self, fit: BatchFit) -> Iterator[list[BatchFit]]:
+        dynamics = fit.dynamics
         if len(dynamics.flat) > MOST_PARAMETERS or dynamics.n_parameters > self.n_rows / 3:
             return
-        # Finer curves cost little, so they are tried whatever has been spent.
-        yield (
-            with_finer_curves(fit, self.objective.batch)
-            if self.spent < 2 * self.effort * BUDGET
-            else []
-        )
+        # Finer curves cost little, so they are tried on twice the budget.
+        if self.spent < 2 * self.effort * BUDGET:
+            yield moves.with_finer_curves(fit, self.objective.batch)
         if self._has_budget:
-            yield with_a_unit_unfiltered(fit, self.objective.batch)
-        room = self._most_states - dynamics.n_states if sizes.n_states is None else 0
+            yield moves.with_a_unit_unfiltered(fit, self.objective.batch)
+        room = self._most_states - dynamics.n_states if self.sizes.n_states is None else 0
         if room > 0 and self._has_budget:
-            yield with_new_states(fit, 1, self.rng)
-        if sizes.n_units is None and dynamics.n_units < MAX_UNITS and self._has_budget:
+            yield moves.with_new_states(fit, 1, self.rng)
+        if self.sizes.n_units is None and dynamics.n_units < MAX_UNITS and self._has_budget:
             yield self._units(fit)
         if room > 1 and self._has_budget:
-            yield with_new_states(fit, 2, self.rng)
+            yield moves.with_new_states(fit, 2, self.rng)
 
     @property
     def _most_states(self) -> int:
@@ -243,15 +245,15 @@ class Search:
     def _has_budget(self) -> bool:
         return self.spent < self.effort * BUDGET
 
-    def _units(self, fit: Fit, count: int = N_UNIT_CANDIDATES) -> list[Fit]:
-        return with_new_unit(fit, self.objective.batch, self.rng, count)
+    def _units(self, fit: BatchFit, count: int = N_UNIT_CANDIDATES) -> list[BatchFit]:
+        return moves.with_new_unit(fit, self.objective.batch, self.rng, count)
 
     def _forced(self, best: ScoredFit, grown: ScoredFit) -> ScoredFit:
-        """A unit that was asked for, and that misbehaves, is kept without any effect."""
+        """A unit that was asked for, and that is unstable, is kept without any effect."""
         if np.isfinite(grown.score):
             return grown
         idle = self._units(best.fit, 1)[0]
-        idle.dynamics.matrix[:, -1] = 0
+        idle.dynamics.unit_columns[:, -1] = 0
         return replace(best, fit=idle)
 
     def _pays(self, larger: ScoredFit, smaller: ScoredFit) -> bool:
@@ -263,48 +265,71 @@ class Search:
     def n_rows(self) -> int:
         return int(np.count_nonzero(self.objective.batch.is_known))
 
-    def successive_halving(self, fits: Sequence[Fit]) -> ScoredFit:
+    def successive_halving(self, fits: Sequence[BatchFit]) -> ScoredFit:
         for n_steps, n_kept in ROUNDS:
             if n_kept > 1 and len(fits) == 1:
                 continue
             objective = self.brief if n_kept > 1 else self.objective
-            finalists = [descend(objective, fit, n_steps, TOLERANCE, self.floor) for fit in fits]
+            finalists = [self.descend(fit, n_steps, objective) for fit in fits]
             fits = sorted(finalists, key=lambda fit: fit.losses[-1])[:n_kept]
-        return min(map(self.judge, finalists), key=_score)
+        return min(map(self.scored, finalists), key=_score)
 
     def polished(self, best: ScoredFit) -> ScoredFit:
-        return min(best, self.judge(self.descend(best.fit, POLISH_STEPS)), key=_score)
+        return min(best, self.scored(self.descend(best.fit, POLISH_STEPS)), key=_score)
 
-    def descend(self, fit: Fit, n_steps: int) -> Fit:
-        return descend(self.objective, fit, n_steps, TOLERANCE, self.floor)
+    def descend(
+        self,
+        fit: BatchFit,
+        n_steps: int = ROUND_STEPS,
+        objective: SimulationObjective | None = None,
+        tolerance: float = TOLERANCE,
+    ) -> BatchFit:
+        """In rounds. Each tidies the network, and sets the penalty from the errors left."""
+        objective = objective or self.objective
+        batch = objective.batch
+        for n_left in range(n_steps, 0, -ROUND_STEPS):
+            errors, trace = batch.trace(fit.dynamics, fit.starts)
+            before = mean_square(errors)
+            if not before < 1e12:
+                return replace(fit, losses=(*fit.losses, np.inf))
+            variance = min(max(before, ERROR_FLOOR), *fit.losses[-1:], 1)
+            noise = max(variance * autocorrelation_time(errors), ERROR_FLOOR)
+            tidy = moves.tidied(fit, trace, self.slowest)
+            if fit.dynamics.n_units and not tidy.error_on(batch) < 1.1 * before:
+                # The descent has narrowed a unit's range, to put its knots close around a kink.
+                tidy = moves.tidied(fit, trace, self.slowest, slack=np.inf)
+            fit, has_stopped = objective.descend(tidy, noise, min(n_left, ROUND_STEPS), tolerance)
+            # A penalty that was set for a far larger error may be what stopped it.
+            if fit.losses[-1] < self.floor or (has_stopped and fit.losses[-1] > before / 2):
+                break
+        return fit
 
-    def judge(self, fit: Fit) -> ScoredFit:
+    def scored(self, fit: BatchFit) -> ScoredFit:
         """The geometric mean of the training and the held-out error, raised for each parameter."""
-        dynamics, batch, whole = fit.dynamics, self.objective.batch, self.whole
+        dynamics = fit.dynamics
+        batch = self.objective.batch
         errors = batch.errors(dynamics, fit.starts)
-        error, tau = mean_square(errors), autocorrelation_time(errors)
-        unseen = self.whole_errors(fit, error * tau)[rows.indices(self.held)]
+        error = mean_square(errors)
+        tau = autocorrelation_time(errors)
+        unseen = self._whole_errors(fit, error * tau)[rows.indices(self.held)]
         unseen = errors if np.isnan(unseen).all() else unseen
         # A fit can whiten its own errors by overfitting, but not those that it has not seen.
         held = mean_square(unseen)
         tau = max(tau, autocorrelation_time(unseen))
+        y = self.whole.y
         score = np.log(max(error, self.floor) * max(held, self.floor)) / 2
-        score += 2 * dynamics.n_parameters * min(tau, MOST_AUTOCORRELATION_TIME) / whole.y.size
+        score += 2 * dynamics.n_parameters * min(tau, MOST_AUTOCORRELATION_TIME) / y.size
         score -= SLOWNESS_PRICE * np.log(max(1 - dynamics.radius, 1e-9))
-        is_sound = (
-            np.isfinite(score)
-            and dynamics.radius < 1
-            and is_stable(dynamics, batch.x, whole.y, self.rests)
-        )
-        return ScoredFit(
-            fit, held, float(score) if is_sound else np.inf, max(error, ERROR_FLOOR) * tau
-        )
+        is_bounded = np.isfinite(score) and dynamics.radius < 1
+        if not (is_bounded and is_stable(dynamics, batch.v, y, self.rests)):
+            score = np.inf
+        return ScoredFit(fit, held, float(score), max(error, ERROR_FLOOR) * tau)
 
-    def whole_errors(self, fit: Fit, noise: float) -> Floats:
+    def _whole_errors(self, fit: BatchFit, noise: float) -> Floats:
         guesses = np.zeros((len(self.whole.spans), fit.dynamics.n_states))
-        _, own, shared = np.intersect1d(self.whole.bounds, self.spans[:, 0], return_indices=True)
-        guesses[own] = fit.starts[shared]
-        if len(own) < len(guesses):
+        _, fitted, shared = np.intersect1d(self.whole.bounds, self.spans[:, 0], return_indices=True)
+        guesses[fitted] = fit.starts[shared]
+        if len(fitted) < len(guesses):
             guesses = self.whole.starts(fit.dynamics, noise, START_ROWS, guesses)
         return self.whole.errors(fit.dynamics, guesses)
 
@@ -314,44 +339,48 @@ class Search:
         assert self.levels.coefs is not None
         for _ in range(3):
             whole = self.whole
-            errors = self.whole_errors(best.fit, best.noise)
+            errors = self._whole_errors(best.fit, best.noise)
             known = whole.is_known
-            roots = np.ones((len(known), 1)) if whole.roots is None else whole.roots
-            left = -errors[known] / roots[known]
-            weights = roots[known, 0] ** 2
-            coefs = self.levels.sums(whole.times[known], left, weights).solve(
-                len(self.levels.records)
-            )
-            self.whole = replace(
-                whole, y=whole.y - replace(self.levels, coefs=coefs).at(whole.times)
-            )
+            roots = whole.weighted(np.ones((len(whole), 1)))[known]
+            sums = self.levels.sums(whole.times[known], -errors[known] / roots, roots[:, 0] ** 2)
+            coefs = sums.solve(len(self.levels.records))
+            shift = replace(self.levels, coefs=coefs).at(whole.times)
+            self.whole = replace(whole, y=whole.y - shift)
             self.levels = replace(self.levels, coefs=self.levels.coefs + coefs)
             self.__post_init__()
-            best = min(map(self.judge, [best.fit, self.descend(best.fit, ROUND_STEPS)]), key=_score)
+            best = min(map(self.scored, [best.fit, self.descend(best.fit)]), key=_score)
         return best
 
 
-def descend(
-    objective: Objective, fit: Fit, n_steps: int, tolerance: float, floor: float = ERROR_FLOOR
-) -> Fit:
-    """In rounds. Each tidies the network, and sets the penalty from the errors that are left."""
-    batch = objective.batch
-    while n_steps > 0:
-        errors, trace = batch.trace(fit.dynamics, fit.starts)
-        if not (before := mean_square(errors)) < 1e12:
-            return replace(fit, losses=(*fit.losses, np.inf))
-        noise = min(max(before, ERROR_FLOOR), *fit.losses[-1:], 1) * autocorrelation_time(errors)
-        tidy = tidied(fit, trace, objective.slowest)
-        length = min(n_steps, ROUND_STEPS)
-        if (
-            fit.dynamics.n_units
-            and not mean_square(batch.errors(tidy.dynamics, tidy.starts)) < 1.1 * before
-        ):
-            # The descent has narrowed a unit's range, to put its knots close around a kink.
-            tidy = tidied(fit, trace, objective.slowest, slack=np.inf)
-        fit, has_stopped = objective.descend(tidy, max(noise, ERROR_FLOOR), length, tolerance)
-        # A penalty that was set for a far larger error may be what stopped it.
-        if fit.losses[-1] < floor or (has_stopped and fit.losses[-1] > before / 2):
-            break
-        n_steps -= length
-    return fit
+def is_stable(dynamics: Dynamics, x: Floats, y: Floats, rests: Floats) -> bool:
+    """Whether it stays near the range of `y` on `x` reversed, and settles at each of `rests`.
+
+    After a far larger input it must still settle, and must not stay latched once `x` returns.
+    """
+    if not dynamics.n_units:
+        return True
+    low = np.nanmin(y, axis=0)
+    high = np.nanmax(y, axis=0)
+    length = int(np.clip(TIME_CONSTANTS / (1 - dynamics.radius), LEAST_SILENCE, MOST_SILENCE))
+    probe = np.resize(x[::-1], (max(length, min(len(x), PROBE_ROWS)), x.shape[1]))
+
+    def is_near(values: Floats) -> bool:
+        return bool(np.all(abs(values - (high + low) / 2) <= high - low + 1e-6))
+
+    def settles(values: Floats) -> bool:
+        middle, last = (np.ptp(part, axis=0) for part in np.array_split(values, 4)[1::2])
+        return bool(np.all((last < 1e-4) | (last < middle / 2)))
+
+    response, state = dynamics.run(probe, np.zeros(dynamics.n_states))
+    thrown = dynamics.run(OVERDRIVE * probe[:500], state)[1]
+    starts = [thrown]
+    for rest in rests:
+        silence = np.tile(rest, (length, 1))
+        calm, quiet = dynamics.run(silence, state)
+        after, _ = dynamics.run(silence, thrown)
+        if not (is_near(calm[length // 2 :]) and settles(calm) and settles(after)):
+            return False
+        starts += [quiet, dynamics.steady(rest)]
+    last = slice(-len(probe) // 4, None)
+    gaps = (np.mean((dynamics.run(probe, start)[0] - response)[last] ** 2) for start in starts)
+    return is_near(response[len(response) // 10 :]) and all(gap < FORGOTTEN for gap in gaps)

@@ -1,20 +1,24 @@
-"""The linear start. A state is what the past adds to future inputs, about future outputs."""
+"""The linear start, by subspace identification in the manner of Van Overschee and De Moor's N4SID.
+
+A state is what the past adds to future inputs, about future outputs.
+"""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from volterrakit.base.arguments import Floats
 from volterrakit.state_space.batch import Batch
-from volterrakit.state_space.objective import Fit
+from volterrakit.state_space.objective import BatchFit
 from volterrakit.system.feedback.dynamics import Dynamics
 
 LEAST_HORIZON = 12
 
 
-def subspace_fit(batch: Batch, n_states: int, slowest: float) -> Fit:
-    m, p = batch.x.shape[1], batch.y.shape[1]
+def subspace_fit(batch: Batch, n_states: int, slowest: float) -> BatchFit:
+    m = batch.v.shape[1]
+    p = batch.y.shape[1]
     starts = np.zeros((len(batch.spans), n_states))
-    values = np.hstack([batch.x, batch.y])
+    values = np.hstack([batch.v, batch.y])
     longest = int(np.diff(batch.bounds).max())
     horizon = min(max(LEAST_HORIZON, 2 * n_states), longest // 3, len(values) // (6 * (m + p)))
     windows = np.zeros((0, 0, 0))
@@ -23,15 +27,13 @@ def subspace_fit(batch: Batch, n_states: int, slowest: float) -> Fit:
         windows = np.concatenate([sliding_window_view(part, 2 * horizon, axis=0) for part in parts])
         windows = windows[~np.isnan(windows).any(axis=(1, 2))]
     if len(windows) <= 2 * horizon * (m + p):
-        return Fit(_unread_chain(batch, n_states), starts)
+        return BatchFit(_unread_chain(batch, n_states), starts)
     count = len(windows)
     past, following = (windows[..., lag : lag + horizon].reshape(count, -1) for lag in (0, 1))
-    future_x, future_y = (
-        each.reshape(count, -1) for each in np.split(windows[..., horizon:], [m], axis=1)
-    )
-    weights = ridge_solution(np.column_stack([past, future_x, np.ones(count)]), future_y)[
-        : past.shape[1]
-    ]
+    future_x = windows[:, :m, horizon:].reshape(count, -1)
+    future_y = windows[:, m:, horizon:].reshape(count, -1)
+    regressors = np.column_stack([past, future_x, np.ones(count)])
+    weights = ridge_solution(regressors, future_y)[: past.shape[1]]
     predicted = past @ weights
     _, directions = np.linalg.eigh(predicted.T @ predicted)
     weights = weights @ directions[:, ::-1][:, :n_states]
@@ -39,14 +41,14 @@ def subspace_fit(batch: Batch, n_states: int, slowest: float) -> Fit:
     present = windows[..., horizon]
     row = np.column_stack([past @ weights, present[:, :m], np.ones(count)])
     matrix = ridge_solution(row, np.hstack([following @ weights, present[:, m:]])).T.copy()
-    return Fit(Dynamics.linear(n_states, matrix).stabilised(slowest, reflects=True), starts)
+    return BatchFit(Dynamics.linear(n_states, matrix).stabilised(slowest, reflects=True), starts)
 
 
 def _unread_chain(batch: Batch, n_states: int) -> Dynamics:
     """For a record too broken for windows: a line of leaky delays, which no output reads yet."""
-    matrix = np.zeros((n_states + batch.y.shape[1], n_states + batch.x.shape[1] + 1))
+    matrix = np.zeros((n_states + batch.y.shape[1], n_states + batch.v.shape[1] + 1))
     matrix[:n_states, :n_states] = 0.3 * np.eye(n_states) + 0.7 * np.eye(n_states, k=-1)
-    matrix[:n_states, n_states:-1] = np.eye(n_states, batch.x.shape[1])
+    matrix[:n_states, n_states:-1] = np.eye(n_states, batch.v.shape[1])
     return Dynamics.linear(n_states, matrix)
 
 

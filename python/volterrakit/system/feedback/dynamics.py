@@ -82,13 +82,80 @@ class Dynamics:
     @property
     def integrates(self) -> NDArray[np.bool_]:
         """Whether each output is such a sum."""
-        return np.asarray(self.matrix[self.n_states :, self.sums].any(axis=1))
+        return np.asarray(self.output_rows[:, self.sums].any(axis=1))
+
+    @property
+    def state_matrix(self) -> Floats:
+        """A. The parts of the matrix are views. Write to them only in a fresh copy."""
+        return self.state_rows[:, : self.n_states]
+
+    @property
+    def state_rows(self) -> Floats:
+        return self.matrix[: self.n_states]
+
+    @property
+    def output_rows(self) -> Floats:
+        return self.matrix[self.n_states :]
+
+    @property
+    def linear_columns(self) -> Floats:
+        """Those of `[s, x, 1]`, which `mix` has too."""
+        return self.matrix[:, : self.n_linear]
+
+    @property
+    def unit_columns(self) -> Floats:
+        return self.matrix[:, self.n_linear :]
+
+    def copy(self) -> Self:
+        return replace(self, matrix=self.matrix.copy(), mix=self.mix.copy())
+
+    def with_unit(self, column: Floats, direction: Floats, curve: Floats) -> Self:
+        matrix = np.column_stack([self.matrix, column])
+        mix = np.vstack([self.mix, direction])
+        return replace(self, matrix=matrix, mix=mix, curves=(*self.curves, curve))
+
+    def without_unit(self, unit: int) -> Self:
+        matrix = np.delete(self.matrix, self.n_linear + unit, axis=1)
+        curves = self.curves[:unit] + self.curves[unit + 1 :]
+        return replace(self, matrix=matrix, mix=np.delete(self.mix, unit, axis=0), curves=curves)
+
+    def with_curve(self, unit: int, curve: Floats) -> Self:
+        return replace(self, curves=(*self.curves[:unit], curve, *self.curves[unit + 1 :]))
+
+    def with_states(self, count: int) -> Self:
+        """A copy with more states after the others, which nothing drives or reads."""
+        places = [self.n_states] * count
+        matrix = np.insert(np.insert(self.matrix, places, 0, axis=1), places, 0, axis=0)
+        mix = np.insert(self.mix, places, 0, axis=1)
+        return replace(self, n_states=self.n_states + count, matrix=matrix, mix=mix)
+
+    def without_sums(self) -> Self:
+        """A copy whose outputs are the changes of those that were sums."""
+        matrix = np.delete(np.delete(self.matrix, self.sums, axis=0), self.sums, axis=1)
+        mix = np.delete(self.mix, self.sums, axis=1)
+        return replace(self, n_states=self.sums.start, matrix=matrix, mix=mix, n_sums=0)
+
+    def transformed(self, basis: Floats, inverse: Floats, origin: Floats) -> Self:
+        """In new states, of which there may be fewer. The old are `origin + basis @ new`."""
+        n = self.n_states
+        matrix, mix = (np.hstack([m[:, :n] @ basis, m[:, n:]]) for m in (self.matrix, self.mix))
+        constant = len(inverse) + self.n_inputs
+        matrix[:, constant] += self.matrix[:, :n] @ origin
+        mix[:, constant] += self.mix[:, :n] @ origin
+        matrix[:n, constant] -= origin
+        matrix = np.vstack([inverse @ matrix[:n], matrix[n:]])
+        return replace(self, n_states=len(inverse), matrix=matrix, mix=mix)
+
+    def unit_inputs(self, trace: Floats) -> Floats:
+        """Each unit's z, at each of these rows."""
+        return trace[:, : self.n_linear] @ self.mix.T
 
     @cached_property
     def flat(self) -> Floats:
         return np.concatenate([self.matrix.ravel(), self.mix.ravel(), *self.curves])
 
     def with_flat(self, flat: Floats) -> Self:
+        """Its arrays are views of `flat`."""
         ends = accumulate([0, self.matrix.size, self.mix.size, *map(len, self.curves)])
         matrix, mix, *curves = (flat[start:end] for start, end in pairwise(ends))
         shaped = matrix.reshape(self.matrix.shape), mix.reshape(self.mix.shape)
@@ -113,27 +180,27 @@ class Dynamics:
         linear = join([s, x, 1])
         z = self.mix @ linear
         row = join([linear, *(z[unit].spline(curve) for unit, curve in enumerate(self.curves))])
-        s.following = self.matrix[: self.n_states] @ row.named("row")
-        return self.matrix[self.n_states :] @ row
+        s.following = self.state_rows @ row.named("row")
+        return self.output_rows @ row
 
     @cached_property
     def radius(self) -> float:
         """The size of A's slowest pole, apart from those of the sums."""
-        return spectral_radius(self.matrix, self.n_states - self.n_sums)
+        return spectral_radius(self.matrix, self.sums.start)
 
     def stabilised(self, slowest: float, reflects: bool = False) -> Self:
         """With any slower pole of A moved in to that size, or reflected in the unit circle."""
         if not slowest < self.radius < np.inf:
             return self
-        n = self.n_states
-        matrix = self.matrix.copy()
-        poles, vectors = np.linalg.eig(matrix[:n, :n])
+        stable = self.copy()
+        a = stable.state_matrix
+        poles, vectors = np.linalg.eig(a)
         sizes = np.maximum(abs(poles), 1e-12)
         wanted = np.minimum(np.minimum(sizes, 1 / sizes) if reflects else sizes, slowest - 1e-9)
-        matrix[:n, :n] += (vectors * poles * (wanted / sizes - 1) @ np.linalg.pinv(vectors)).real
+        a += (vectors * poles * (wanted / sizes - 1) @ np.linalg.pinv(vectors)).real
         # Nearly equal poles have no reliable vectors.
-        matrix[:n, :n] *= min(1, (slowest - 1e-10) / (spectral_radius(matrix, n) + 1e-300))
-        return replace(self, matrix=matrix)
+        a *= min(1, (slowest - 1e-10) / (spectral_radius(a, len(a)) + 1e-300))
+        return stable
 
     def units_at(self, z: Floats, derivative: int = 0) -> Floats:
         """Each curve's value or slope, at its own entry of z."""
@@ -152,13 +219,16 @@ class Dynamics:
         state = np.zeros(self.n_states)
         if self.n_units:
             state = self.run(np.tile(x, (SETTLING, 1)), state)[1]
-        best, least = state, np.inf
+        best = state
+        least = np.inf
         for _ in range(20):
             state[n:] = 0
             change = (self.run(x[None].copy(), state)[1] - state)[:n]
-            if not (size := abs(change).max(initial=0)) < least:
+            size = abs(change).max(initial=0)
+            if not size < least:
                 break
-            best, least = state, size
+            best = state
+            least = size
             slopes = self.units_at(self.mix @ np.r_[state, x, 1], 1)
             step = np.linalg.lstsq(np.eye(n) - self.linearised(slopes)[:n, :n], change)[0]
             state = state + np.pad(step, (0, self.n_sums))
@@ -176,7 +246,7 @@ class Dynamics:
     @classmethod
     def from_fields(cls, fields: Fields, n_inputs: int, n_outputs: int) -> Self:
         n_states = integer("states", fields["states"], 0, 2 * (MAX_STATES + MAX_CHANNELS))
-        curves = tuple(array_field({"a curve": own}, "a curve", None) for own in fields["curves"])
+        curves = tuple(array_field({"a curve": c}, "a curve", None) for c in fields["curves"])
         n_linear = n_states + n_inputs + 1
         dynamics = cls(
             n_states,

@@ -35,17 +35,6 @@ def impulse_responses(linear: Floats, n_states: int, n_lags: int) -> Floats:
     return np.stack([paths.run(pulse, np.zeros(n_states))[0] for pulse in pulses], axis=2)
 
 
-def transfer(linear: Floats, n_states: int, turns: Array) -> Array:
-    """As `impulse_responses`, at each value of z⁻¹."""
-    a, b, c, d = Realisation.of_matrix(linear, n_states)
-    parts = []
-    for part in np.array_split(turns, 1 + len(turns) // 4096):
-        # The offset keeps a sum's pole at 1 from making the matrix singular.
-        own = part[:, None, None] * (1 - 1e-15)
-        parts.append(d + own * c @ np.linalg.solve(np.eye(n_states) - own * a, b[None]))
-    return np.concatenate(parts)
-
-
 @dataclass(frozen=True, eq=False)
 class LoopKernels:
     """One output, as a function of each input's last `width / n_inputs` samples."""
@@ -65,7 +54,7 @@ class LoopKernels:
     ) -> Array:
         """As `HasKernels.kernel`. Complex `responses` must be sinusoids, which last for ever."""
         dynamics = self.dynamics
-        n_lags = len(offset) // self.dynamics.n_inputs
+        n_lags = len(offset) // dynamics.n_inputs
         variances = None if covariance is None else covariance.diagonal()[::n_lags]
         value, series = self.expansion(offset[::n_lags], q, variances, n_lags)
         if q == 0:
@@ -75,19 +64,13 @@ class LoopKernels:
         if np.iscomplexobj(columns):
             amplitudes = columns[:, 0]
             turns = np.sum(columns[:, 1] * amplitudes.conj(), 0) / np.sum(abs(amplitudes) ** 2, 0)
-            return self._recursion(
-                q,
-                series,
-                amplitudes[None],
-                partial(_in_frequency, linear, dynamics.n_states, turns, is_diagonal),
-                is_diagonal,
-            )
+            through = partial(_in_frequency, linear, dynamics.n_states, turns, is_diagonal)
+            return self._recursion(q, series, amplitudes[None], through, is_diagonal)
         paths = impulse_responses(linear, dynamics.n_states, n_lags)
         # Time runs forwards, from the longest lag to the present.
         signals = columns[:, ::-1].transpose(1, 0, 2)
-        return self._recursion(
-            q, series, signals, partial(_in_time, paths), is_diagonal, paths[::-1, self.output]
-        )
+        to_output = paths[::-1, self.output]
+        return self._recursion(q, series, signals, partial(_in_time, paths), is_diagonal, to_output)
 
     def diagonal(self, q: int, responses: Array, offset: Floats) -> Array:
         return self.kernel(q, responses, offset, is_diagonal=True)
@@ -103,15 +86,10 @@ class LoopKernels:
         series = np.zeros((size, dynamics.n_units))
         for unit, (curve, seen) in enumerate(zip(dynamics.curves, self.quantiles, strict=True)):
             values = spline_columns(len(curve), seen) @ curve
-            fitted = Chebyshev.fit(seen, values, FIT_DEGREE, [-1, 1], full=True, w=np.sqrt(MASSES))[
-                0
-            ]
-            coefs = fitted(Polynomial([z[unit], 1])).coef
+            fit, _ = Chebyshev.fit(seen, values, FIT_DEGREE, [-1, 1], full=True, w=np.sqrt(MASSES))
+            coefs = fit(Polynomial([z[unit], 1])).coef
             series[: len(coefs), unit] = coefs
-        if (
-            spectral_radius(dynamics.linearised(series[1]), dynamics.n_states - dynamics.n_sums)
-            >= 1
-        ):
+        if spectral_radius(dynamics.linearised(series[1]), dynamics.sums.start) >= 1:
             # A polynomial can miss a kink by enough to unsettle the loop.
             series[1] = dynamics.units_at(z, 1)
         value = float(dynamics.run(level[None].copy(), state)[0][0, self.output])
@@ -122,32 +100,26 @@ class LoopKernels:
     def _averaged(
         self, value: float, z: Floats, series: Floats, variances: Floats, n_lags: int
     ) -> tuple[float, Floats]:
-        """The series of the curves averaged over Gaussian z, whose moments they decide in turn."""
+        """Gaussian closure: the curves are averaged over a z whose moments they decide in turn."""
         dynamics = self.dynamics
-        (nodes, masses) = hermegauss(N_NODES)
+        nodes, masses = hermegauss(N_NODES)
         orders = np.arange(len(series))
-        first = dynamics.n_inputs + 1
-        n = dynamics.n_states
-        hermite = (
-            hermevander(nodes, len(series) - 1).T
-            * masses
-            / masses.sum()
-            / factorial(orders)[:, None]
-        )
+        m = dynamics.n_inputs
+        p = dynamics.n_outputs
+        hermite = hermevander(nodes, len(series) - 1).T * masses / masses.sum()
+        hermite = hermite / factorial(orders)[:, None]
         resting = dynamics.units_at(z)
-        shifts = np.zeros(dynamics.n_outputs + len(z))
+        shifts = np.zeros(p + len(z))
         for _ in range(N_CLOSURES):
-            paths = impulse_responses(dynamics.linearised(series[1]), n, n_lags)
-            moves = shifts[dynamics.n_outputs :]
-            spreads = np.sqrt(
-                np.sum(paths[:, dynamics.n_outputs :, : first - 1] ** 2, 0) @ variances
-            )
+            paths = impulse_responses(dynamics.linearised(series[1]), dynamics.n_states, n_lags)
+            moves = shifts[p:]
+            spreads = np.sqrt(np.sum(paths[:, p:, :m] ** 2, 0) @ variances)
             for unit, curve in enumerate(dynamics.curves):
                 # Higher derivatives of a spline exist only as averages over some width.
                 spread = max(spreads[unit], 0.02)
                 values = spline_columns(len(curve), z[unit] + moves[unit] + spread * nodes) @ curve
                 series[:, unit] = (series[:, unit] + hermite @ values / spread**orders) / 2
-            shifts = paths[:, :, first:].sum(axis=0) @ (series[0] - resting - series[1] * moves)
+            shifts = paths[:, :, m + 1 :].sum(axis=0) @ (series[0] - resting - series[1] * moves)
         return value + shifts[self.output], series
 
     def _recursion(
@@ -171,35 +143,31 @@ class LoopKernels:
         def outer(a: Array, b: Array) -> Array:
             if is_diagonal:
                 return np.atleast_3d(a) * np.atleast_3d(b)
-            return a.reshape(a.shape + (1,) * (b.ndim - 2)) * b.reshape(
-                b.shape[:2] + (1,) * (a.ndim - 2) + b.shape[2:]
-            )
+            left = a.reshape(a.shape + (1,) * (b.ndim - 2))
+            return left * b.reshape(b.shape[:2] + (1,) * (a.ndim - 2) + b.shape[2:])
 
-        @cache
-        def z(order: int) -> Array:
-            drive, source = (x, inputs) if order == 1 else (horner(0, order), units)
-            return through(slice(dynamics.n_outputs, None), source, drive, order)
+        def response(targets: slice, order: int) -> Array:
+            if order == 1:
+                return through(targets, inputs, x, order)
+            return through(targets, units, horner(0, order), order)
+
+        z = cache(partial(response, slice(dynamics.n_outputs, None)))
 
         def pairs(power: int, order: int) -> list[tuple[Array, Array]]:
             # The curves' straight lines are in the loop already.
-            return [
-                (z(own), horner(power + 1, order - own)) for own in range(1, order + (power > 0))
-            ]
+            return [(z(k), horner(power + 1, order - k)) for k in range(1, order + (power > 0))]
 
         @cache
         def horner(power: int, order: int) -> Array:
             """That order of `Σ_d series[power + d] z^d`."""
-            return (
-                series[None, power]
-                if order == 0
-                else reduce(add, (outer(*pair) for pair in pairs(power, order)))
-            )
+            if order == 0:
+                return series[None, power]
+            return reduce(add, (outer(*pair) for pair in pairs(power, order)))
 
         if q > 1 and not dynamics.n_units:
             return np.zeros(m if is_diagonal else (m,) * q, x.dtype)
         if to_output is None or q == 1 or is_diagonal:
-            drive, source = (x, inputs) if q == 1 else (horner(0, q), units)
-            whole = through(slice(self.output, self.output + 1), source, drive, q)[-1, 0]
+            whole = response(slice(self.output, self.output + 1), q)[-1, 0]
         else:
             # Only the present output is wanted, so the highest order is never formed over time.
             whole = sum(
@@ -214,10 +182,9 @@ class LoopKernels:
 def _in_time(paths: Floats, targets: slice, sources: slice, signal: Array, _: int) -> Array:
     from scipy.signal import fftconvolve
 
-    own = paths[:, targets, sources].reshape(
-        paths[:, targets, sources].shape + (1,) * (signal.ndim - 2)
-    )
-    parts = (fftconvolve(own[:, :, i], signal[:, None, i], axes=0) for i in range(signal.shape[1]))
+    h = paths[:, targets, sources]
+    h = h.reshape(h.shape + (1,) * (signal.ndim - 2))
+    parts = (fftconvolve(h[:, :, i], signal[:, None, i], axes=0) for i in range(signal.shape[1]))
     return reduce(add, (part[: len(signal)] for part in parts))
 
 
@@ -234,7 +201,12 @@ def _in_frequency(
     summed = turns**order if is_diagonal else reduce(np.multiply.outer, [turns] * order)
     # An even grid has few distinct sums of frequencies.
     _, firsts, places = np.unique(summed.ravel().round(13), return_index=True, return_inverse=True)
-    gains = transfer(linear, n_states, summed.ravel()[firsts])[:, targets, sources][places]
-    return np.einsum("fts,sf->tf", gains, signal.reshape(-1, summed.size)).reshape(
-        1, -1, *summed.shape
-    )
+    a, b, c, d = Realisation.of_matrix(linear, n_states)
+    parts = []
+    for part in np.array_split(summed.ravel()[firsts], 1 + len(firsts) // 4096):
+        # Values of z⁻¹. The offset keeps a sum's pole at 1 from making the matrix singular.
+        delay = part[:, None, None] * (1 - 1e-15)
+        parts.append(d + delay * c @ np.linalg.solve(np.eye(n_states) - delay * a, b[None]))
+    gains = np.concatenate(parts)[:, targets, sources][places]
+    passed = np.einsum("fts,sf->tf", gains, signal.reshape(-1, summed.size))
+    return passed.reshape(1, -1, *summed.shape)

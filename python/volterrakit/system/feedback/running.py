@@ -40,35 +40,37 @@ def estimate_starts(
     `noise` is the variance that each row's error counts with.
     """
     n = dynamics.n_states
+    compiled = dynamics.compiled
     lengths = np.minimum(np.diff(bounds), n_rows)
     heads = rows.indices(np.column_stack([bounds[:-1], bounds[:-1] + lengths]))
     x = x[heads]
     y = y[heads]
     bounds = [0, *np.cumsum(lengths).tolist()]
-    precisions = max(noise, 1e-12) * np.where(np.arange(n) < n - dynamics.n_sums, 1, SUM_PRECISION)
+    precisions = max(noise, 1e-12) * np.where(np.arange(n) < dynamics.sums.start, 1, SUM_PRECISION)
     owners = np.repeat(np.arange(len(lengths)), lengths)
 
     def costs(starts: Floats) -> Floats:
-        errors = dynamics.compiled.simulate(x, bounds, starts, False, threads)[0] - y
+        errors = compiled.simulate(x, bounds, starts, False, threads)[0] - y
         squares = np.bincount(owners, np.nansum(errors**2, axis=1), len(lengths))
         return squares + (starts - guesses) ** 2 @ precisions
 
     starts = np.array(guesses, order="C")
     least = costs(starts)
-    reach = np.ones(len(lengths))
+    rates = np.ones(len(lengths))
     for _ in range(N_STEPS if n else 0):
-        borders = dynamics.compiled.normal_equations(x, bounds, starts, (y, None), False, threads)[
-            1
-        ]
-        slopes = borders[..., n] + (starts - guesses) * precisions
+        _, borders = compiled.normal_equations(x, bounds, starts, (y, None), False, threads)
+        gradient = borders[..., n] + (starts - guesses) * precisions
         matrices = borders[..., :n] * (1 + 1e-12 * np.eye(n)) + np.diag(precisions)
-        steps = np.nan_to_num(np.linalg.solve(matrices, slopes[..., None])[..., 0]) * reach[:, None]
-        if np.all(np.sum(steps * slopes, axis=1) <= 1e-3 * least):
+        steps = (
+            np.nan_to_num(np.linalg.solve(matrices, gradient[..., None])[..., 0]) * rates[:, None]
+        )
+        if np.all(np.sum(steps * gradient, axis=1) <= 1e-3 * least):
             break
-        is_better = (found := costs(starts - steps)) < least
+        reached = costs(starts - steps)
+        is_better = reached < least
         starts[is_better] -= steps[is_better]
-        least = np.fmin(found, least)
-        reach = np.where(is_better, np.minimum(2 * reach, 1), reach / 4)
+        least = np.fmin(reached, least)
+        rates = np.where(is_better, np.minimum(2 * rates, 1), rates / 4)
     return starts
 
 
@@ -79,10 +81,8 @@ def gap_rows(values: Floats) -> NDArray[np.bool_]:
 def input_stage(filters: InputFilters) -> _core.Predictor:
     """Gives each input in inner units and after its delay, with NaN in gaps."""
     single = filters.single_taps()
-    picks = [
-        _core.Readout.polynomial(single.width, 0, [(1, [i], np.ones(1))])
-        for i in range(single.width)
-    ]
+    width = single.width
+    picks = [_core.Readout.polynomial(width, 0, [(1, [i], np.ones(1))]) for i in range(width)]
     return _core.Predictor(single.compiled, [(pick, 0.0, 1.0) for pick in picks])
 
 
@@ -119,12 +119,10 @@ class Simulator:
     def start(self, x: Floats, measured: Floats, guess: Floats) -> Floats:
         """The state from which `x` best gives the measured outputs, up to any gap."""
         n = min(len(measured), int(np.argmax(np.r_[gap_rows(x), True])))
+        if not n:
+            return guess
         y = (measured[:n] - self.output_units.centre) / self.output_units.scale
-        return (
-            estimate_starts(self.dynamics, x[:n], y, [0, n], guess[None], self.noise, n)[0]
-            if n
-            else guess
-        )
+        return estimate_starts(self.dynamics, x[:n], y, [0, n], guess[None], self.noise, n)[0]
 
     def blocks(
         self, request: Request, initial: list[Floats] | int | None, lazy: bool = False
@@ -133,7 +131,8 @@ class Simulator:
 
         `initial` holds the first outputs of each of the user's records, or how many of `y` to take.
         """
-        samples, ahead = request.samples, self.filters.lookahead
+        samples = request.samples
+        ahead = self.filters.lookahead
         job = partial(_read, self.filters, request.check())
         depth = max(self.filters.delays) + ahead + 1
         size = max(MOST_START_ROWS, samples.block_rows(0, 1000))
@@ -177,11 +176,11 @@ class LiveSimulation:
         self.inputs = input_stage(simulator.filters).stream(skip_missing)
 
     def process(self, block: Floats) -> Floats | None:
-        if (x := self.inputs.process(block)) is None:
+        x = self.inputs.process(block)
+        if x is None:
             return None
-        y, self.state = self.simulator.advance(
-            x.reshape(-1, self.simulator.dynamics.n_inputs), self.state
-        )
+        x = x.reshape(-1, self.simulator.dynamics.n_inputs)
+        y, self.state = self.simulator.advance(x, self.state)
         return y.ravel()
 
     def reset(self) -> None:

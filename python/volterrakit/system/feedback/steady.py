@@ -19,7 +19,8 @@ TOLERANCE, MOST_SAMPLES = 1e-8, 2**21
 
 
 def realise_loop(simulator: Simulator, level: Floats) -> Realisation:
-    dynamics, units = simulator.dynamics, simulator.filters.units
+    dynamics = simulator.dynamics
+    units = simulator.filters.units
     n = dynamics.n_states
     x = (level - units.centre) / units.scale
     slopes = dynamics.units_at(dynamics.mix @ np.r_[dynamics.steady(x), x, 1], 1)
@@ -32,20 +33,21 @@ def loop_cycles(
     simulator: Simulator, level: Floats, freqs: Floats, amplitudes: Floats
 ) -> Iterator[Floats]:
     """Each sinusoid is switched on at the steady state."""
-    dynamics, filters, units = simulator.dynamics, simulator.filters, simulator.output_units
-    x = filters.steady(level)
+    dynamics = simulator.dynamics
+    x = simulator.filters.steady(level)
     unsettled = []
     start = dynamics.steady(x)
     for freq in freqs[:, None]:
         n_cycles, period = _coprime_ratio(freq[0])
         phases = np.arange(period) * n_cycles % period
-        inputs = sinusoids(x, filters.transfer(freq) @ amplitudes, phases / period)
+        inputs = sinusoids(x, simulator.filters.transfer(freq) @ amplitudes, phases / period)
         cycle = np.full((period, dynamics.n_outputs), np.nan)
-        if (y := _settled(dynamics, inputs, start)) is None:
+        y = _settled(dynamics, inputs, start)
+        if y is None:
             unsettled.append(freq[0])
         else:
             cycle[phases] = y
-        yield units.centre + units.scale * cycle
+        yield simulator.output_units.centre + simulator.output_units.scale * cycle
     if unsettled:
         warn(
             f"The response does not settle to the input's period at {len(unsettled)} of the "
@@ -65,14 +67,13 @@ def _coprime_ratio(freq: float) -> tuple[int, int]:
 
 
 def _settled(dynamics: Dynamics, inputs: Floats, state: Floats) -> Floats | None:
-    n = dynamics.n_states
-    sums = slice(n - dynamics.n_sums, n)
+    sums = dynamics.sums
     last = np.array(np.inf)
     ramp = np.arange(len(inputs))[:, None] / len(inputs)
     for _ in range(4 + MOST_SAMPLES // len(inputs)):
         y, state = dynamics.run(inputs, state)
         # A sum's steady drift is no harmonic.
-        y -= ramp * (dynamics.matrix[n:, sums] @ state[sums])
+        y -= ramp * (dynamics.output_rows[:, sums] @ state[sums])
         state[sums] = 0
         if abs(y - last).max() <= TOLERANCE * np.ptp(y, axis=0).max() + 1e-13 * abs(y).max():
             return y

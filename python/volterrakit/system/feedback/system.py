@@ -142,7 +142,8 @@ class StateSpaceSystem(RealSystem, kinds=["state space"]):
 
     def _pulse_responses(self, n_lags: int, about: About) -> Floats:
         """Order 1 needs no column for each lag, so it may be far longer."""
-        units, dynamics = self.filters.units, self.dynamics
+        units = self.filters.units
+        dynamics = self.dynamics
         level = (self.expansion_point(about) - units.centre) / units.scale
         _, series = LoopKernels(dynamics, self.quantiles, 0).expansion(level, 1)
         paths = impulse_responses(dynamics.linearised(series[1]), dynamics.n_states, n_lags)
@@ -168,17 +169,17 @@ class StateSpaceSystem(RealSystem, kinds=["state space"]):
     def unit_paths(self, unit: int) -> Paths:
         from scipy.signal import StateSpace
 
-        dynamics, n = self.dynamics, self.dynamics.n_states
+        dynamics = self.dynamics
+        n = dynamics.n_states
         linear = dynamics.linearised(np.zeros(dynamics.n_units))
         inputs = linear[:, n : n + dynamics.n_inputs] / self.filters.units.scale
         w = linear[:, [dynamics.n_linear + unit]] * self._unit_scale(unit)
-        outputs = slice(n, len(dynamics.matrix))
-        z = [len(dynamics.matrix) + unit]
+        outputs = slice(n, n + dynamics.n_outputs)
+        z = [outputs.stop + unit]
 
         def path(source: Floats, target: Any, gains: Any = 1.0) -> Any:
-            return StateSpace(
-                linear[:n, :n], source[:n], gains * linear[target, :n], gains * source[target], dt=1
-            )
+            c = gains * linear[target, :n]
+            return StateSpace(linear[:n, :n], source[:n], c, gains * source[target], dt=1)
 
         scales = self.output_units.scale[:, None]
         return Paths(path(inputs, z), path(w, outputs, scales), path(w, z))
@@ -204,7 +205,7 @@ class StateSpaceSystem(RealSystem, kinds=["state space"]):
             subject = "the output" if self.n_outputs == 1 else f"output {which}"
             table.append(("integrates", f"yes: a steady input moves {subject} without limit"))
         for index, nmse in enumerate(self.training_nmse):
-            prefix = f"output {index}: " * (self.n_outputs > 1)
+            prefix = f"output {index}: " if self.n_outputs > 1 else ""
             table.append((f"{prefix}training NMSE", f"{100 * nmse:.4g}%"))
         return table
 
@@ -223,7 +224,8 @@ class StateSpaceSystem(RealSystem, kinds=["state space"]):
     def from_fields(cls, fields: Fields) -> Self:
         shared = read_shared_fields(fields)
         taps = shared.pop("filters")
-        loop, outputs = fields["loop"], fields["outputs"]
+        loop = fields["loop"]
+        outputs = fields["outputs"]
         dynamics = Dynamics.from_fields(loop["dynamics"], len(taps.bases), len(outputs))
         return cls(
             **shared,
