@@ -106,6 +106,9 @@ def resumed(name, model):
     return predicted(name, model)
 
 
+IDENTIFIED = {"polynomial": (X[:200], Y[:200]), "baseband": (Z[:200], AMPLIFIED[:200])}
+
+
 def write(folder):
     expected = {}
     for name, recipe in RECIPES.items():
@@ -121,6 +124,10 @@ def write(folder):
             "kernel": model.kernel(1).ravel().tolist() if hasattr(model, "kernel") else None,
             "resumed": resumed(name, model),
         }
+    for name, (x, y) in IDENTIFIED.items():
+        found = vk.identify(x, y, model=RECIPES[name]())
+        (folder / f"{name}.identified.pickle").write_bytes(pickle.dumps(found))
+        expected[f"{name}.identified"] = found.summary()
     features = vk.VolterraFeatures(basis=LAGUERRE).fit(X[FITTED])
     (folder / "features.pickle").write_bytes(pickle.dumps(features))
     expected["features"] = features.transform(X[:2]).tolist()

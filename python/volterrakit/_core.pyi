@@ -143,7 +143,7 @@ class Dynamics:
         self, x: _Floats, bounds: Sequence[int], starts: _Floats, with_rows: bool, threads: int
     ) -> tuple[_Floats, _Floats]: ...
     def pull_back(
-        self, x: _Floats, bounds: Sequence[int], starts: _Floats, pulls: _Floats, threads: int
+        self, x: _Floats, bounds: Sequence[int], starts: _Floats, cotangents: _Floats, threads: int
     ) -> _Floats: ...
     def normal_equations(
         self,

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import volterrakit as vk
-from stored_models import RECIPES, X, predicted, resumed
+from stored_models import IDENTIFIED, RECIPES, X, predicted, resumed
 from support import assert_close
 
 FOLDER = Path(__file__).with_name("version2")
@@ -53,3 +53,14 @@ def test_new_settings_take_what_that_release_did(suffix):
     assert opened("separable", suffix).loss == "squared"
     assert opened("baseband", suffix).outliers == "keep"
     assert not hasattr(opened("baseband", suffix), "coef_std_")
+
+
+@pytest.mark.parametrize("name", IDENTIFIED)
+def test_a_pickled_identification_opens_and_reports(name, tmp_path):
+    old = vk.load(FOLDER / f"{name}.identified.pickle", allow_pickle=True)
+    x, y = IDENTIFIED[name]
+    for found in old, pickle.loads(pickle.dumps(old)):
+        assert found.summary() == EXPECTED[f"{name}.identified"]
+        assert found.model.score(x, y) > 0.95
+    old.report(tmp_path / "report.html")
+    assert ("AM/AM" in (tmp_path / "report.html").read_text("utf-8")) == (name == "baseband")

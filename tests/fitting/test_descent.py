@@ -16,7 +16,7 @@ MOST_STEPS = 500
 def descend(residuals, jacobian, start, damping=1e-3, tolerance=0.0, second=None, **changes):
     """Every iterate on a sum of squares. `second` is the residuals' curvature along a change."""
 
-    def reach(parameters):
+    def evaluate(parameters):
         cost = float(np.sum(residuals(parameters) ** 2))
         return Iterate(parameters, cost, cost)
 
@@ -27,13 +27,13 @@ def descend(residuals, jacobian, start, damping=1e-3, tolerance=0.0, second=None
             j.T @ residuals(at.parameters),
             j.T @ j,
             np.ones(j.shape[1]),
-            lambda change: reach(at.parameters + change),
+            lambda change: evaluate(at.parameters + change),
             geodesic_term=second and (lambda change: j.T @ second(change)),
         )
         return replace(model, **changes)
 
     descent = levenberg_marquardt(
-        reach(np.array(start, float)), expand, Work(1), damping, tolerance
+        evaluate(np.array(start, float)), expand, Work(1), damping, tolerance
     )
     steps = list(islice(descent, MOST_STEPS))
     assert len(steps) < MOST_STEPS
@@ -102,7 +102,7 @@ def test_it_stops_at_the_first_two_small_gains_in_a_row(tolerance):
 def test_a_step_that_promises_too_little_is_not_tried(problem):
     a, b = problem
     gain = b @ b - np.linalg.lstsq(a, b)[1][0]
-    assert len(linear(a, b, least_gain=1.01 * gain, reach=pytest.fail)) == 1
+    assert len(linear(a, b, least_gain=1.01 * gain, step=pytest.fail)) == 1
     assert len(linear(a, b, least_gain=0.99 * gain)) == 2
 
 
@@ -139,7 +139,7 @@ def test_stacked_problems_are_solved_independently(rng):
     def errors(flat):
         return np.einsum("kni,ki->kn", a, flat.reshape(3, 4)) - b
 
-    def reach(flat):
+    def evaluate(flat):
         cost = float(np.sum(errors(flat) ** 2))
         return Iterate(flat, cost, cost)
 
@@ -147,9 +147,9 @@ def test_stacked_problems_are_solved_independently(rng):
         gradient = np.einsum("kni,kn->ki", a, errors(at.parameters))
         matrix = np.einsum("kni,knj->kij", a, a)
         return QuadraticModel(
-            at.cost, gradient, matrix, np.ones((3, 4)), lambda d: reach(at.parameters + d)
+            at.cost, gradient, matrix, np.ones((3, 4)), lambda d: evaluate(at.parameters + d)
         )
 
-    _, first = islice(levenberg_marquardt(reach(np.zeros(12)), expand, Work(1), 1e-14), 2)
+    _, first = islice(levenberg_marquardt(evaluate(np.zeros(12)), expand, Work(1), 1e-14), 2)
     want = [np.linalg.lstsq(a[k], b[k])[0] for k in range(3)]
     assert_close(first.parameters.reshape(3, 4), want)

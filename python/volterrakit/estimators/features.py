@@ -88,7 +88,8 @@ class VolterraFeatures(TransformerMixin, Stored):
                 constraints = BasisConstraints(len(layout.sizes), len(layout.sizes))
                 samples = samples.looking_ahead(options.lookahead)
                 training = prepare_training(samples, options, constraints, work)
-            bases, mean = training.filters.bases, training.scan.x.mean
+            bases = training.filters.bases
+            mean = training.scan.x.mean
         else:
             mean = scan_samples(Samples(signal), False, work).x.mean
         layout = TermLayout.of(bases, self.order)
@@ -101,7 +102,8 @@ class VolterraFeatures(TransformerMixin, Stored):
         columns = self._state
         signal = as_signal("x", x)
         work = Work(self.n_jobs)
-        filters, n_terms = columns.filters, columns.layout.n_terms
+        filters = columns.filters
+        n_terms = columns.layout.n_terms
         check_channels(signal, len(filters.bases), columns.input_names, self)
         if sum(signal.lengths) * n_terms > MAX_MATRIX_ENTRIES:
             raise ValueError(
@@ -127,7 +129,8 @@ class VolterraFeatures(TransformerMixin, Stored):
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
         """Names such as `x[0] x[3]` for lags, delay included, and `x[b2]` for basis functions."""
-        columns, n_inputs = self._state, self.n_features_in_
+        columns = self._state
+        n_inputs = self.n_features_in_
         names = columns.input_names or (
             [f"x{i}" for i in range(n_inputs)] if n_inputs > 1 else ["x"]
         )

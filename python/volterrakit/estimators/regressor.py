@@ -166,7 +166,8 @@ class VolterraRegressor(FeedForwardModel, LinearRegressor):
         return cast(tuple[PolynomialOutput, ...], self.system_.outputs)
 
     def _raw_coefs(self) -> Floats:
-        filters, units = self.system_.filters, self.system_.output_units
+        filters = self.system_.filters
+        units = self.system_.output_units
         change = 1 / filters.scales, filters.steady(np.zeros(len(filters.bases)))
         coefs = np.array([each.readout.rewritten(each.asked, *change) for each in self._outputs])
         coefs *= units.scale[:, None]

@@ -9,7 +9,7 @@ from volterrakit.fitting.delays import choose_delays
 from volterrakit.fitting.options import Options, SpikeOutput, WarmStart
 from volterrakit.fitting.training import Training
 from volterrakit.signals.samples import Samples
-from volterrakit.state_space.search import Sizes
+from volterrakit.state_space.search import LoopSizes
 from volterrakit.state_space.trainer import StateSpaceTrainer
 from volterrakit.system.feedback.dynamics import MAX_CHANNELS, MAX_STATES, MAX_UNITS
 from volterrakit.system.feedback.running import MOST_START_ROWS
@@ -63,7 +63,7 @@ class StateSpaceNetwork(Model):
         work = self._work()
         if spikes:
             raise ValueError("A StateSpaceNetwork cannot be trained on spikes. Use another model.")
-        sizes = Sizes(
+        sizes = LoopSizes(
             None if is_auto(self.n_states) else integer("n_states", self.n_states, 0, MAX_STATES),
             None if is_auto(self.n_units) else integer("n_units", self.n_units, 0, MAX_UNITS),
         )

@@ -102,7 +102,8 @@ class MomentJob:
             block = self.filters.block(excerpt, self.output_units)
             matrix = self.plan(n_outputs).gram(block, excerpt.threads)
             return Statistics.of(matrix, n_outputs, block.n_rows)
-        crosses, squares = [], []
+        crosses = []
+        squares = []
         for first in range(0, n_outputs, OUTPUT_GROUP):
             group = slice(first, first + OUTPUT_GROUP)
             job = replace(self, output_units=self.output_units.of_channels(group))

@@ -51,7 +51,8 @@ class RidgeFolds:
         ridge = ridges[kept]
 
         def on_fold(index: int) -> tuple[Floats, Floats, Floats]:
-            equations, held = self.fitted[index], self.held[index]
+            equations = self.fitted[index]
+            held = self.held[index]
             loaded = ridge + share * equations.energies[kept]
             gram = equations.gram
             gram = gram[kept, kept] if is_leading else gram.take(kept, 0).take(kept, 1)

@@ -119,7 +119,8 @@ class NormalEquations:
         share = has_constant / (statistics.weight or 1)
         sums = statistics.gram[0, 1:]
         output_sums = statistics.cross[:, 0]
-        means, output_means = share * sums, share * output_sums
+        means = share * sums
+        output_means = share * output_sums
         gram = statistics.gram[1:, 1:]
         if has_constant:
             gram = linalg.less_outer(gram.copy(), share, sums)

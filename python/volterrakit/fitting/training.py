@@ -137,7 +137,8 @@ class Training:
 
     def facts(self) -> Fields:
         """What a system of real signals keeps of its training, as the arguments of `RealSystem`."""
-        x, y = self.samples.x.signal, self.samples.y
+        x = self.samples.x.signal
+        y = self.samples.y
         assert y is not None
         ahead = self.options.lookahead
         return {

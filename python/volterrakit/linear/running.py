@@ -77,7 +77,8 @@ class RunningFit:
     @classmethod
     def after(cls, trained: Trained) -> Self:
         """Goes on from the sums of a whole fit, which count as one record. It keeps no samples."""
-        training, folds = trained.training, trained.folds
+        training = trained.training
+        folds = trained.folds
         assert folds is not None
         assert training.samples.y is not None
         bases = training.filters.bases

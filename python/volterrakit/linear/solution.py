@@ -78,7 +78,8 @@ class SandwichTerms:
 
         `times_inverse` multiplies rows by H⁻¹. `penalty` is Λ, and `doubt` scales its share.
         """
-        white, coloured = self.white, self.coloured
+        white = self.white
+        coloured = self.coloured
         directions = times_inverse(coloured)
         prior = np.zeros((0, len(white.T))) if penalty is None else _root(penalty, self.work)
         shrunk = times_inverse(prior)

@@ -61,7 +61,7 @@ def report(
     model = found.model
     settings = [(name, repr(value)) for name, value in model.get_params(deep=False).items()]
     findings = (f"<li><em>{item.kind}:</em> {escape(item.message)}</li>" for item in found.findings)
-    source = found.study.source
+    source = found.data.source
     assert source.y is not None
     # The two parts of a complex channel share its name.
     outputs, inputs = (
@@ -122,7 +122,7 @@ class _Subject:
 
     def scored(self) -> tuple[RealSystem, Floats, runs.Runs]:
         """The model as it was scored, the output less its levels, and the rows that scored it."""
-        data = self.result.study
+        data = self.result.data
         system = self.result.winner.model.system_
         is_scored = data.is_held if data.is_held.any() else data.settled([system])
         y_hat, levels = data.predicted(system)
@@ -132,7 +132,7 @@ class _Subject:
 
     def bandwidth(self, index: int) -> float | None:
         """The frequency past which an input has almost no power, in Hz if the rate is known."""
-        x = self.result.study.x[:, index]
+        x = self.result.data.x[:, index]
         x = np.nan_to_num(x - np.nanmean(x))
         freqs, power = welch(x, nperseg=min(len(x), 1024), detrend=False)
         last = freqs[max(1, np.searchsorted(np.cumsum(power), (1 - FAINT) * power.sum()))]
@@ -158,7 +158,7 @@ class _Shifted:
 
 
 def _sections(subject: _Subject) -> Iterator[str]:
-    if subject.result.study.is_complex:
+    if subject.result.data.is_complex:
         yield from _amplifier(subject)
         return
     for output in range(min(subject.system.n_outputs, MAX_OUTPUTS)):
@@ -175,7 +175,7 @@ def _amplifier(subject: _Subject) -> Iterator[str]:
         "The output's amplitude and its shift in phase, against the input's amplitude. Memory "
         "spreads each curve into a band.",
     )
-    data = subject.result.study
+    data = subject.result.data
     x, y = to_complex(data.x), to_complex(data.y)
     y_hat = subject.result.model.system_.predict(x, skip_missing=True)
     y_hat[~data.settled([subject.system])] = np.nan
@@ -186,7 +186,7 @@ def _amplifier(subject: _Subject) -> Iterator[str]:
 
 
 def _prediction(subject: _Subject) -> Iterator[str]:
-    data = subject.result.study
+    data = subject.result.data
     system, y, spans = subject.scored()
     start, stop = spans[runs.lengths(spans).argmax()].tolist()
     if stop - start < 2:
@@ -284,7 +284,7 @@ def _residual_checks(subject: _Subject) -> Iterator[str]:
     system, y, spans = subject.scored()
     scored = np.full_like(y, np.nan)
     scored[runs.indices(spans)] = y[runs.indices(spans)]
-    draw = subject.plot(fit.residuals, system, subject.result.study.x, scored)
+    draw = subject.plot(fit.residuals, system, subject.result.data.x, scored)
     for index in subject.inputs:
         yield _figure("Residual checks", 3, partial(draw, input=index, start=int(spans[0, 0])))
 

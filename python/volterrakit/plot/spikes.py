@@ -155,7 +155,8 @@ def spike_history(model: Any, *, rate: float | None = None, ax: Axes | None = No
     system = _spiking_system(model)
     if system.history is None:
         raise ValueError("This model has no spike history. Fit it with spike_history=.")
-    kernel, std = system.history.kernel, system.history.kernel_std
+    kernel = system.history.kernel
+    std = system.history.kernel_std
     unit = Unit.of_time(rate, len(kernel))
     axes = style.one_axes(ax)
     style.draw_curve(axes, unit.factor * np.arange(1, len(kernel) + 1), kernel, std)

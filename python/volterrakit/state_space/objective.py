@@ -115,7 +115,7 @@ class SimulationObjective:
             errors[is_missing] = 0
             return errors
 
-        def reach(flat: Floats) -> _FitIterate:
+        def evaluate(flat: Floats) -> _FitIterate:
             trial = fit.with_flat(flat)
             stable = trial.dynamics.stabilised(self.slowest)
             if stable is not trial.dynamics:
@@ -144,12 +144,12 @@ class SimulationObjective:
                 gradient + penalty @ flat,
                 gram + penalty,
                 scales,
-                lambda change: reach(flat + change),
+                lambda change: evaluate(flat + change),
                 geodesic_term=geodesic_term if here.dynamics.n_units else None,
             )
 
         with np.errstate(all="ignore"):
-            start = reach(fit.flat)
+            start = evaluate(fit.flat)
             descent = levenberg_marquardt(start, expand, self.work, FIRST_DAMPING, tolerance)
             points = [(point.fit, point.loss / n_values) for point in islice(descent, 1 + n_steps)]
         losses = (*fit.losses, *(loss for _, loss in points[1:] or points))
@@ -221,7 +221,7 @@ def descend_on_all_rows(
     work = training.work
     depth = max(training.filters.delays) + 1
 
-    def reach(flat: Floats) -> _GramIterate:
+    def evaluate(flat: Floats) -> _GramIterate:
         trial = dynamics.with_flat(flat).stabilised(slowest)
         flat = trial.flat
         job = _GramJob(training.filters, training.output_units, differencing, trial, noise)
@@ -238,10 +238,10 @@ def descend_on_all_rows(
         scales = damping_scales(dynamics, matrix.diagonal())
         least_gain = FINAL_TOLERANCE * point.cost / 10
         return QuadraticModel(
-            point.cost, gradient, matrix, scales, lambda change: reach(flat + change), least_gain
+            point.cost, gradient, matrix, scales, lambda change: evaluate(flat + change), least_gain
         )
 
     n_steps = int(np.clip(FINAL_BUDGET / (cost * training.n_rows), LEAST_STEPS, MOST_STEPS))
-    descent = levenberg_marquardt(reach(dynamics.flat), expand, work, 1e-6, FINAL_TOLERANCE)
+    descent = levenberg_marquardt(evaluate(dynamics.flat), expand, work, 1e-6, FINAL_TOLERANCE)
     points = [(point.parameters, point.loss) for point in islice(descent, 1 + n_steps)]
     return dynamics.with_flat(points[-1][0]), [loss for _, loss in points[1:]]

@@ -59,7 +59,7 @@ FORGOTTEN = 0.01
 
 
 @dataclass(frozen=True)
-class Sizes:
+class LoopSizes:
     """None is automatic."""
 
     n_states: int | None
@@ -94,7 +94,7 @@ class StateSpaceSearch:
     whole: Batch
     spans: Runs
     held: Runs
-    sizes: Sizes
+    sizes: LoopSizes
     slowest: float
     # The inputs at which the network must settle.
     rests: Floats
@@ -194,9 +194,10 @@ class StateSpaceSearch:
         dynamics = best.fit.dynamics
         n_units = dynamics.n_units + RESTART_UNITS
         is_large = len(dynamics.flat) > MOST_PARAMETERS / 4 or n_units > MAX_UNITS
-        if self.sizes != Sizes(None, None) or is_large or not dynamics.n_units or best.is_white:
+        if self.sizes != LoopSizes(None, None) or is_large or not dynamics.n_units or best.is_white:
             return best
-        rival = replace(self, sizes=Sizes(dynamics.n_states + MOST_HIDDEN, n_units), spent=0).run()
+        larger = LoopSizes(dynamics.n_states + MOST_HIDDEN, n_units)
+        rival = replace(self, sizes=larger, spent=0).run()
         return self.pruned(rival) if self._pays(rival, best) else best
 
     def pruned(self, best: ScoredFit) -> ScoredFit:

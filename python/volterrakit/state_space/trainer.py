@@ -38,8 +38,8 @@ from volterrakit.state_space.search import (
     POLISH_STEPS,
     TOLERANCE,
     WHITE,
+    LoopSizes,
     ScoredFit,
-    Sizes,
     StateSpaceSearch,
     is_stable,
 )
@@ -98,7 +98,7 @@ class TrainedLoop:
 
 @dataclass(eq=False)
 class StateSpaceTrainer:
-    sizes: Sizes
+    sizes: LoopSizes
     seed: int
     work: Work
     warm_start: WarmStart
@@ -162,7 +162,7 @@ class StateSpaceTrainer:
             filters = replace(training.filters, delays=delays)
             delayed = subtract_levels(training.with_filters(filters))
             search = self._search(delayed, Batch.sampled(delayed, SEARCH_ROWS // 2, 1))
-            search.sizes = Sizes(self.sizes.n_states or 4, 0)
+            search.sizes = LoopSizes(self.sizes.n_states or 4, 0)
             scores[delays] = search.linear_models()[0].score
         # The shortest of equals cuts nothing off.
         least = min(scores.values())

@@ -112,7 +112,7 @@ A model fitted with volterrakit, in C99. Its signals are in the units of the fit
 
     {name}_state state;
     {name}_reset(&state);        before a record, and after a gap
-    {name}_step(&state, x, y);   for each sample
+    {name}_step(&state, x, y);   for each sample, with a finite x
 """
 
 

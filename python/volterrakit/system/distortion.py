@@ -22,9 +22,9 @@ LOWEST = 1e-6
 def check_tones(freqs: ArrayLike) -> Floats:
     grid = finite_array("freqs", np.atleast_1d(freqs), ndim=1)
     for stray in grid[(grid < LOWEST) | (grid > 0.5)][:1]:
+        advice = " Divide them by the sampling rate." if stray > 0.5 else ""
         raise ValueError(
-            f"freqs are in cycles per sample, from {LOWEST:g} to 0.5, but hold {stray:g}."
-            + " Divide them by the sampling rate." * bool(stray > 0.5)
+            f"freqs are in cycles per sample, from {LOWEST:g} to 0.5, but hold {stray:g}.{advice}"
         )
     return grid
 

@@ -273,7 +273,8 @@ class RealSystem(System):
 
 def read_shared_fields(fields: Fields) -> Fields:
     """The arguments of `RealSystem`."""
-    inputs, outputs = fields["inputs"], fields["outputs"]
+    inputs = fields["inputs"]
+    outputs = fields["outputs"]
     is_flat = flag_field(fields, "flat_output")
     if not inputs or not outputs or (is_flat and len(outputs) > 1):
         raise ValueError(f"it lists {len(inputs)} input(s) and {len(outputs)} output(s)")

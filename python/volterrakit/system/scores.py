@@ -132,7 +132,8 @@ class Errors:
     @property
     def nmse(self) -> Floats:
         """For each output, its loss over that of the best constant."""
-        y, link = self.y, self.measure.link
+        y = self.y
+        link = self.measure.link
         if link:
             whole = self.deviances[1] - y.count * link.deviance(y.mean, ANY_MEAN)
             if not (y.std.all() and whole > 0):

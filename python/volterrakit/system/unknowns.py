@@ -111,7 +111,8 @@ class ScaledTerms(Unknowns):
         return self.layout.term_degrees[self.kept]
 
     def products(self) -> tuple[int, list[NDArray[np.uint32]]]:
-        degrees, orders = self.degrees, self.layout.orders
+        degrees = self.degrees
+        orders = self.layout.orders
         groups = [o.factors[self.kept[degrees == o.degree] + 1 - o.span.start] for o in orders]
         return self.layout.width, groups
 

@@ -79,18 +79,18 @@ impl Dynamics {
         Ok((matrix, ends.into_pyarray(py).reshape([stretches.count(), self.0.n_states])?))
     }
 
-    /// The gradient of `Σ pulls · y` in the parameters, then in each starting state.
+    /// The gradient of `Σ cotangents · y` in the parameters, then in each starting state.
     fn pull_back<'py>(
         &self,
         x: Matrix<'py>,
         bounds: Vec<usize>,
         starts: Matrix,
-        pulls: Matrix,
+        cotangents: Matrix,
         threads: usize,
     ) -> PyResult<Bound<'py, PyArray1<f64>>> {
         let stretches = self.stretches(&x, &bounds, &starts)?;
-        let pulls = in_rows(&pulls, [x.shape()[0], self.0.n_outputs])?;
-        Ok(run(x.py(), threads, || self.0.pull_back(stretches, pulls))?.into_pyarray(x.py()))
+        let cotangents = in_rows(&cotangents, [x.shape()[0], self.0.n_outputs])?;
+        Ok(run(x.py(), threads, || self.0.pull_back(stretches, cotangents))?.into_pyarray(x.py()))
     }
 
     /// With the columns `[starting state, parameters, error]`: the Gram matrix of all but the

@@ -128,7 +128,7 @@ impl Adaptive {
         out: &mut [f64],
     ) {
         let (values, size) = (&*tile.values, self.weights.len());
-        let (mut terms, mut pull) = (vec![0.0; size], vec![0.0; size]);
+        let (mut terms, mut direction) = (vec![0.0; size], vec![0.0; size]);
         let may_outgrow = (0..self.owners.len()).any(|variable| {
             let top = HEADROOM * self.scales[self.owners[variable]];
             tile.row(1 + variable)[..y.len()].iter().fold(false, |any, v| any | (v.abs() > top))
@@ -150,30 +150,32 @@ impl Adaptive {
                     add_scaled::<S>(&mut self.weights, change, &terms);
                 }
                 Rule::LeastSquares(forgetting) => {
-                    multiply::<S>(&self.inverse, &terms, &mut pull);
-                    let variance = dot::<S>(&pull, &terms);
+                    multiply::<S>(&self.inverse, &terms, &mut direction);
+                    let variance = dot::<S>(&direction, &terms);
                     if variance < 0.0 {
                         // Rounding has spoilt the inverse, which starts again. The weights stay.
                         (0..starts.len()).for_each(|term| self.doubt(term));
                         continue;
                     }
                     let total = forgetting + variance;
-                    add_scaled::<S>(&mut self.weights, (y - *out) / total, &pull);
-                    self.downdate::<S>(&mut pull, total, forgetting.recip());
-                    self.hold(simd, &mut pull);
+                    add_scaled::<S>(&mut self.weights, (y - *out) / total, &direction);
+                    self.downdate::<S>(&mut direction, total, forgetting.recip());
+                    self.hold(simd, &mut direction);
                 }
             }
         }
     }
 
-    /// `inverse = growth · (inverse - pull pullᵀ / total)`, exactly symmetric. It changes `pull`.
+    /// `inverse = growth · (inverse - d dᵀ / total)` for the direction d, which it changes.
+    /// The result is exactly symmetric.
     #[inline(always)]
-    fn downdate<S: Simd>(&mut self, pull: &mut [f64], total: f64, growth: f64) {
+    fn downdate<S: Simd>(&mut self, direction: &mut [f64], total: f64, growth: f64) {
         let root = total.sqrt().recip();
         // Products of smaller values would be denormal, which is slow.
-        pull.iter_mut().for_each(|p| *p = if p.abs() < 1e-100 { 0.0 } else { *p * root });
-        for (row, own) in self.inverse.chunks_exact_mut(pull.len()).zip(&*pull) {
-            let groups = row.as_chunks_mut::<LANES>().0.iter_mut().zip(pull.as_chunks::<LANES>().0);
+        direction.iter_mut().for_each(|p| *p = if p.abs() < 1e-100 { 0.0 } else { *p * root });
+        for (row, own) in self.inverse.chunks_exact_mut(direction.len()).zip(&*direction) {
+            let groups =
+                row.as_chunks_mut::<LANES>().0.iter_mut().zip(direction.as_chunks::<LANES>().0);
             for (entries, others) in groups {
                 let (old, others) = (*entries, *others);
                 *entries = std::array::from_fn(|i| growth * mul_add::<S>(-own, others[i], old[i]));
@@ -184,13 +186,13 @@ impl Adaptive {
     /// Where the input shows nothing, forgetting would raise a variance without end. Such a weight
     /// is observed, faintly, to be what it is. Forgetting goes on in every other direction.
     #[inline(always)]
-    fn hold<S: Simd>(&mut self, _: S, pull: &mut [f64]) {
-        let size = pull.len();
+    fn hold<S: Simd>(&mut self, _: S, direction: &mut [f64]) {
+        let size = direction.len();
         for term in 0..self.inverse.len() / size {
             let variance = self.inverse[term * size + term];
             if variance > MOST_VARIANCE {
-                pull.copy_from_slice(&self.inverse[term * size..][..size]);
-                self.downdate::<S>(pull, variance + HELD_VARIANCE, 1.0);
+                direction.copy_from_slice(&self.inverse[term * size..][..size]);
+                self.downdate::<S>(direction, variance + HELD_VARIANCE, 1.0);
             }
         }
     }

@@ -15,7 +15,7 @@ use crate::vector::tile::{Aligned, STRIDE, Tile};
 pub struct Slopes {
     tree: Tree,
     n_models: usize,
-    /// Each model's pull, which is a tile row after the tree's, against each term.
+    /// Each model's derivative, which is a tile row after the tree's, against each term.
     cover: TileCover,
 }
 
@@ -23,9 +23,10 @@ impl Slopes {
     /// A plan for `n_models` sets of coefficients at once, which share the work of forming terms.
     pub fn new(terms: &Terms, n_models: usize) -> Self {
         let tree = Tree::new(terms);
-        let pulls = (tree.n_rows()..tree.n_rows() + n_models).map(|row| row as u32);
-        let pairs: Vec<_> =
-            pulls.flat_map(|pull| tree.rows.iter().map(move |&term| (pull, term))).collect();
+        let derivatives = (tree.n_rows()..tree.n_rows() + n_models).map(|row| row as u32);
+        let pairs: Vec<_> = derivatives
+            .flat_map(|derivative| tree.rows.iter().map(move |&term| (derivative, term)))
+            .collect();
         Self { cover: TileCover::new(&pairs), tree, n_models }
     }
 
@@ -43,8 +44,8 @@ impl Slopes {
         coefs: ArrayView2<f64>,
         curvatures: &mut [f64],
     ) -> (Vec<f64>, Vec<f64>) {
-        let (first_pull, n_models) = (self.tree.n_rows(), self.n_models);
-        let mut weights = Array2::zeros((n_models, first_pull));
+        let (first_derivative, n_models) = (self.tree.n_rows(), self.n_models);
+        let mut weights = Array2::zeros((n_models, first_derivative));
         for (column, &row) in coefs.columns().into_iter().zip(&self.tree.rows) {
             weights.column_mut(row as usize).scaled_add(1.0, &column);
         }
@@ -55,7 +56,7 @@ impl Slopes {
             let (mut sums, mut totals) =
                 (vec![0.0; self.cover.n_slots()], Aligned::zeros(n_models * STRIDE));
             let mut errors: Vec<_> = (0..n_models).map(|_| Errors::new()).collect();
-            block.walk(&runs, first_pull + n_models, |tile| {
+            block.walk(&runs, first_derivative + n_models, |tile| {
                 self.tree.multiply(tile);
                 layer.apply(tile, &mut totals);
                 let own = curvatures.split_off_mut(..tile.len).unwrap_or_default();
@@ -67,9 +68,12 @@ impl Slopes {
                         tile,
                         &mut totals[model * STRIDE..],
                     );
-                    let pulls = &mut tile.values[(first_pull + model) * STRIDE..];
+                    let derivatives = &mut tile.values[(first_derivative + model) * STRIDE..];
                     let factors = errors.roots.iter().zip(&*errors.residuals);
-                    pulls.iter_mut().zip(factors).for_each(|(pull, (a, b))| *pull = a * b);
+                    derivatives
+                        .iter_mut()
+                        .zip(factors)
+                        .for_each(|(derivative, (a, b))| *derivative = a * b);
                     for (curvature, root) in own.iter_mut().zip(&*errors.roots) {
                         *curvature += root * root / n_models as f64;
                     }
@@ -89,15 +93,15 @@ impl Slopes {
         (losses, gradients)
     }
 
-    /// As `add_products`, for one pull, which would fill only a third of each patch.
+    /// As `add_products`, for one derivative, which would fill only a third of each patch.
     #[inline(always)]
     fn add_gradient<S: Simd>(&self, simd: S, tile: &Tile, sums: &mut [f64]) {
-        let pulls = tile.groups::<S>(self.tree.n_rows());
+        let derivatives = tile.groups::<S>(self.tree.n_rows());
         for (&row, &slot) in self.tree.rows.iter().zip(&self.cover.slots) {
             let mut parts = [simd.splat_f64s(0.0); 4];
-            for (values, pulls) in tile.groups::<S>(row as usize).iter().zip(pulls) {
+            for (values, derivatives) in tile.groups::<S>(row as usize).iter().zip(derivatives) {
                 for i in 0..4 {
-                    parts[i] = simd.mul_add_e_f64s(values[i], pulls[i], parts[i]);
+                    parts[i] = simd.mul_add_e_f64s(values[i], derivatives[i], parts[i]);
                 }
             }
             let halves = [simd.add_f64s(parts[0], parts[1]), simd.add_f64s(parts[2], parts[3])];

@@ -75,7 +75,7 @@ class Identification:
     findings: list[Finding]
     n_held_out: int
     # The samples that the models were compared on, for the report.
-    study: ValidationData
+    data: ValidationData
 
     @property
     def nmse(self) -> Any:

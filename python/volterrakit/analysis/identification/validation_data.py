@@ -21,7 +21,7 @@ from volterrakit.signals.activity import Activity
 from volterrakit.signals.arrays import Signal
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples, Weights
-from volterrakit.state_space.search import START_ROWS
+from volterrakit.state_space.batch import START_ROWS
 from volterrakit.system.scores import Measure
 from volterrakit.system.system import System
 

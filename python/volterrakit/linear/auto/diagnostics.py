@@ -88,7 +88,8 @@ class LackOfFitTest:
 
     def excess(self, error: float, n_fitted: int, output: int) -> float:
         """The F test: by how much a held-out error passes that of all terms, in critical values."""
-        n_rows, n_terms = self.sums.n_rows, self.layout.n_terms
+        n_rows = self.sums.n_rows
+        n_terms = self.layout.n_terms
         spare = max(n_rows - n_terms, 1)
         critical_value = SURE * np.sqrt(2 * n_terms * n_rows / spare) + 3 * n_fitted
         return float((error * spare / self.least_errors[output] - n_rows) / critical_value)

@@ -113,7 +113,9 @@ class PriorFamily:
         return f"auto: decay {prior.shape.decay:.3g}{smoothness}"
 
     def select(self, prior: Prior, most: int) -> Selection:
-        orders, all_slopes, all_powers = [], [], []
+        orders = []
+        all_slopes = []
+        all_powers = []
         for index, order in enumerate(self.layout.orders):
             if order.degree in prior.degrees:
                 mix, powers, slopes = self._variables(prior, index)

@@ -47,24 +47,26 @@ fn backward<S: Simd>(
     let (by_constant, sums) = S::as_mut_simd_f64s(sums).0.split_at_mut(1);
     let (by_coefs, by_weights) = sums.split_at_mut(layer.n_sums * degree);
 
-    let pulls = S::as_mut_simd_f64s(&mut activity.total[..len]).0;
+    let derivatives = S::as_mut_simd_f64s(&mut activity.total[..len]).0;
     let (roots, residuals) =
         (S::as_simd_f64s(&errors.roots).0, S::as_simd_f64s(&errors.residuals).0);
     let mut sum = by_constant[0];
-    for ((pull, &root), &residual) in pulls.iter_mut().zip(roots).zip(residuals) {
-        *pull = simd.mul_f64s(root, residual);
-        sum = simd.add_f64s(sum, *pull);
+    for ((derivative, &root), &residual) in derivatives.iter_mut().zip(roots).zip(residuals) {
+        *derivative = simd.mul_f64s(root, residual);
+        sum = simd.add_f64s(sum, *derivative);
     }
     by_constant[0] = sum;
     let units = activity.values.chunks(STRIDE).zip(activity.slopes.chunks_mut(STRIDE));
     for (unit, ((values, slopes), sums)) in units.zip(by_coefs.chunks_exact_mut(degree)).enumerate()
     {
         let (values, slopes) = (S::as_simd_f64s(values).0, S::as_mut_simd_f64s(slopes).0);
-        add_power_sums(simd, pulls, values, sums);
+        add_power_sums(simd, derivatives, values, sums);
         let mut by_bias = [simd.splat_f64s(0.0); UNROLL];
-        for (slopes, pulls) in slopes.chunks_exact_mut(UNROLL).zip(pulls.chunks_exact(UNROLL)) {
+        for (slopes, derivatives) in
+            slopes.chunks_exact_mut(UNROLL).zip(derivatives.chunks_exact(UNROLL))
+        {
             for t in 0..UNROLL {
-                slopes[t] = simd.mul_f64s(slopes[t], pulls[t]);
+                slopes[t] = simd.mul_f64s(slopes[t], derivatives[t]);
                 by_bias[t] = simd.add_f64s(by_bias[t], slopes[t]);
             }
         }
@@ -89,17 +91,22 @@ fn backward<S: Simd>(
     }
 }
 
-/// `sums[q - 1] += Σ_t pulls[t] · values[t]^q`
+/// `sums[q - 1] += Σ_t derivatives[t] · values[t]^q`
 #[inline(always)]
-fn add_power_sums<S: Simd>(simd: S, pulls: &[S::f64s], values: &[S::f64s], sums: &mut [S::f64s]) {
+fn add_power_sums<S: Simd>(
+    simd: S,
+    derivatives: &[S::f64s],
+    values: &[S::f64s],
+    sums: &mut [S::f64s],
+) {
     for (index, sums) in sums.chunks_mut(POWERS).enumerate() {
         let done = index * POWERS;
         match sums.len() {
-            1 => add_powers::<S, 1>(simd, pulls, values, done, sums),
-            2..=4 => add_powers::<S, 4>(simd, pulls, values, done, sums),
-            5 | 6 => add_powers::<S, 6>(simd, pulls, values, done, sums),
-            7 => add_powers::<S, 7>(simd, pulls, values, done, sums),
-            _ => add_powers::<S, POWERS>(simd, pulls, values, done, sums),
+            1 => add_powers::<S, 1>(simd, derivatives, values, done, sums),
+            2..=4 => add_powers::<S, 4>(simd, derivatives, values, done, sums),
+            5 | 6 => add_powers::<S, 6>(simd, derivatives, values, done, sums),
+            7 => add_powers::<S, 7>(simd, derivatives, values, done, sums),
+            _ => add_powers::<S, POWERS>(simd, derivatives, values, done, sums),
         }
     }
 }
@@ -108,14 +115,14 @@ fn add_power_sums<S: Simd>(simd: S, pulls: &[S::f64s], values: &[S::f64s], sums:
 #[inline(always)]
 fn add_powers<S: Simd, const N: usize>(
     simd: S,
-    pulls: &[S::f64s],
+    derivatives: &[S::f64s],
     values: &[S::f64s],
     done: usize,
     sums: &mut [S::f64s],
 ) {
     let mut totals = [simd.splat_f64s(0.0); N];
-    for (&pull, &value) in pulls.iter().zip(values) {
-        let mut term = pull;
+    for (&derivative, &value) in derivatives.iter().zip(values) {
+        let mut term = derivative;
         for _ in 0..done {
             term = simd.mul_f64s(term, value);
         }

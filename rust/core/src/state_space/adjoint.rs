@@ -5,10 +5,10 @@ use rayon::prelude::*;
 use super::{Dynamics, Stretches, add_scaled};
 
 impl Dynamics {
-    /// The gradient of `Σ pulls · y`: in the parameters, then in each starting state. A pull that
-    /// is NaN counts as zero.
-    pub fn pull_back(&self, stretches: Stretches, pulls: &[f64]) -> Vec<f64> {
-        let of = |index| dispatch!(|_simd| self.pull_back_one(stretches, index, pulls));
+    /// The gradient of `Σ cotangents · y`: in the parameters, then in each starting state.
+    /// A cotangent that is NaN counts as zero.
+    pub fn pull_back(&self, stretches: Stretches, cotangents: &[f64]) -> Vec<f64> {
+        let of = |index| dispatch!(|_simd| self.pull_back_one(stretches, index, cotangents));
         let parts: Vec<_> = (0..stretches.count()).into_par_iter().map(of).collect();
         let mut total = vec![0.0; self.parameters.len()];
         for (gradient, start) in parts {
@@ -23,7 +23,7 @@ impl Dynamics {
         &self,
         stretches: Stretches,
         index: usize,
-        pulls: &[f64],
+        cotangents: &[f64],
     ) -> (Vec<f64>, Vec<f64>) {
         let (n_states, width, span) = (self.n_states, self.width(), stretches.rows(index));
         let mut step = self.begin(stretches, index);
@@ -37,9 +37,9 @@ impl Dynamics {
         let (mut later, mut earlier) = (vec![0.0; step.next.len()], vec![0.0; width]);
         let mut gradient = vec![0.0; self.parameters.len()];
         for (place, row) in rows.chunks_exact(width).enumerate().rev() {
-            let own = &pulls[(span.start + place) * self.n_outputs..];
-            for (slope, pull) in later[n_states..].iter_mut().zip(own) {
-                *slope = if pull.is_nan() { 0.0 } else { *pull };
+            let own = &cotangents[(span.start + place) * self.n_outputs..];
+            for (slope, cotangent) in later[n_states..].iter_mut().zip(own) {
+                *slope = if cotangent.is_nan() { 0.0 } else { *cotangent };
             }
             earlier.fill(0.0);
             for (i, &slope) in later.iter().enumerate() {
