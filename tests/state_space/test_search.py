@@ -8,8 +8,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 import volterrakit as vk
 from support import assert_close, nmse
-from volterrakit.state_space import trainer
-from volterrakit.state_space.search import is_stable
+from volterrakit.base.work import Work
+from volterrakit.state_space import search, trainer
+from volterrakit.state_space.batch import Batch, split_rows
+from volterrakit.state_space.search import LoopSizes, StateSpaceSearch, is_stable
 from volterrakit.system.feedback.dynamics import Dynamics
 
 Network = vk.StateSpaceNetwork
@@ -152,3 +154,32 @@ def test_the_stability_check_refuses_an_oscillator_and_a_latch(rng):
         return is_stable(dynamics, x, np.array([[-9.0], [9]]), np.zeros((1, 1)))
 
     assert [passes(gain) for gain in (0.3, -2, 1)] == [True, False, False]
+
+
+def search_of(x, y, sizes):
+    batch = Batch(x[:, None], y[:, None], np.arange(len(x)), 1, bounds=[0, len(x)])
+    limits = 0.99, np.zeros((1, 1))
+    rng = np.random.default_rng(0)
+    return StateSpaceSearch(
+        batch, *split_rows(batch, 0), sizes, *limits, rng, Work(1), lambda cost: None, 1.0
+    )
+
+
+def test_a_restart_finds_what_a_model_that_is_too_small_misses(rng):
+    x = smooth(rng, 1500)
+    y = noisy(rng, lagging(np.tanh(ringing(x))))
+    y /= y.std()
+    small = search_of(x, y, LoopSizes(1, 1)).run()
+    automatic = search_of(x, y, LoopSizes(None, None))
+    larger = automatic.restart_larger(small)
+    assert larger.held_error < 2e-4 < small.held_error / 10
+    # Its errors are white, so another restart has nothing to find.
+    assert automatic.restart_larger(larger) is larger
+
+
+def test_a_unit_that_was_asked_for_and_is_unstable_is_kept_idle(rng, monkeypatch):
+    monkeypatch.setattr(search, "is_stable", lambda dynamics, *_: not dynamics.n_units)
+    x = smooth(rng, 600)
+    best = search_of(x, np.tanh(lagging(x)), LoopSizes(1, 1)).run()
+    assert best.fit.dynamics.n_units == 1
+    assert not best.fit.dynamics.unit_columns.any()

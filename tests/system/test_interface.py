@@ -85,3 +85,13 @@ def test_public_classes_offer_no_internal_method(name):
         "solve",
     }
     assert not internal & set(dir(getattr(vk, name)))
+
+
+def test_a_stream_refuses_a_bad_block_and_starts_again_on_reset(case):
+    system, x = case
+    stream = system.stream()
+    first = stream.process(x[:20])
+    with pytest.raises(ValueError, match="NaN"):
+        stream.process(np.nan * x[:2])
+    stream.reset()
+    assert np.array_equal(stream.process(x[:20]), first)
