@@ -16,6 +16,7 @@ from volterrakit.estimators.linear import LinearRegressor
 from volterrakit.estimators.model import FeedForwardModel, Model
 from volterrakit.estimators.network import Network
 from volterrakit.estimators.spiking import SpikingModel
+from volterrakit.system.plant import Plant
 from volterrakit.system.stream import Stream
 from volterrakit.system.system import System
 
@@ -44,6 +45,7 @@ GROUPS = {
     "Systems that change": ["track", Track, "AdaptiveVolterraFilter"],
     "Bases": ["Basis", "Taps", "Laguerre", "Kautz", "FilterBank"],
     "Systems, streams and scores": [System, Stream, "nmse", "cross_validate", CrossValidation],
+    "Control": [Plant],
     "Files": ["read_recording", "Recording", "load"],
     "Plots": ["plot"],
     "Tools": ["penalties", "symmetry", "probe"],

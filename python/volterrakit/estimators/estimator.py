@@ -20,6 +20,7 @@ from volterrakit.fitting.training import Training
 from volterrakit.signals.pairs import open_samples
 from volterrakit.signals.samples import Samples
 from volterrakit.system.archive import write_archive
+from volterrakit.system.plant import Plant
 from volterrakit.system.real import About, system_of
 from volterrakit.system.stream import Stream
 from volterrakit.system.summary import Summary, tabulate
@@ -221,6 +222,20 @@ class ResponseMixin:
             It has a state for each Laguerre function, past tap and sample of delay.
         """
         return system_of(self).linearize(about, dt)
+
+    def dynamics(self) -> Plant:
+        """The model as a `Plant`: its state, one step and its Jacobians, and a CasADi function.
+
+        A model that looks ahead has none.
+
+        Examples
+        --------
+        >>> plant = vk.VolterraRegressor.from_kernels([0, [1, 2], [[3]]]).dynamics()
+        >>> state, y = plant.step(plant.steady_state(1), 2)
+        >>> y.tolist()
+        [16.0]
+        """
+        return system_of(self).plant()
 
     def harmonics(
         self, freqs: ArrayLike, amplitude: ArrayLike, n_harmonics: int = 5

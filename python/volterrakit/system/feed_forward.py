@@ -24,6 +24,7 @@ from volterrakit.system.links import Conversion, SpikeHistory, check_outcomes, r
 from volterrakit.system.network_outputs import PerceptronOutput, SeparableOutput
 from volterrakit.system.operations import Step, Value, join
 from volterrakit.system.output import Bound, Output
+from volterrakit.system.plant import Plant
 from volterrakit.system.polynomial_output import PolynomialOutput
 from volterrakit.system.real import RealSystem, VolterraSeries, read_shared_fields
 from volterrakit.system.stream import HistoryStream, Live, Stream
@@ -130,6 +131,10 @@ class FeedForwardSystem(FadingMemorySystem, RealSystem, kinds=OUTPUTS):
             gains = gains * self.link.slope(self.output_units.centre + gains * values)
         reads = gains[:, None] * slopes
         return Realisation(a, b, reads @ c, reads @ d)
+
+    def plant(self) -> Plant:
+        self._check_no_history()
+        return super().plant()
 
     def cycles(self, freqs: Floats, amplitudes: Floats) -> Iterator[Floats]:
         """Each basis output is a sinusoid too, and what follows it has no memory."""

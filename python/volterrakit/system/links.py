@@ -138,7 +138,7 @@ class Threshold(Link):
         return expit(readout)
 
     def emit(self, readout: Value) -> Value:
-        return apply("divide", 1, apply("exp", readout * -1) + 1)
+        return apply("divide", 1, apply("exp", apply("minimum", readout * -1, 700)) + 1)
 
     def deviance(self, spikes: Floats, mean: Floats) -> Floats:
         chance = np.clip(mean, LEAST_MEAN, 1 - LEAST_MEAN)

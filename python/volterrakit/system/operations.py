@@ -134,12 +134,16 @@ class Step:
     constants: dict[str, float] = field(default_factory=dict)
 
     def values(self) -> list[Value]:
-        """All that y depends on, now or through a state. Each comes after its arguments."""
-        found = {self.y}
-        waiting = [self.y]
-        while waiting:
-            value = waiting.pop()
-            new = {*value.arguments, value.following or value} - found
-            found |= new
-            waiting += new
-        return sorted(found, key=lambda value: value.serial)
+        return ancestors([self.y])
+
+
+def ancestors(targets: Iterable[Value]) -> list[Value]:
+    """These, and all that they depend on now or through a state. Each comes after its arguments."""
+    found = set(targets)
+    waiting = list(found)
+    while waiting:
+        value = waiting.pop()
+        new = {*value.arguments, value.following or value} - found
+        found |= new
+        waiting += new
+    return sorted(found, key=lambda value: value.serial)

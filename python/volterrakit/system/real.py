@@ -27,6 +27,7 @@ from volterrakit.signals.scan import Units
 from volterrakit.system.distortion import MAX_HARMONICS, check_tones, harmonics_of, total_distortion
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.output import HasKernels
+from volterrakit.system.plant import Plant
 from volterrakit.system.summary import Row, shared_or_listed
 from volterrakit.system.system import System, read_indexes, write_indexes
 
@@ -210,6 +211,14 @@ class RealSystem(System):
         if number("dt", dt) <= 0:
             raise ValueError(f"dt must be above 0, but is {dt}.")
         return StateSpace(*realisation, dt=dt)
+
+    def plant(self) -> Plant:
+        if self.lookahead:
+            raise ValueError(
+                f"This model looks {self.lookahead:,} sample(s) ahead, which a step function "
+                "cannot. Fit it to the output delayed by that much."
+            )
+        return Plant(self.emit())
 
     def harmonics(self, freqs: ArrayLike, amplitude: ArrayLike, n_harmonics: int = 5) -> Any:
         count = integer("n_harmonics", n_harmonics, 1, MAX_HARMONICS)
