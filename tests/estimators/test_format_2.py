@@ -29,7 +29,8 @@ def test_every_kind_opens_whole_and_can_be_stored_again(name, suffix, tmp_path):
         # That pickle holds samples and no solution, so it is solved on today's folds.
         if (name, suffix) != ("paused_baseband", ".pickle"):
             assert list(map(list, model.system_.describe())) == expected["summary"]
-        if expected["kernel"]:
+        # That release gave a state-space network the slopes of polynomials fitted to its curves.
+        if expected["kernel"] and not isinstance(model, vk.StateSpaceNetwork):
             assert_close(model.kernel(1).ravel(), expected["kernel"], 1e-9)
         if expected["resumed"] and suffix != ".vk":
             # A penalty that is chosen again may differ by a step.

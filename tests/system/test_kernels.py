@@ -53,8 +53,40 @@ def test_a_change_of_units_changes_kernels_as_it_must(penalty, x_power, y_power,
         assert_close(other.kernel_std(q, about=50 * a), base.kernel_std(q) * b / a**q, 1e-6)
 
 
-def test_the_operating_point_moves_only_for_inputs_far_from_zero(rng):
-    x = rng.normal([2, 90], [1, 4], (500, 2))
+@pytest.mark.parametrize(
+    ("draw", "is_zero"),
+    [
+        (lambda rng: rng.normal(0.7, 1, 900), True),
+        (lambda rng: 1.0 * (rng.random(900) < 0.15), True),
+        (lambda rng: -3.0 * rng.poisson(0.1, 900), True),
+        (lambda rng: (rng.random(900) < 0.05) + rng.normal(0, 0.01, 900), True),
+        (lambda rng: rng.normal(2, 1, 900), False),
+        (lambda rng: rng.random(900), False),
+        (lambda rng: -rng.random(900), False),
+        (lambda rng: 1.0 * (rng.random(900) < 0.4), False),
+        (lambda rng: 0.05 + (rng.random(900) < 0.02), False),
+    ],
+)
+def test_the_operating_point_is_zero_for_centred_or_sparse_inputs(draw, is_zero, rng, tmp_path):
+    x = draw(rng)
+    model = vk.VolterraRegressor(1, n_lags=1, penalty=None, outliers="keep")
+    model.fit(x, x).save(tmp_path / "model.vk")
+    summed = vk.VolterraRegressor(**model.get_params()).partial_fit(x, x)
+    for each in model, vk.load(tmp_path / "model.vk"), summed:
+        assert_close(each.operating_point_, [0 if is_zero else x.mean()])
+
+
+def test_a_file_without_an_operating_point_keeps_its_formats_rule(rng):
+    x = rng.normal([2, 4], 1, (500, 2))
+    system = vk.VolterraRegressor(1, n_lags=1, penalty=None).fit(x, x[:, 0]).system_
+    fields = system.to_fields()
+    for channel in fields["inputs"]:
+        del channel["operating_point"]
+    assert_close(system.from_fields(fields).operating_point, [0, x[:, 1].mean()])
+
+
+def test_each_input_has_its_own_operating_point(rng):
+    x = rng.normal([0.5, 90], [1, 4], (500, 2))
     model = vk.VolterraRegressor(n_lags=1, penalty=None).fit(x, np.sum(x**2, axis=1))
     assert_close(model.operating_point_, [0, x[:, 1].mean()])
     assert_close(model.kernel(1), [[0], [2 * x[:, 1].mean()]])

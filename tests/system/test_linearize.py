@@ -26,6 +26,19 @@ def test_it_is_the_derivative_of_predict(kind, shift):
     assert_is_derivative(system, system.input_mean + shift)
 
 
+@pytest.mark.parametrize("kind", ["taps", "separable", "perceptron", "two sigmoids", "loop"])
+@pytest.mark.parametrize("shift", [-1, 0.4])
+def test_it_has_the_frequency_response_of_order_1(kind, shift):
+    model = fitted(kind)
+    level = model.system_.input_mean + shift
+    linear = model.linearize(level)
+    turn = np.exp(2j * np.pi * 0.03) * np.eye(len(linear.A))
+    want = linear.D + linear.C @ np.linalg.solve(turn - linear.A, linear.B)
+    exact = {"method": "taylor"} if isinstance(model, vk.ThreeLayerPerceptron) else {}
+    got = model.frequency_response(1, [0.03], level, **exact)
+    assert got.ravel() == pytest.approx(want.ravel(), rel=1e-9)
+
+
 @pytest.mark.parametrize(("ends", "gain"), [(None, 0.5), ((-1, 1), 0)])
 def test_where_the_bound_holds_the_slope_is_the_bounds(ends, gain):
     system = vk.VolterraRegressor.from_kernels([0, [1], [[-1]]]).system_

@@ -1,3 +1,4 @@
+import pickle
 import sys
 from dataclasses import replace
 
@@ -37,7 +38,7 @@ def plant_of(start, following):
 @causal
 def test_steps_from_the_steady_state_are_the_prediction(kind):
     system = fitted(kind).system_
-    plant = fitted(kind).dynamics()
+    plant = pickle.loads(pickle.dumps(fitted(kind).dynamics()))
     level = system.input_mean + 0.7
     x = level + 3 * (X[:60, : plant.n_inputs] - level)
     # An integrator keeps its value at rest, where a history would move it.

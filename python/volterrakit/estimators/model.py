@@ -106,8 +106,8 @@ class Model(ResponseMixin, Regressor):
 
     @property
     def operating_point_(self) -> Floats:
-        """For each input: zero, or its mean if zero is over three standard deviations away."""
-        return self.system_.operating_point
+        """For each input: zero if it swings about zero or rests there, and otherwise its mean."""
+        return self.system_.operating_point.copy()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -24,6 +24,7 @@ from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.links import SpikeHistory
 from volterrakit.system.output import Output
+from volterrakit.system.real import input_levels
 
 T = TypeVar("T")
 
@@ -144,8 +145,7 @@ class Training:
         return {
             "filters": self.filters.advanced(ahead),
             "output_units": self.output_units,
-            "input_mean": self.scan.x.mean,
-            "input_std": self.scan.x.std,
+            **input_levels(self.scan.x),
             "warmup": max(0, self.warmup - ahead),
             "n_rows": self.n_rows,
             "flat_output": y.signal.is_flat,

@@ -39,6 +39,7 @@ from volterrakit.signals.scan import ChannelMoments, SampleScan, Units, scan_sam
 from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.polynomial import Polynomial
+from volterrakit.system.real import input_levels
 
 # The sample also keeps the rows around each of this many extremes of the input and the output.
 N_EXTREMES = 16
@@ -219,8 +220,7 @@ class SummedFit:
         facts = {
             "filters": summed.filters.advanced(options.lookahead),
             "output_units": summed.output_units,
-            "input_mean": summed.x.mean,
-            "input_std": summed.x.std,
+            **input_levels(summed.x),
             "warmup": max(0, (options.warmup or 0) - options.lookahead),
             "n_rows": n_rows,
             "outliers": outliers,

@@ -92,7 +92,7 @@ def translate(step: Step, algebra: Algebra, holds_input: bool = False) -> Functi
     values = step.values()
     # Slot 0 holds `[state, x]`.
     slots = {value: slot for slot, value in enumerate(values, 1)}
-    constants = [None] * (1 + len(values))
+    constants: list[Any] = [None] * (1 + len(values))
     program = []
     for value, slot in slots.items():
         sources = [slots[argument] for argument in value.arguments]

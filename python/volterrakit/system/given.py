@@ -72,6 +72,7 @@ def _untrained(filters: InputFilters, output: Output, warmup: int) -> FeedForwar
         output_units=Units.unchanged(1),
         input_mean=np.zeros(len(filters.bases)),
         input_std=np.ones(len(filters.bases)),
+        operating_point=np.zeros(len(filters.bases)),
         warmup=warmup,
     )
 

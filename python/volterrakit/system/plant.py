@@ -42,6 +42,9 @@ class Plant:
         self.n_inputs = step.x.size
         self.n_outputs = step.y.size
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._step,)
+
     def __repr__(self) -> str:
         channels = f"{self.n_inputs} input(s) and {self.n_outputs} output(s)"
         return f"Plant of {self.n_states:,} state(s), {channels}"

@@ -23,7 +23,7 @@ from volterrakit.base.arguments import (
 )
 from volterrakit.base.work import Work
 from volterrakit.bases.realisation import Realisation
-from volterrakit.signals.scan import Units
+from volterrakit.signals.scan import ChannelMoments, Units
 from volterrakit.system.distortion import MAX_HARMONICS, check_tones, harmonics_of, total_distortion
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.output import HasKernels
@@ -51,6 +51,8 @@ class RealSystem(System):
     output_units: Units
     input_mean: Floats
     input_std: Floats
+    # The default level of each input, for kernels and small signals.
+    operating_point: Floats
 
     # What a family provides.
 
@@ -106,10 +108,6 @@ class RealSystem(System):
     def dead_times(self) -> tuple[int, ...]:
         """Each input's delay, with that of its basis."""
         return self.filters.without_dead_time().delays
-
-    @property
-    def operating_point(self) -> Floats:
-        return np.where(abs(self.input_mean) > 3 * self.input_std, self.input_mean, 0.0)
 
     def expansion_point(self, about: About) -> Floats:
         if about is None:
@@ -262,7 +260,8 @@ class RealSystem(System):
         """With these fields in each output's."""
         names = self.input_names or [None] * self.n_inputs
         inputs = self.series().filters.to_fields()
-        channels = zip(names, inputs, self.input_mean, self.input_std, strict=True)
+        levels = self.input_mean, self.input_std, self.operating_point
+        channels = zip(names, inputs, *levels, strict=True)
         return {
             "kind": self.kind,
             "rows": self.n_rows,
@@ -273,11 +272,25 @@ class RealSystem(System):
             "had_drift": self.had_drift,
             "outliers": write_indexes(self.outliers),
             "inputs": [
-                {"name": name, **fields, "mean": mean, "std": std}
-                for name, fields, mean, std in channels
+                {"name": name, **fields, "mean": mean, "std": std, "operating_point": point}
+                for name, fields, mean, std, point in channels
             ],
             "outputs": list(map(operator.or_, self.output_units.to_fields(), outputs)),
         }
+
+
+def input_levels(x: ChannelMoments) -> Fields:
+    """The arguments of `RealSystem` that describe the training input.
+
+    The operating point is zero for an input that swings about zero or that rests there between
+    pulses, and the mean for any other. Pulses of one height pass up to a duty cycle of a fifth.
+    """
+    offset = abs(x.mean)
+    shorter_swing = np.minimum(-x.low, x.high)
+    is_centred = (offset <= x.std) & (offset <= shorter_swing)
+    is_sparse = (offset <= x.std / 2) & (shorter_swing >= 0)
+    point = np.where(is_centred | is_sparse, 0.0, x.mean)
+    return {"input_mean": x.mean, "input_std": x.std, "operating_point": point}
 
 
 def read_shared_fields(fields: Fields) -> Fields:
@@ -289,13 +302,21 @@ def read_shared_fields(fields: Fields) -> Fields:
         raise ValueError(f"it lists {len(inputs)} input(s) and {len(outputs)} output(s)")
     names = tuple(channel["name"] for channel in inputs)
     has_baselines = fields.get("baselines") is not None
+    mean = column_field(inputs, "mean")
+    std = column_field(inputs, "std", least=0)
+    if "operating_point" in inputs[0]:
+        point = column_field(inputs, "operating_point")
+    else:
+        # As formats 1 and 2 define it.
+        point = np.where(abs(mean) > 3 * std, mean, 0.0)
     return {
         "filters": InputFilters.from_fields(inputs),
         "output_units": Units.from_fields(outputs),
         "warmup": integer("warmup", fields["warmup"], 0, 2**60),
         "n_rows": integer("rows", fields["rows"]),
-        "input_mean": column_field(inputs, "mean"),
-        "input_std": column_field(inputs, "std", least=0),
+        "input_mean": mean,
+        "input_std": std,
+        "operating_point": point,
         "flat_output": is_flat,
         "input_names": names if all(isinstance(name, str) for name in names) else None,
         "output_names": tuple(map(str, fields.get("output_names") or ())) or None,

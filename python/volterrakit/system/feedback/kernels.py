@@ -1,8 +1,9 @@
 """The kernels of a state-space network, about a steady state.
 
-Each curve is replaced by a polynomial. Order q is then the linearised loop, driven by the products
-of the lower orders of z. One recursion serves lags and frequencies, which differ only in how a
-signal passes through a linear path.
+Each curve is replaced by the nearest polynomial that has its value and its slope at that state, so
+order 1 is the exact linearised loop. Order q is that loop, driven by the products of the lower
+orders of z. One recursion serves lags and frequencies, which differ only in how a signal passes
+through a linear path.
 """
 
 from collections.abc import Callable
@@ -12,14 +13,14 @@ from operator import add
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 from numpy.polynomial.hermite_e import hermegauss, hermevander
+from numpy.polynomial.polynomial import polyfit
 from numpy.typing import NDArray
 from scipy.special import factorial
 
 from volterrakit.base.arguments import Floats
 from volterrakit.bases.realisation import Realisation
-from volterrakit.system.feedback.dynamics import Dynamics, spectral_radius, spline_columns
+from volterrakit.system.feedback.dynamics import Dynamics, spline_columns
 from volterrakit.system.series import MASSES
 
 Array = NDArray[Any]
@@ -84,14 +85,15 @@ class LoopKernels:
         state = dynamics.steady(level)
         z = dynamics.mix @ np.r_[state, level, 1]
         series = np.zeros((size, dynamics.n_units))
+        series[0] = dynamics.units_at(z)
+        series[1] = dynamics.units_at(z, 1)
         for unit, (curve, seen) in enumerate(zip(dynamics.curves, self.quantiles, strict=True)):
-            values = spline_columns(len(curve), seen) @ curve
-            fit, _ = Chebyshev.fit(seen, values, FIT_DEGREE, [-1, 1], full=True, w=np.sqrt(MASSES))
-            coefs = fit(Polynomial([z[unit], 1])).coef
-            series[: len(coefs), unit] = coefs
-        if spectral_radius(dynamics.linearised(series[1]), dynamics.sums.start) >= 1:
-            # A polynomial can miss a kink by enough to unsettle the loop.
-            series[1] = dynamics.units_at(z, 1)
+            distances = seen - z[unit]
+            tangent = series[0, unit] + series[1, unit] * distances
+            bends = spline_columns(len(curve), seen) @ curve - tangent
+            orders = range(2, FIT_DEGREE + 1)
+            fit, _ = polyfit(distances, bends, orders, full=True, w=np.sqrt(MASSES))
+            series[orders, unit] = fit[2:]
         value = float(dynamics.run(level[None].copy(), state)[0][0, self.output])
         if variances is None or not dynamics.n_units:
             return value, series
