@@ -9,6 +9,7 @@ from weakref import proxy
 from volterrakit.base.work import blas_threads
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 
 def cached(method: Callable[..., T], most: int | None = None) -> "_lru_cache_wrapper[T]":
@@ -19,13 +20,13 @@ def cached(method: Callable[..., T], most: int | None = None) -> "_lru_cache_wra
     return lru_cache(most)(partial(method.__func__, proxy(method.__self__)))  # type: ignore[attr-defined]
 
 
-class Deferred(Generic[T]):
-    """Error bars that are worked out when first asked for, since that can outlast a fit."""
+class Deferred(Generic[T_co]):
+    """A result that is worked out when first asked for, since that can outlast a fit."""
 
-    def __init__(self, finish: Callable[[], T]) -> None:
-        self._finish: Callable[[], T] | None = finish
+    def __init__(self, finish: Callable[[], T_co]) -> None:
+        self._finish: Callable[[], T_co] | None = finish
 
-    def finished(self) -> T:
+    def finished(self) -> T_co:
         finish = self._finish
         if finish:
             with blas_threads(1):
@@ -34,5 +35,9 @@ class Deferred(Generic[T]):
         return self._result
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Until then they hold some samples, which must not get into a copy.
+        # Until then it holds some samples, which must not get into a copy.
         return copy, (self.finished(),)
+
+
+def resolved(value: T | Deferred[T]) -> T:
+    return value.finished() if isinstance(value, Deferred) else value

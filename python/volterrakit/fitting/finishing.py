@@ -1,4 +1,4 @@
-"""What a trained system gets last: a bound on its extrapolation, and its records' baselines."""
+"""What a trained system gets last: a bound, its records' baselines and a model of its errors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,12 +10,16 @@ from numpy.typing import NDArray
 
 from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
+from volterrakit.base.caching import Deferred
 from volterrakit.base.work import Work
+from volterrakit.fitting.levels import Levels
+from volterrakit.fitting.noise import autoregression_of
 from volterrakit.fitting.nuisance import refit_levels, subtract_levels
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 from volterrakit.signals.samples import Excerpt
-from volterrakit.signals.scan import Units
+from volterrakit.signals.scan import Units, inner_outputs
+from volterrakit.system.disturbance import Autoregression
 from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.links import SpikeHistory
@@ -36,15 +40,50 @@ NOISE_SHARE = 0.1
 
 
 def finish_system(training: Training, outputs: Sequence[Output]) -> FeedForwardSystem:
-    system = training.system(outputs)
     if training.levels is not None:
         readouts = [output.readout for output in outputs]
         training = replace(training, levels=refit_levels(training, readouts))
+    if not training.loss.has_link:
+        outputs = with_autoregressions(outputs, training)
+    system = training.system(outputs)
     if system.history:
         system = replace(system, history=_with_limit(system.history, training))
     if training.options.is_bounded:
         system = with_bounds(system, subtract_levels(training))
     return with_levels(system, training)
+
+
+def with_autoregressions(outputs: Sequence[Output], training: Training) -> tuple[Output, ...]:
+    """They are fitted when first asked for. The training's levels must have been estimated."""
+    excerpt = training.noise_rows
+    readouts = [output.readout for output in outputs]
+    stages = training.filters, training.output_units
+    errors = Deferred(partial(_errors, excerpt, *stages, training.levels, readouts))
+
+    def fitted(index: int) -> Autoregression:
+        return autoregression_of(errors.finished()[:, index], excerpt.times)
+
+    return tuple(
+        replace(output, disturbance=Deferred(partial(fitted, index)))
+        for index, output in enumerate(outputs)
+    )
+
+
+def _errors(
+    excerpt: Excerpt,
+    filters: InputFilters,
+    units: Units,
+    levels: Levels | None,
+    readouts: Sequence[Readout],
+) -> Floats:
+    """Less each record's constant. A drift stays in them, so that forecasts follow it."""
+    predicted = evaluate_all(readouts, filters.collect(excerpt), excerpt.threads)
+    errors = inner_outputs(excerpt, units) - predicted
+    if levels is None:
+        return errors
+    assert levels.coefs is not None
+    owners, _ = levels.functions(excerpt.times)
+    return errors - levels.coefs[owners, 0]
 
 
 def _with_limit(history: SpikeHistory, training: Training) -> SpikeHistory:

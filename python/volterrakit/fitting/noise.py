@@ -12,8 +12,11 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack, solve_triangular, toeplitz
 
 from volterrakit.base.arguments import Floats
+from volterrakit.system.disturbance import Autoregression
 
 MAX_NOISE_ORDER = 16
+# An autoregression needs this many rows for each of its coefficients.
+ROWS_PER_LAG = 10
 # In deviance, which is the rows times the log of the error: what a useless change can gain.
 CRITICAL_DEVIANCE = 8.0
 # A gain of this much in the log of the error needs no look at the noise.
@@ -33,7 +36,7 @@ class Noise:
         """By Yule–Walker, at the order with the least Bayesian information criterion."""
         n = len(residuals)
         series = spaced(residuals, times)
-        n_lags = 1 + min(MAX_NOISE_ORDER, n // 10)
+        n_lags = 1 + min(MAX_NOISE_ORDER, n // ROWS_PER_LAG)
         moments = np.correlate(series, series[:-MAX_NOISE_ORDER])[:n_lags] / n
         factor, failed = lapack.dpotrf(toeplitz(moments), lower=True)
         # The factor's diagonal holds the innovation's deviation at each order.
@@ -69,6 +72,35 @@ class Noise:
         from scipy.signal import lfilter
 
         return lfilter([np.sqrt(self.innovation / self.variance)], self.whitener, columns, axis=0)
+
+
+def autoregression_of(errors: Floats, times: NDArray[np.int64]) -> Autoregression:
+    """By Burg's method, at the order with the least Bayesian information criterion.
+
+    `times` ascend, and no lag spans a gap in them. Unlike Yule–Walker, it takes nothing to be zero
+    outside a stretch, so it holds for poles near 1. The result is stable. The mean is not removed.
+    """
+    forward = backward = errors
+    whitener = np.ones(1)
+    best = Autoregression(whitener, float(np.mean(errors**2)))
+    criterion = least = 0.0
+    for order in range(1, MAX_NOISE_ORDER + 1):
+        follows = np.diff(times) == 1
+        times = times[1:][follows]
+        forward = forward[1:][follows]
+        backward = backward[:-1][follows]
+        energy = forward @ forward + backward @ backward
+        if len(times) < ROWS_PER_LAG * order or not energy:
+            break
+        # A constant or a ramp would reach ±1, which is a pole on the unit circle.
+        reflection = np.clip(-2 * (forward @ backward) / energy, -1 + 1e-12, 1 - 1e-12)
+        forward, backward = forward + reflection * backward, backward + reflection * forward
+        whitener = np.r_[whitener, 0] + reflection * np.r_[0, whitener[::-1]]
+        criterion += len(times) * np.log1p(-(reflection**2)) + np.log(len(times))
+        if criterion < least:
+            least = criterion
+            best = Autoregression(whitener, float(np.mean(forward**2)))
+    return best
 
 
 def adjusted_deviance(gain: float, noise: Noise, other: Noise, n_rows: int) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volterrakit.base.arguments import Fields, Floats
+from volterrakit.base.caching import Deferred
 from volterrakit.base.work import Work
 from volterrakit.fitting.folds import Folds, cut_folds
 from volterrakit.fitting.levels import Levels
@@ -207,13 +208,15 @@ class Training:
         (parts,) = self.gather(job, [self.spread(n_rows, n_rows)], "sampling", self.filters.width)
         return Sample.joined(parts, self.work.threads)
 
-    def noise_sample(self) -> Callable[[], Sample]:
-        """Stretches that show the noise. They are filtered when first asked for.
+    @cached_property
+    def noise_rows(self) -> Excerpt:
+        """Stretches that show the noise. They do not hold on to the recording."""
+        return self.stretches(min(NOISE_ROWS, 2**24 // self.filters.width))
 
-        The result does not hold on to the recording.
-        """
-        excerpt = self.stretches(min(NOISE_ROWS, 2**24 // self.filters.width))
-        return cache(partial(Sample.of, excerpt, self.filters, self.output_units, self.levels))
+    def noise_sample(self) -> Callable[[], Sample]:
+        """Those stretches, which are filtered when first asked for."""
+        stages = self.filters, self.output_units
+        return Deferred(partial(Sample.of, self.noise_rows, *stages, self.levels)).finished
 
     def folded_sample(self) -> Sample:
         """Such stretches for cross-validation. If they hold all the rows, their folds are ours."""

@@ -83,6 +83,7 @@ class RunningFit:
         assert training.samples.y is not None
         bases = training.filters.bases
         options = replace(training.options, bases=bases, warmup=training.warmup, skip_missing=True)
+        outputs = () if options.is_complex else trained.system.outputs
         summed = Summed(
             folds,
             [as_one_record(fold, 0) for fold in folds],
@@ -92,6 +93,7 @@ class RunningFit:
             training.output_units,
             training.outliers[:, None] * (0, 1),
             trained.limits,
+            [output.disturbance for output in outputs],
         )
         empty = _empty_for(training.samples.x.signal, training.samples.y.signal)
         return cls(trained.trainer, options, *empty, starts=(-1, 0), summed=summed)

@@ -4,6 +4,7 @@ It keeps their sums, and some rows for the noise model and the bound on extrapol
 of those rows are the inputs, the outputs, and the number of each row's record.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
 from typing import Any, Self, cast
@@ -12,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volterrakit.base.arguments import Fields, Floats, array_field, index_field, integer
+from volterrakit.base.caching import Deferred, resolved
 from volterrakit.base.work import Work
-from volterrakit.fitting.finishing import with_baselines, with_bounds
+from volterrakit.fitting.finishing import with_autoregressions, with_baselines, with_bounds
 from volterrakit.fitting.folds import N_FOLDS
 from volterrakit.fitting.level_search import exceeds_noise, warn_of_levels
 from volterrakit.fitting.levels import Levels, LevelSums
@@ -36,6 +38,7 @@ from volterrakit.signals.activity import Activity
 from volterrakit.signals.arrays import as_signal
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.scan import ChannelMoments, SampleScan, Units, scan_samples
+from volterrakit.system.disturbance import Autoregression
 from volterrakit.system.feed_forward import FeedForwardSystem
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.polynomial import Polynomial
@@ -59,6 +62,8 @@ class Summed:
     outliers: NDArray[np.int64]
     # As `LinearModel.limits`. For a polynomial they are those of a whole fit's bounds.
     limits: Floats
+    # Those of a whole fit that the sums began with, since none of its rows are kept.
+    disturbances: Sequence[Autoregression | Deferred[Autoregression]] = ()
 
     @classmethod
     def empty(
@@ -100,7 +105,10 @@ class Summed:
 
         folds = list(map(fold, self.folds))
         records = list(map(record, self.records))
-        return replace(self, folds=folds, records=records, filters=filters, output_units=units)
+        pairs = zip(map(resolved, self.disturbances), ratios, strict=False)
+        disturbances = [each.scaled(ratio**2) for each, ratio in pairs]
+        moved = replace(self, folds=folds, records=records, disturbances=disturbances)
+        return replace(moved, filters=filters, output_units=units)
 
     def to_fields(self) -> Fields:
         return {
@@ -121,6 +129,7 @@ class Summed:
             "outputs": self.output_units.to_fields(),
             "outliers": self.outliers,
             "limits": self.limits,
+            "autoregressions": [resolved(each).to_fields() for each in self.disturbances],
         }
 
     @classmethod
@@ -138,6 +147,9 @@ class Summed:
             owners = index_field(fold, "records", n_records, None)
             sums = array_field(fold, "sums", len(owners), size + n_outputs)[:, None]
             records.append(LevelSums(owners, sums[:, :, :1], sums))
+        disturbances = list(map(Autoregression.from_fields, fields.get("autoregressions", ())))
+        if len(disturbances) not in (0, n_outputs):
+            raise ValueError(f"it has {len(disturbances)} autoregressions for {n_outputs} outputs")
         return cls(
             folds,
             records,
@@ -147,6 +159,7 @@ class Summed:
             units,
             index_field(fields, "outliers", 2**53, None, 2),
             array_field(fields, "limits", n_outputs, finite=False),
+            disturbances,
         )
 
 
@@ -234,7 +247,8 @@ class SummedFit:
 
         levelled = sample and replace(sample, levels=self._sample_levels())
         if not self._has_levels(levelled):
-            return self._bounded(solved(summed.folds, sample), sample)
+            system = self._with_disturbances(solved(summed.folds, sample), sample)
+            return self._bounded(system, sample)
         system = solved(without_levels(summed.folds, summed.records), levelled)
         every = sum(summed.records[1:], summed.records[0])
         layout = self.trainer.model.layout
@@ -246,7 +260,9 @@ class SummedFit:
         offsets = outputs - np.transpose(predicted)
         if levelled and levelled.levels:
             levels = replace(levelled.levels, coefs=offsets[:, None])
-            sample = subtract_levels(replace(levelled, levels=levels))
+            levelled = replace(levelled, levels=levels)
+            sample = subtract_levels(levelled)
+        system = self._with_disturbances(system, levelled)
         return with_baselines(self._bounded(system, sample), offsets, terms[:, 0] > 0)
 
     def _sample_levels(self) -> Levels:
@@ -282,6 +298,20 @@ class SummedFit:
         if has_levels and baseline == "warn":
             warn_of_levels()
         return has_levels and baseline == "auto"
+
+    def _with_disturbances(self, system: Any, sample: Training | None) -> Any:
+        """A whole fit's serve until the sample has enough rows, or half of all there are."""
+        if self.options.is_complex:
+            return system
+        earlier = self.summed.disturbances
+        if sample and (not earlier or sample.n_rows >= min(LEAST_ROWS, system.n_rows / 2)):
+            return replace(system, outputs=with_autoregressions(system.outputs, sample))
+        if not earlier:
+            powers = (self.summed.y.std / system.output_units.scale) ** 2
+            errors = powers * [output.nmse for output in system.outputs]
+            earlier = [Autoregression(np.ones(1), error) for error in errors.tolist()]
+        pairs = zip(system.outputs, earlier, strict=True)
+        return replace(system, outputs=tuple(replace(o, disturbance=each) for o, each in pairs))
 
     def _bounded(self, system: FeedForwardSystem, sample: Training | None) -> FeedForwardSystem:
         limits = self.summed.limits

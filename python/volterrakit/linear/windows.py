@@ -4,11 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from volterrakit.base.arguments import Floats
 from volterrakit.fitting.folds import N_FOLDS
+from volterrakit.fitting.noise import Noise, autoregression_of
+from volterrakit.fitting.sample import Sample
 from volterrakit.fitting.statistics import NormalEquations, Statistics
 from volterrakit.fitting.sums import UnknownSums
 from volterrakit.fitting.training import Training
@@ -23,6 +26,7 @@ from volterrakit.linear.solution import (
 )
 from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
+from volterrakit.system.disturbance import Autoregression
 from volterrakit.system.polynomial_output import PolynomialOutput
 
 # The windows that the penalty and the noise model are chosen on.
@@ -80,6 +84,14 @@ def fit_windows(
     return results
 
 
+class _Trial(NamedTuple):
+    """What the fit to one window leaves of its output."""
+
+    sample: Sample
+    errors: Floats
+    noise: Noise
+
+
 @dataclass(eq=False)
 class ChosenWindows:
     """The `WindowSolver` of a polynomial."""
@@ -101,7 +113,10 @@ class ChosenWindows:
         return sums.over_rows(sums.statistics, self.training, self.output, [runs], cost)[0]
 
     def solved(self, total: Statistics) -> PolynomialOutput:
-        return self._solved(total, self._sandwich_terms)
+        """The windows share the colour of their noise, and each has its own variance."""
+        fit = self._solved(total, self._sandwich_terms)
+        power = (fit.nmse or 0) * total.variation(0) / total.weight
+        return replace(fit, disturbance=self._autoregression.scaled(max(power, 0)))
 
     def _solved(self, total: Statistics, noise: SandwichTerms | None) -> PolynomialOutput:
         model = self.model
@@ -117,18 +132,32 @@ class ChosenWindows:
         return build_output(model, equations, solution, noise, 0, choice.words, choice.strength)
 
     @cached_property
-    def _sandwich_terms(self) -> SandwichTerms | None:
-        """From the trial whose noise is of middling colour."""
-        noises = []
+    def _median_trial(self) -> _Trial | None:
+        """The one whose noise is of middling colour, unless all fits are exact."""
+        noisy = []
         for trial in self.trials:
             fit = self._solved(self.summed(trial.runs), None)
             if (fit.nmse or 0) > EXACT:
                 sample = trial.noise_sample()()
-                noises.append((sample.noise(fit.readout.evaluate(sample.v), self.output), sample))
-        if not noises:
-            return None
-        noise, sample = sorted(noises, key=lambda pair: pair[0].peak_ratio)[len(noises) // 2]
-        return sandwich_terms(noise, sample, self.choice.unknowns)
+                predicted = fit.readout.evaluate(sample.v)
+                errors = sample.y[:, self.output] - predicted
+                noisy.append(_Trial(sample, errors, sample.noise(predicted, self.output)))
+        noisy.sort(key=lambda trial: trial.noise.peak_ratio)
+        return noisy[len(noisy) // 2] if noisy else None
+
+    @cached_property
+    def _sandwich_terms(self) -> SandwichTerms | None:
+        trial = self._median_trial
+        return sandwich_terms(trial.noise, trial.sample, self.choice.unknowns) if trial else None
+
+    @cached_property
+    def _autoregression(self) -> Autoregression:
+        """For errors of unit variance."""
+        trial = self._median_trial
+        if trial is None or not trial.errors.any():
+            return Autoregression(np.ones(1), 1.0)
+        power = np.average(trial.errors**2, weights=trial.sample.weights)
+        return autoregression_of(trial.errors, trial.sample.times).scaled(1 / float(power))
 
 
 def _sliding_sums(

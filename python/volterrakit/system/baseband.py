@@ -18,7 +18,7 @@ from volterrakit.base.arguments import (
     number,
     optional_number,
 )
-from volterrakit.base.caching import Deferred
+from volterrakit.base.caching import Deferred, resolved
 from volterrakit.signals.baseband import Complexes, to_complex, to_pairs
 from volterrakit.system.fading_memory import FadingMemorySystem
 from volterrakit.system.operations import Step, Value, apply, horner, join
@@ -171,8 +171,7 @@ class BasebandSystem(FadingMemorySystem, kinds=["memory polynomial"]):
 
     @property
     def coef_errors(self) -> Floats | None:
-        bars = self.error_bars
-        return bars.finished() if isinstance(bars, Deferred) else bars
+        return resolved(self.error_bars)
 
     @property
     def _taps(self) -> list[tuple[int, int, list[complex]]]:

@@ -18,6 +18,7 @@ from volterrakit.signals.arrays import Signal, as_signal_beside
 from volterrakit.signals.samples import Excerpt, Samples
 from volterrakit.signals.scan import scan_samples
 from volterrakit.system.distortion import N_PHASES, sinusoids
+from volterrakit.system.disturbance import Autoregression
 from volterrakit.system.fading_memory import FadingMemorySystem
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.links import Conversion, SpikeHistory, check_outcomes, read_link
@@ -119,6 +120,10 @@ class FeedForwardSystem(FadingMemorySystem, RealSystem, kinds=OUTPUTS):
         self, output: int, q: int, responses: Floats, offset: Floats, work: Work
     ) -> Floats | None:
         return self.outputs[output].variances(q, responses, offset, work)
+
+    def autoregressions(self) -> tuple[Autoregression, ...] | None:
+        kept = tuple(filter(None, (output.autoregression for output in self.outputs)))
+        return kept if len(kept) == self.n_outputs else None
 
     def realisation(self, level: Floats) -> Realisation:
         self._check_no_history()
@@ -225,4 +230,6 @@ def _read_output(fields: Fields, header: Fields, filters: InputFilters) -> Outpu
         for q, (gain, error) in fields.get("order_gains", {}).items()
     }
     bound = Bound.from_fields(fields["bound"], filters.width) if fields.get("bound") else None
-    return replace(output, bound=bound, evidence=evidence)
+    stored = fields.get("autoregression")
+    disturbance = Autoregression.from_fields(stored) if stored else None
+    return replace(output, bound=bound, evidence=evidence, disturbance=disturbance)

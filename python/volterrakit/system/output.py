@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from volterrakit import _core
 from volterrakit.base.arguments import Fields, Floats, array_field, number, optional_number
+from volterrakit.base.caching import Deferred, resolved
 from volterrakit.base.work import Work
+from volterrakit.system.disturbance import Autoregression
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.operations import Value, apply
 from volterrakit.system.summary import Row
@@ -100,6 +102,14 @@ class Output(ABC):
     # For each order that was tested: the share of a constant's held-out loss that it saves, and the
     # standard error of that. The lowest stands alone, and each other beside the rest.
     evidence: Evidence = field(default_factory=dict, kw_only=True)
+    # Of the errors in training, if the output is real.
+    disturbance: Autoregression | Deferred[Autoregression] | None = field(
+        default=None, kw_only=True
+    )
+
+    @property
+    def autoregression(self) -> Autoregression | None:
+        return resolved(self.disturbance)
 
     @property
     @abstractmethod
@@ -157,6 +167,7 @@ class Output(ABC):
             "order_shares": shares,
             "bound": self.bound and self.bound.to_fields(),
             "order_gains": {str(q): list(pair) for q, pair in self.evidence.items()},
+            "autoregression": self.autoregression and self.autoregression.to_fields(),
         }
 
     @classmethod

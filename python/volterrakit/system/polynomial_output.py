@@ -13,7 +13,7 @@ from volterrakit.base.arguments import (
     number,
     optional_number,
 )
-from volterrakit.base.caching import Deferred
+from volterrakit.base.caching import Deferred, resolved
 from volterrakit.base.work import Work
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.output import Output, read_errors
@@ -46,8 +46,7 @@ class PolynomialOutput(Output):
 
     @property
     def uncertainty(self) -> Posterior | ErrorTables | None:
-        bars = self.error_bars
-        return bars.finished() if isinstance(bars, Deferred) else bars
+        return resolved(self.error_bars)
 
     @property
     def orders(self) -> list[int]:

@@ -25,6 +25,7 @@ from volterrakit.base.work import Work
 from volterrakit.bases.realisation import Realisation
 from volterrakit.signals.scan import Units
 from volterrakit.system.distortion import MAX_HARMONICS, check_tones, harmonics_of, total_distortion
+from volterrakit.system.disturbance import Autoregression
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.output import HasKernels
 from volterrakit.system.summary import Row, shared_or_listed
@@ -73,6 +74,10 @@ class RealSystem(System):
         self, output: int, q: int, responses: Floats, offset: Floats, work: Work
     ) -> Floats | None:
         """Of each entry of an output's kernel, if there are standard errors."""
+        return None
+
+    def autoregressions(self) -> tuple[Autoregression, ...] | None:
+        """Of each output's errors, with any drift and without the baselines, if it keeps them."""
         return None
 
     def without_dead_time(self) -> Self:
