@@ -143,15 +143,37 @@ def test_a_loaded_model_saves_to_the_same_bytes(saved, tmp_path):
 
 def test_the_file_is_small_and_holds_no_samples(saved):
     data = saved[1].read_bytes()
-    assert len(data) < 30_000
+    assert len(data) < 50_000
     for sample in np.r_[X, Y, FRAME["pressure"]]:
         assert struct.pack("<d", sample) not in data
         assert repr(float(sample)).encode() not in data
 
 
+@pytest.fixture
+def as_large(saved, tmp_path, monkeypatch):
+    """The model, loaded from a file that has no room for its covariance."""
+    monkeypatch.setattr("volterrakit.system.feed_forward.MOST_SAVED_VALUES", 0)
+    saved[0].save(tmp_path / "large")
+    return vk.load(tmp_path / "large")
+
+
 @pytest.mark.parametrize("saved", WITH_ERRORS, indirect=True)
-def test_standard_errors_are_kept_at_any_length(saved):
-    model, loaded = saved[0], vk.load(saved[1])
+def test_a_plain_file_keeps_every_band(saved):
+    x = np.random.default_rng(0).normal(size=(30, saved[0].n_features_in_))
+    if saved[0].system_.input_names:
+        x = FRAME[:30]
+    loaded = vk.load(saved[1])
+    for band in (
+        lambda model: model.predict(x, return_std=True)[1],
+        lambda model: model.frequency_response_std(np.hstack(model.orders_).max(), [0, 0.2]),
+        lambda model: model.kernel_std(0, about=7),
+    ):
+        assert_close(band(loaded), band(saved[0]), 1e-12)
+
+
+@pytest.mark.parametrize("saved", WITH_ERRORS, indirect=True)
+def test_standard_errors_are_kept_at_any_length(saved, as_large):
+    model, loaded = saved[0], as_large
     for q in {0, 1, 2} & {0, *np.hstack(model.orders_).tolist()}:
         for n_lags, about in [(None, None), (2, 0), (40, "mean")]:
             want = model.kernel_std(q, n_lags, about)
@@ -159,15 +181,19 @@ def test_standard_errors_are_kept_at_any_length(saved):
 
 
 @pytest.mark.parametrize("saved", WITH_ERRORS, indirect=True)
-def test_the_same_modes_matter_after_loading(saved):
-    found = (vk.principal_modes(model) for model in (vk.load(saved[1]), saved[0]))
+def test_the_same_modes_matter_after_loading(saved, as_large):
+    found = (vk.principal_modes(model) for model in (as_large, saved[0]))
     for got, want in zip(*map(np.atleast_1d, found), strict=True):
         assert_close(got.values, want.values)
 
 
 @pytest.mark.parametrize("saved", ["sizes by order"], indirect=True)
-def test_what_a_loaded_model_cannot_do_is_explained(saved):
-    loaded = vk.load(saved[1])
+def test_what_a_loaded_model_cannot_do_is_explained(as_large):
+    loaded = as_large
+    with pytest.raises(ValueError, match="save it with resumable=True"):
+        loaded.predict(X, return_std=True)
+    with pytest.raises(ValueError, match="save it with resumable=True"):
+        loaded.frequency_response_std(1, [0.1])
     with pytest.raises(ValueError, match="up to order 2"):
         loaded.kernel_std(3)
     with pytest.raises(ValueError, match="operating point, 0 and 'mean'"):
@@ -176,9 +202,11 @@ def test_what_a_loaded_model_cannot_do_is_explained(saved):
         loaded.partial_fit(X, Y)
 
 
-def test_the_highest_order_has_errors_about_any_level(path):
-    want = Volterra(n_lags=3, penalty=None).fit(X, Y).kernel_std(2, about=7)
-    assert_close(vk.load(path).kernel_std(2, about=7), want)
+def test_the_highest_order_has_errors_about_any_level(tmp_path, monkeypatch):
+    monkeypatch.setattr("volterrakit.system.feed_forward.MOST_SAVED_VALUES", 0)
+    model = Volterra(n_lags=3, penalty=None).fit(X, Y)
+    model.save(tmp_path / "large")
+    assert_close(vk.load(tmp_path / "large").kernel_std(2, about=7), model.kernel_std(2, about=7))
 
 
 def test_numpy_values_and_generators_are_saved_as_plain_settings(tmp_path):

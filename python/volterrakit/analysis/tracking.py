@@ -38,7 +38,7 @@ class Track:
         return self.each(lambda model: model.kernel(q, n_lags, about))
 
     def kernel_std(self, q: int, n_lags: int | None = None, about: About = None) -> Any:
-        """As `LinearRegressor.kernel_std`."""
+        """As `Model.kernel_std`."""
         return self.each(lambda model: model.kernel_std(q, n_lags, about))
 
     def frequency_response(self, q: int, freqs: ArrayLike, about: About = None) -> Any:

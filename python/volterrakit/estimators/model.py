@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from volterrakit.base.arguments import Floats
+from volterrakit.base.arguments import Floats, choice, skips_missing
 from volterrakit.bases import Basis
 from volterrakit.estimators.estimator import Regressor, ResponseMixin
 from volterrakit.system.real import About
@@ -58,6 +58,37 @@ class Model(ResponseMixin, Regressor):
     initial: str = "mean"
     baseline: str = "auto"
 
+    def predict(
+        self, x: Any, history: Any = None, out: Any = None, return_std: bool = False
+    ) -> Any:
+        """One prediction for each sample, in the shape that `y` had.
+
+        Parameters
+        ----------
+        x, history, out
+            As in `Regressor.predict`.
+        return_std : bool
+            Gives `(y, std)`, with the standard error of the noise-free prediction, on the terms of
+            `kernel_std`. `out` takes only `y`. For a Dask array, `std` is lazy too.
+        """
+        return self._predict(x, history, out, return_std)
+
+    def _predict(
+        self, x: Any, history: Any, out: Any, return_std: bool, initial_output: Any = None
+    ) -> Any:
+        system = self.system_
+        options = {
+            "skip_missing": skips_missing(self.missing),
+            "work": self._work(),
+            "owner": self,
+            "initial_output": initial_output,
+        }
+        if not choice("return_std", return_std, [True, False]):
+            return system.predict(x, history, out, **options)
+        # A model that has none refuses before `out` is written.
+        std = system.prediction_std(x, history, **options)
+        return system.predict(x, history, out, **options), std
+
     def kernel(self, q: int, n_lags: int | None = None, about: About = None) -> Any:
         """The symmetric Volterra kernel of order q, in the user's units.
 
@@ -77,6 +108,15 @@ class Model(ResponseMixin, Regressor):
         """
         return self.system_.kernel(q, n_lags, about)
 
+    def kernel_std(self, q: int, n_lags: int | None = None, about: About = None) -> Any:
+        """The standard error of each entry of `kernel(q, n_lags, about)`.
+
+        It allows for coloured and drifting noise on the output, and assumes a model that can hold
+        the system. After a penalised fit it also assumes the prior. With several outputs, it is NaN
+        for those that did not keep the order. Separable networks and perceptrons have none.
+        """
+        return self.system_.kernel_std(q, n_lags, about, self._work())
+
     def frequency_response(self, q: int, freqs: ArrayLike, about: About = None) -> Any:
         """The q-fold Fourier transform of `kernel(q)`, over all lags and with the delay.
 
@@ -84,6 +124,14 @@ class Model(ResponseMixin, Regressor):
         lags.
         """
         return self.system_.frequency_response(q, freqs, about)
+
+    def frequency_response_std(self, q: int, freqs: ArrayLike, about: About = None) -> Any:
+        """The RMS of the complex error of each entry of `frequency_response(q, freqs, about)`.
+
+        It is on the terms of `kernel_std`. A disc of 1.96 times this radius holds the true response
+        with a probability of 95% to 98%.
+        """
+        return self.system_.frequency_response_std(q, freqs, about, self._work())
 
     def wiener_kernel(self, q: int, variance: ArrayLike, n_lags: int | None = None) -> Any:
         """The Wiener kernel of order q, for white Gaussian input around the operating point.

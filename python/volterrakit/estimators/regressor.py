@@ -20,7 +20,6 @@ from volterrakit.system.archive import read_value
 from volterrakit.system.filters import check_bases
 from volterrakit.system.given import system_of_kernels
 from volterrakit.system.polynomial_output import PolynomialOutput
-from volterrakit.system.real import About
 
 SUMMED_SETTINGS = [
     "order",
@@ -113,15 +112,6 @@ class VolterraRegressor(FeedForwardModel, LinearRegressor):
         solver = solver_for(self.penalty)
         solver.check(model, options, work)
         return LinearTrainer(model, solver)
-
-    def kernel_std(self, q: int, n_lags: int | None = None, about: About = None) -> Any:
-        """The standard error of each entry of `kernel(q, n_lags, about)`.
-
-        It allows for coloured and drifting noise on the output, and assumes a model that can hold
-        the system. After a penalised fit it also assumes the prior. With several outputs, it is NaN
-        for those that did not keep the order.
-        """
-        return self.system_.kernel_std(q, n_lags, about, self._work())
 
     @property
     def coef_(self) -> Floats:

@@ -114,10 +114,7 @@ class Sample:
 
     def by_block(self, columns: Columns) -> Iterator[tuple[slice, Floats]]:
         """The regressors, in blocks of rows."""
-        terms = columns.compile()
         step = max(64, 2**21 // len(columns.gains))
         for start in range(0, len(self), step):
             span = slice(start, start + step)
-            variables = columns.variables(self.v[span])
-            block = block_of_columns(variables, variables[:, :0])
-            yield span, terms.regressors(block, self.threads) * columns.gains
+            yield span, columns.at(self.v[span], self.threads)

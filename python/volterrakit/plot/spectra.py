@@ -17,6 +17,10 @@ from volterrakit.system.real import About
 N_CURVE_POINTS = 600
 N_MAP_POINTS = 100
 DECIBEL_RANGE = 80
+# In dB: how far past the curve's own range a band may stretch the axis.
+BAND_ROOM = 15
+# Standard errors are found for all inputs at once, from responses of at most this many entries.
+MOST_RESPONSES = 2**23
 # A map ends past the last frequency where the response has this share of its peak.
 VISIBLE = 0.05
 
@@ -42,6 +46,9 @@ def frequency_response(
     Order 1 is a curve. Order 2 is a map over two frequencies, with their sums above the axis and
     their differences below. Higher orders are the curve `H(f, …, f)`. That is only this
     order's part of a harmonic: higher orders and the bound change it. `distortion` draws the whole.
+
+    Order 1 has a 95% band if the model has standard errors. Where that includes a gain of zero, it
+    runs off the foot of the axis, and the phase's band is ±180°.
 
     Parameters
     ----------
@@ -77,17 +84,57 @@ def _curve(view: View, q: int, index: int, top: float, is_gain: bool, unit: Unit
     freqs = np.geomspace(_lowest_frequency(view, index, top), top, N_CURVE_POINTS)
     response = view.diagonal(q, view.at_frequencies(index, freqs))
     if is_gain:
-        values = 20 * np.log10(np.maximum(abs(response), 1e-300))
+        values = _decibels(abs(response))
         values = np.maximum(values, values.max() - DECIBEL_RANGE)
     else:
         # A long delay turns the phase too fast to unwrap, so it is taken out and put back.
         turn = 2 * np.pi * q * view.filters.delays[index] * freqs
         values = np.degrees(np.unwrap(np.angle(response * np.exp(1j * turn))) - turn)
-    ax.semilogx(freqs * unit.factor, values, color=style.MODEL)
+    x = freqs * unit.factor
+    ax.semilogx(x, values, color=style.MODEL)
+    std = _standard_errors(view, index, freqs) if q == 1 else None
+    if std is not None and not np.isnan(std).all():
+        draw_band = _gain_band if is_gain else _phase_band
+        draw_band(ax, x, values, abs(response), 1.96 * std)
+        style.legend(ax)
     ax.grid(color=style.GUIDE, alpha=0.25)
     title = view.title(f"Order {q} frequency response") + (", along f, …, f" if q > 1 else "")
     part = "gain (dB)" if is_gain else "phase (degrees)"
     style.label(ax, title, view.axis_label("frequency", index, unit), part)
+
+
+def _decibels(gains: Floats) -> Floats:
+    return 20 * np.log10(gains.clip(1e-300, 1e300))
+
+
+def _standard_errors(view: View, index: int, freqs: Floats) -> Floats | None:
+    n_entries = view.filters.width * view.system.n_inputs * len(freqs)
+    parts = np.array_split(freqs, min(len(freqs), 1 + n_entries // MOST_RESPONSES))
+    try:
+        stds = [view.system.frequency_response_std(1, part, view.level) for part in parts]
+    except ValueError:
+        # The model has none, the order was dropped, or its file lacks the covariance.
+        return None
+    return np.hstack([np.atleast_2d(view.of_output(std))[index] for std in stds])
+
+
+def _gain_band(ax: Axes, x: Floats, curve: Floats, gains: Floats, radii: Floats) -> None:
+    """The least and the greatest gain in a disc about each response."""
+    edges = _decibels(np.array([gains - radii, gains + radii]))
+    limits = ax.dataLim.frozen()
+    style.draw_between(ax, x, edges[0], edges[1], style.MODEL, 0.2)
+    # Only the part near the curve counts for the axis, so the rest runs off it.
+    ax.dataLim.set(limits)
+    shown = edges.clip(curve.min() - BAND_ROOM, curve.max() + BAND_ROOM)
+    ax.update_datalim([(x[0], np.nanmin(shown)), (x[0], np.nanmax(shown))])
+
+
+def _phase_band(ax: Axes, x: Floats, curve: Floats, gains: Floats, radii: Floats) -> None:
+    """The angle that the disc covers from the origin, which is all round if it holds that."""
+    is_clear = radii < gains
+    half = np.full(len(x), 180.0)
+    half[is_clear] = np.degrees(np.arcsin(radii[is_clear] / gains[is_clear]))
+    style.draw_band(ax, x, curve, half, style.MODEL, 0.2)
 
 
 def _map(

@@ -78,7 +78,13 @@ def draw_curve(ax: Axes, x: np.ndarray, values: Floats, std: Floats | None) -> N
 
 
 def draw_band(ax: Axes, x: np.ndarray, y: np.ndarray, half: Any, colour: str, alpha: float) -> None:
-    ax.fill_between(x, y - half, y + half, color=colour, alpha=alpha, linewidth=0, label="95% band")
+    draw_between(ax, x, y - half, y + half, colour, alpha)
+
+
+def draw_between(
+    ax: Axes, x: np.ndarray, low: Floats, high: Floats, colour: str, alpha: float
+) -> None:
+    ax.fill_between(x, low, high, color=colour, alpha=alpha, linewidth=0, label="95% band")
 
 
 def as_text(name: str) -> str:

@@ -134,6 +134,15 @@ class Eigenterms(Unknowns):
         squares = (summed_squares(layout, places, draw, q, *at) for draw in draws)
         return sum(squares) / N_DRAWS if len(places) else 0.0
 
+    def left_out_at(self, v: Floats, columns: Floats) -> Floats | float:
+        """The squares of all the columns of order q would add up to `|z|^2q`."""
+        total = np.zeros(len(v))
+        for order, kept in zip(self.orders, self.split(columns), strict=True):
+            if len(order.tuples) < packed.n_tuples(len(order.mix), order.degree):
+                whole = np.sum((v[:, order.variables] @ order.mix) ** 2, axis=1) ** order.degree
+                total += np.maximum(whole - np.sum(kept**2, axis=1), 0)
+        return total
+
     def low_rank(self, constant: float, values: Floats, layout: TermLayout) -> LowRank | None:
         """Their polynomial, if it then takes far less work than its terms in v."""
         mixes = []

@@ -24,6 +24,11 @@ class FadingMemorySystem(System):
     @abstractmethod
     def predictor(self) -> _core.Predictor | _core.Baseband: ...
 
+    @property
+    def cost(self) -> float:
+        """Of one row of `readouts`, in multiply-adds."""
+        return self.predictor.cost
+
     def readouts(self, excerpt: Excerpt, out: Floats | None = None) -> Floats:
         """From the excerpt's first used row to its end."""
         if out is None:
@@ -35,7 +40,7 @@ class FadingMemorySystem(System):
     def blocks(self, request: Request, lazy: bool = False) -> Iterator[Block]:
         samples = request.samples
         job = partial(self._checked_readouts, request.check())
-        size = samples.block_rows(self.memory, self.predictor.cost)
+        size = samples.block_rows(self.memory, self.cost)
         threads = 1 if lazy else request.work.threads
         for record, span in enumerate(samples.x.records):
             for run, call in samples.calls(job, rows.as_runs(span), self.memory, size, threads):
@@ -86,5 +91,4 @@ class FadingMemorySystem(System):
     def _gather(
         self, job: Callable[[Excerpt], T], samples: Samples, runs: Runs, work: Work, label: str
     ) -> T:
-        cost = self.predictor.cost
-        return samples.gather(job, [runs], work, label, depth=self.memory, cost=cost)[0]
+        return samples.gather(job, [runs], work, label, depth=self.memory, cost=self.cost)[0]

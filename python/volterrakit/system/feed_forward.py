@@ -3,6 +3,7 @@
 input → filters → each output's readout → its units → spike history → link → output
 """
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,8 +15,9 @@ from volterrakit import _core
 from volterrakit.base.arguments import Fields, Floats, number
 from volterrakit.base.work import Work, blas_threads
 from volterrakit.bases.realisation import Realisation
+from volterrakit.signals import runs as rows
 from volterrakit.signals.arrays import Signal, as_signal_beside
-from volterrakit.signals.samples import Excerpt, Samples
+from volterrakit.signals.samples import BLOCK_VALUES, Excerpt, Samples
 from volterrakit.signals.scan import scan_samples
 from volterrakit.system.distortion import N_PHASES, sinusoids
 from volterrakit.system.disturbance import Autoregression
@@ -29,6 +31,7 @@ from volterrakit.system.polynomial_output import PolynomialOutput
 from volterrakit.system.real import RealSystem, VolterraSeries, read_shared_fields
 from volterrakit.system.stream import HistoryStream, Live, Stream
 from volterrakit.system.summary import Row, shared_or_listed
+from volterrakit.system.uncertainty import MOST_SAVED_VALUES, Posterior
 
 OUTPUTS: dict[str, type[Output]] = {
     output.kind: output for output in (PolynomialOutput, SeparableOutput, PerceptronOutput)
@@ -121,6 +124,32 @@ class FeedForwardSystem(FadingMemorySystem, RealSystem, kinds=OUTPUTS):
     ) -> Floats | None:
         return self.outputs[output].variances(q, responses, offset, work)
 
+    def prediction_std(
+        self,
+        x: Any,
+        history: Any = None,
+        *,
+        skip_missing: bool = False,
+        work: Work | None = None,
+        owner: Any = None,
+        initial_output: Any = None,
+    ) -> Any:
+        if self.link or self.history:
+            raise ValueError(
+                "A prediction of spikes has no standard errors. Use the model's model_, which is "
+                "the input's part, before the link."
+            )
+        work = work or Work()
+        with blas_threads(1):
+            posteriors = tuple(output.posterior().inverted(work) for output in self.outputs)
+            return _StandardErrors.of(self, posteriors).predict(
+                x,
+                history,
+                skip_missing=skip_missing,
+                work=work,
+                owner=self if owner is None else owner,
+            )
+
     def autoregressions(self) -> tuple[Autoregression, ...] | None:
         kept = tuple(filter(None, (output.autoregression for output in self.outputs)))
         return kept if len(kept) == self.n_outputs else None
@@ -163,10 +192,13 @@ class FeedForwardSystem(FadingMemorySystem, RealSystem, kinds=OUTPUTS):
         return replace(self, filters=filters, outputs=outputs)
 
     def condensed(self, work: Work) -> Self:
-        """The usual standard errors take the place of the whole covariance, which is P² numbers."""
+        """The usual standard errors take the place of a large covariance, which is P² numbers."""
+        most = MOST_SAVED_VALUES // self.n_outputs
         levels = np.unique([0 * self.input_mean, self.input_mean, self.operating_point], axis=0)
         with blas_threads(1):
-            outputs = tuple(output.condensed(self.filters, levels, work) for output in self.outputs)
+            outputs = tuple(
+                each.condensed(self.filters, levels, most, work) for each in self.outputs
+            )
         return replace(self, outputs=outputs)
 
     def describe(self) -> list[Row]:
@@ -221,6 +253,41 @@ class FeedForwardSystem(FadingMemorySystem, RealSystem, kinds=OUTPUTS):
             link=read_link(fields["link"]) if "link" in fields else None,
             history=SpikeHistory.from_fields(history) if history else None,
         )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _StandardErrors(FeedForwardSystem):
+    """It walks any input as its system does, and gives the standard error of each prediction."""
+
+    system: FeedForwardSystem
+    posteriors: tuple[Posterior, ...]
+
+    @classmethod
+    def of(cls, system: FeedForwardSystem, posteriors: tuple[Posterior, ...]) -> Self:
+        shared = {each.name: getattr(system, each.name) for each in dataclasses.fields(system)}
+        return cls(**shared, system=system, posteriors=posteriors)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.of, (self.system, self.posteriors)
+
+    @property
+    def cost(self) -> float:
+        return self.predictor.cost + sum(posterior.matrix.size for posterior in self.posteriors)
+
+    def readouts(self, excerpt: Excerpt, out: Floats | None = None) -> Floats:
+        """They are NaN where the predictions are."""
+        out = super().readouts(excerpt, out)
+        work = Work(excerpt.threads)
+        known = np.flatnonzero(~np.isnan(out).all(axis=1))
+        widest = max(self.filters.width, *(max(each.matrix.shape) for each in self.posteriors))
+        step = max(64, BLOCK_VALUES // widest)
+        for start in range(0, len(known), step):
+            chosen = known[start : start + step]
+            runs = rows.singles(excerpt.runs[0, 0] + chosen)
+            v = self.filters.collect(replace(excerpt, runs=runs))
+            variances = np.transpose([each.variances_at(v, work) for each in self.posteriors])
+            out[chosen] = self.output_units.scale * np.sqrt(variances)
+        return out
 
 
 def _read_output(fields: Fields, header: Fields, filters: InputFilters) -> Output:

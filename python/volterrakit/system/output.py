@@ -16,6 +16,11 @@ from volterrakit.system.disturbance import Autoregression
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.operations import Value, apply
 from volterrakit.system.summary import Row
+from volterrakit.system.uncertainty import Posterior
+
+NO_STANDARD_ERRORS = (
+    "This model has no standard errors: only a fitted polynomial or state-space network has them."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,8 +153,12 @@ class Output(ABC):
         """The variance of each entry of `readout.kernel`, if there are standard errors."""
         return None
 
-    def condensed(self, filters: InputFilters, levels: Floats, work: Work) -> Self:
-        """Without what only `kernel_std` at high orders, or about other `levels`, would need."""
+    def posterior(self) -> Posterior:
+        """The covariance of the readout's parameters, or an error that says why it has none."""
+        raise ValueError(NO_STANDARD_ERRORS)
+
+    def condensed(self, filters: InputFilters, levels: Floats, most: int, work: Work) -> Self:
+        """With the usual `kernel_std`, about `levels`, for a covariance of over `most` values."""
         return self
 
     def moved_to(self, filters: InputFilters) -> Self:

@@ -20,7 +20,7 @@ from volterrakit.system.output import Output, read_errors
 from volterrakit.system.polynomial import LowRank, Polynomial
 from volterrakit.system.summary import Row
 from volterrakit.system.terms import TermLayout
-from volterrakit.system.uncertainty import ErrorTables, Posterior
+from volterrakit.system.uncertainty import NO_COVARIANCE, ErrorTables, Posterior
 
 
 class PenaltyCurve(NamedTuple):
@@ -69,8 +69,13 @@ class PolynomialOutput(Output):
         entries = self.uncertainty.variances(q, responses, offset, work)
         return packed.to_dense(entries, responses.shape[1], q)
 
-    def condensed(self, filters: InputFilters, levels: Floats, work: Work) -> Self:
-        if not isinstance(self.uncertainty, Posterior):
+    def posterior(self) -> Posterior:
+        if isinstance(self.uncertainty, ErrorTables):
+            raise ValueError(NO_COVARIANCE)
+        return self.uncertainty or super().posterior()
+
+    def condensed(self, filters: InputFilters, levels: Floats, most: int, work: Work) -> Self:
+        if not isinstance(self.uncertainty, Posterior) or self.uncertainty.matrix.size <= most:
             return self
         tables = ErrorTables.of(self.uncertainty, filters, self.readout.layout, levels, work)
         return replace(self, error_bars=tables)

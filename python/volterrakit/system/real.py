@@ -27,7 +27,7 @@ from volterrakit.signals.scan import Units
 from volterrakit.system.distortion import MAX_HARMONICS, check_tones, harmonics_of, total_distortion
 from volterrakit.system.disturbance import Autoregression
 from volterrakit.system.filters import InputFilters
-from volterrakit.system.output import HasKernels
+from volterrakit.system.output import NO_STANDARD_ERRORS, HasKernels
 from volterrakit.system.summary import Row, shared_or_listed
 from volterrakit.system.system import System, read_indexes, write_indexes
 
@@ -75,6 +75,19 @@ class RealSystem(System):
     ) -> Floats | None:
         """Of each entry of an output's kernel, if there are standard errors."""
         return None
+
+    def prediction_std(
+        self,
+        x: Any,
+        history: Any = None,
+        *,
+        skip_missing: bool = False,
+        work: Work | None = None,
+        owner: Any = None,
+        initial_output: Any = None,
+    ) -> Any:
+        """The standard error of the noise-free prediction, arranged as `predict` arranges that."""
+        raise ValueError(NO_STANDARD_ERRORS)
 
     def autoregressions(self) -> tuple[Autoregression, ...] | None:
         """Of each output's errors, with any drift and without the baselines, if it keeps them."""
@@ -146,6 +159,15 @@ class RealSystem(System):
     def kernel_std(
         self, q: int, n_lags: int | None = None, about: About = None, work: Work | None = None
     ) -> Any:
+        return self.over_lags(q, n_lags, about, self._standard_errors(q, work), centre=False)
+
+    def frequency_response_std(
+        self, q: int, freqs: ArrayLike, about: About = None, work: Work | None = None
+    ) -> Any:
+        errors = self._standard_errors(q, work)
+        return self.over_frequencies(q, freqs, about, errors, centre=False)
+
+    def _standard_errors(self, q: int, work: Work | None) -> Evaluate:
         kept = self.orders
         if integer("q", q, 0) and not any(q in orders for orders in kept):
             raise ValueError(
@@ -157,12 +179,10 @@ class RealSystem(System):
                 return np.full((responses.shape[1],) * q, np.nan)
             variances = self.variances(output, q, responses, offset, work or Work())
             if variances is None:
-                raise ValueError(
-                    "This model has no standard errors: only a fitted polynomial has them."
-                )
+                raise ValueError(NO_STANDARD_ERRORS)
             return np.sqrt(variances.clip(0))
 
-        return self.over_lags(q, n_lags, about, errors, centre=False)
+        return errors
 
     def over_lags(
         self, q: int, n_lags: int | None, about: About, evaluate: Evaluate, centre: bool = True
@@ -173,7 +193,9 @@ class RealSystem(System):
         responses = filters.responses(self._checked_length(q, n_lags, "n_lags"))
         return self._assembled(q, responses, about, evaluate, centre)
 
-    def over_frequencies(self, q: int, freqs: ArrayLike, about: About, evaluate: Evaluate) -> Any:
+    def over_frequencies(
+        self, q: int, freqs: ArrayLike, about: About, evaluate: Evaluate, centre: bool = True
+    ) -> Any:
         grid = finite_array("freqs", np.atleast_1d(freqs), ndim=1)
         if abs(grid).max() > 1:
             raise ValueError(
@@ -181,7 +203,7 @@ class RealSystem(System):
                 "Divide them by the sampling rate."
             )
         self._checked_length(q, len(grid), "len(freqs)")
-        return self._assembled(q, self.series().filters.transfer(grid), about, evaluate, True)
+        return self._assembled(q, self.series().filters.transfer(grid), about, evaluate, centre)
 
     def _assembled(
         self, q: int, responses: NDArray[Any], about: About, evaluate: Evaluate, centre: bool

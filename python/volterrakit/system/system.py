@@ -44,8 +44,9 @@ class System(ABC):
     """A fitted model with no estimator in it. Every fitted model keeps one in `system_`.
 
     It has `predict`, `stream` and `export_c` as models do. A system of real signals also has
-    `kernel`, `kernel_std`, `frequency_response`, `wiener_kernel`, `linearize`, `harmonics` and
-    `thd`. A system of spikes predicts the number that each bin is expected to hold.
+    `kernel`, `kernel_std`, `frequency_response`, `frequency_response_std`, `prediction_std`,
+    `wiener_kernel`, `linearize`, `harmonics` and `thd`. A system of spikes predicts the number that
+    each bin is expected to hold.
     """
 
     # The family of each kind in a model file.

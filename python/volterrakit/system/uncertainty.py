@@ -1,4 +1,4 @@
-"""The covariance of a fit's coefficients, and the tables that a saved model keeps in its place.
+"""The covariance of a fit's coefficients, and the tables that a large saved model keeps instead.
 
 With r(a) the basis functions at lag a, the variance of k1(a) is linear in r(a) r(a)ᵀ, and that of
 k2(a, b) is linear in r(a) r(a)ᵀ and in r(b) r(b)ᵀ. A few *anchor* lags span all of these matrices:
@@ -31,6 +31,12 @@ from volterrakit.system.filters import InputFilters
 from volterrakit.system.terms import TermLayout
 from volterrakit.system.unknowns import ScaledTerms, Unknowns
 
+# A plain file keeps covariances of up to this many values in all (8 MB), and otherwise tables.
+MOST_SAVED_VALUES = 2**20
+NO_COVARIANCE = (
+    "This model's file keeps only the kernels' standard errors, since the model is large or an "
+    "earlier release saved it. Fit it again, and save it with resumable=True."
+)
 KEPT_ORDERS = (0, 1, 2)
 # A lag is spanned once the anchors leave this share of the squared norm of its r rᵀ.
 SPANNED = 1e-13
@@ -60,6 +66,13 @@ class Posterior:
         total = self.unknowns.squares(directions, q, responses, offset)
         total += self.unknowns.left_out(q, responses, offset)
         return self.noise * (total + (self.constant_variance if q == 0 else 0))
+
+    def variances_at(self, v: Floats, work: Work) -> Floats:
+        """The variance of the readout at each row of basis outputs, in inner units."""
+        columns = self.unknowns.at(v, work.threads)
+        spread = linalg.multiply(columns - self.means, self.inverted(work).matrix.T, work)
+        total = np.einsum("nd,nd->n", spread, spread) + self.unknowns.left_out_at(v, columns)
+        return self.noise * (total + self.constant_variance)
 
     def times_covariance(self, vectors: Floats) -> Floats:
         """Each row times `RᵀR`."""
@@ -146,10 +159,10 @@ class ErrorTables:
         return cls(filters, layout, levels, tables)
 
     def variances(self, q: int, responses: Floats, offset: Floats, work: Work) -> Floats:
+        if q and np.iscomplexobj(responses):
+            raise ValueError(NO_COVARIANCE)
         if q not in self.tables:
-            raise ValueError(
-                f"A saved model keeps standard errors up to order 2. For order {q}, fit it again."
-            )
+            raise ValueError(f"Standard errors were saved up to order 2, not {q}. {NO_COVARIANCE}")
         table = self.tables[q]
         values = table.variances[0 if q == self.layout.degrees[-1] else self._level(offset)]
         if q == 0:
@@ -175,8 +188,7 @@ class ErrorTables:
             if np.allclose(self.filters.steady(level), offset, rtol=1e-12, atol=1e-12):
                 return index
         raise ValueError(
-            "A saved model keeps standard errors about its operating point, 0 and 'mean'. "
-            "For another level, fit it again."
+            f"Standard errors were saved about the operating point, 0 and 'mean'. {NO_COVARIANCE}"
         )
 
     def to_fields(self) -> Fields:

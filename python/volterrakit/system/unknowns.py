@@ -38,6 +38,12 @@ class Columns(ABC):
     def variables(self, v: Floats) -> Floats:
         """The variables at each row of basis outputs."""
 
+    def at(self, v: Floats, threads: int) -> Floats:
+        """The columns at each row of basis outputs."""
+        variables = self.variables(v)
+        block = block_of_columns(variables, variables[:, :0])
+        return self.compile().regressors(block, threads) * self.gains
+
     def collect(self, filters: InputFilters, excerpt: Excerpt) -> Floats:
         """What `variables` takes, at the excerpt's rows."""
         return filters.collect(excerpt)
@@ -88,6 +94,10 @@ class Unknowns(Columns):
 
     def left_out(self, q: int, responses: Floats, offset: Floats) -> Floats | float:
         """The variance, per unit of noise, of whatever the unknowns do not span."""
+        return 0.0
+
+    def left_out_at(self, v: Floats, columns: Floats) -> Floats | float:
+        """The same for the value at each row of basis outputs, given the `columns` there."""
         return 0.0
 
     @abstractmethod
@@ -147,20 +157,23 @@ def summed_squares(
     responses: Floats,
     offset: Floats,
 ) -> Floats:
-    """Each row of `values` is a polynomial's coefficients at `places`; the others are zero."""
+    """Each row of `values` is a polynomial's coefficients at `places`; the others are zero.
+
+    With complex `responses`, the squares are those of the entries' magnitudes.
+    """
     total = np.zeros(packed.n_tuples(responses.shape[1], q))
     orders = [o for o in layout.orders if o.degree == q or (o.degree > q and offset.any())]
     maps = [_lowering(order, places, q, offset) for order in orders]
     widest = max([len(places), len(total), *(each.shape[1] for each in maps)])
     step = max(1, BATCH_VALUES // (max(q, 1) * widest))
     for batch in np.split(values, range(step, len(values), step)):
-        entries = np.zeros((len(batch), len(total)))
+        entries = np.zeros((len(batch), len(total)), responses.dtype)
         if q == 0:
             entries += batch[:, places == 0].sum(axis=1, keepdims=True)
         for order, lowering in zip(orders, maps, strict=True):
             if lowering.nnz:
                 entries += packed.substitute(batch @ lowering, responses[order.variables], q)
-        total += np.einsum("be,be->e", entries, entries)
+        total += np.einsum("be,be->e", entries, entries.conj()).real
     return total
 
 
