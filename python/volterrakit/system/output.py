@@ -10,10 +10,17 @@ from numpy.typing import NDArray
 
 from volterrakit import _core
 from volterrakit.base.arguments import Fields, Floats, array_field, number, optional_number
+from volterrakit.base.caching import Deferred, resolved
 from volterrakit.base.work import Work
+from volterrakit.system.disturbance import Autoregression
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.operations import Value, apply
 from volterrakit.system.summary import Row
+from volterrakit.system.uncertainty import Posterior
+
+NO_STANDARD_ERRORS = (
+    "This model has no standard errors: only a fitted polynomial or state-space network has them."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +107,14 @@ class Output(ABC):
     # For each order that was tested: the share of a constant's held-out loss that it saves, and the
     # standard error of that. The lowest stands alone, and each other beside the rest.
     evidence: Evidence = field(default_factory=dict, kw_only=True)
+    # Of the errors in training, if the output is real.
+    disturbance: Autoregression | Deferred[Autoregression] | None = field(
+        default=None, kw_only=True
+    )
+
+    @property
+    def autoregression(self) -> Autoregression | None:
+        return resolved(self.disturbance)
 
     @property
     @abstractmethod
@@ -138,8 +153,12 @@ class Output(ABC):
         """The variance of each entry of `readout.kernel`, if there are standard errors."""
         return None
 
-    def condensed(self, filters: InputFilters, levels: Floats, work: Work) -> Self:
-        """Without what only `kernel_std` at high orders, or about other `levels`, would need."""
+    def posterior(self) -> Posterior:
+        """The covariance of the readout's parameters, or an error that says why it has none."""
+        raise ValueError(NO_STANDARD_ERRORS)
+
+    def condensed(self, filters: InputFilters, levels: Floats, most: int, work: Work) -> Self:
+        """With the usual `kernel_std`, about `levels`, for a covariance of over `most` values."""
         return self
 
     def moved_to(self, filters: InputFilters) -> Self:
@@ -157,6 +176,7 @@ class Output(ABC):
             "order_shares": shares,
             "bound": self.bound and self.bound.to_fields(),
             "order_gains": {str(q): list(pair) for q, pair in self.evidence.items()},
+            "autoregression": self.autoregression and self.autoregression.to_fields(),
         }
 
     @classmethod
