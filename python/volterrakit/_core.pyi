@@ -36,6 +36,7 @@ __all__ = [
 ]
 
 _Floats = NDArray[np.float64]
+_Signals = tuple[_Floats, _Floats | None]
 _Indices = NDArray[np.uint32]
 
 @final
@@ -140,20 +141,38 @@ class Dynamics:
         cls, sizes: Sequence[int], curve_sizes: Sequence[int], parameters: _Floats
     ) -> Self: ...
     def simulate(
-        self, x: _Floats, bounds: Sequence[int], starts: _Floats, with_rows: bool, threads: int
+        self,
+        signals: _Signals,
+        bounds: Sequence[int],
+        starts: _Floats,
+        with_rows: bool,
+        threads: int,
     ) -> tuple[_Floats, _Floats]: ...
     def pull_back(
-        self, x: _Floats, bounds: Sequence[int], starts: _Floats, cotangents: _Floats, threads: int
+        self,
+        signals: _Signals,
+        bounds: Sequence[int],
+        starts: _Floats,
+        cotangents: _Floats,
+        threads: int,
     ) -> _Floats: ...
     def normal_equations(
         self,
-        x: _Floats,
+        signals: _Signals,
         bounds: Sequence[int],
         starts: _Floats,
-        measured: tuple[_Floats, _Floats | None],
+        roots: _Floats | None,
         with_parameters: bool,
         threads: int,
     ) -> tuple[_Floats, _Floats]: ...
+    def forecast(
+        self,
+        signals: tuple[_Floats, _Floats],
+        noise: _Floats,
+        belief: _Floats,
+        rows: tuple[int, int],
+        with_variances: bool,
+    ) -> tuple[_Floats, _Floats, int]: ...
 
 @final
 class Predictor:

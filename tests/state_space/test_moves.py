@@ -9,8 +9,8 @@ from scipy.signal import lfilter
 from support import assert_close
 from volterrakit.base.work import Work
 from volterrakit.state_space import moves
-from volterrakit.state_space.batch import Batch, Differencing
-from volterrakit.state_space.objective import BatchFit, SimulationObjective
+from volterrakit.state_space.batch import Batch
+from volterrakit.state_space.objective import BatchFit, ErrorObjective
 from volterrakit.state_space.subspace import subspace_fit
 from volterrakit.system.feedback.dynamics import Dynamics, spline_columns
 
@@ -127,7 +127,7 @@ def test_a_curves_slope_joins_the_pole_only_within_the_limit(rng, slowest, pole)
 def test_a_new_unit_lowers_the_error_of_a_linear_fit_and_leads_to_the_system(rng):
     x = rng.uniform(-1, 1, size=(1000, 1))
     batch = batch_of(x, lfilter([0, 1], [1, -0.6], x + 0.5 * x**2, axis=0))
-    objective = SimulationObjective(batch, SLOWEST, Work(1), lambda cost: None)
+    objective = ErrorObjective(batch, SLOWEST, Work(1), lambda cost: None)
     linear, _ = objective.descend(subspace_fit(batch, 1, SLOWEST), 1e-9, 20, 1e-6)
     fits = moves.with_new_unit(linear, batch, rng, 3)
     assert [grown.dynamics.n_units for grown in fits] == [1, 1, 1]

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from volterrakit.base.arguments import Floats, choice, skips_missing
 from volterrakit.bases import Basis
 from volterrakit.estimators.estimator import Regressor, ResponseMixin
+from volterrakit.system.forecast import Forecaster, forecast_records
 from volterrakit.system.real import About
 
 
@@ -88,6 +89,29 @@ class Model(ResponseMixin, Regressor):
         # A model that has none refuses before `out` is written.
         std = system.prediction_std(x, history, **options)
         return system.predict(x, history, out, **options), std
+
+    def forecast(
+        self, x: Any, y: Any, horizon: int = 1, return_std: bool = False, out: Any = None
+    ) -> Any:
+        """Predicts each `y[n]` from the input up to n, and the outputs up to `n - horizon`.
+
+        Parameters
+        ----------
+        x, y : arrays or lists of them, in memory or on disk
+            NaN in `y` means not measured, so NaN at its end forecasts the future.
+        return_std : bool
+            Gives `(forecast, std)`, with the standard deviation of the forecast's error. That
+            takes the model to be exact.
+        out : array or list of arrays, optional
+            Where to write the forecast.
+        """
+        samples = self.system_.check_pair(x, y, None, self)
+        skip = skips_missing(self.missing)
+        return forecast_records(self.system_, samples, horizon, return_std, out, skip, self._work())
+
+    def forecaster(self, horizon: int = 1, return_std: bool = False) -> Forecaster:
+        """An object whose `process(x, y)` continues `forecast` where the last block ended."""
+        return Forecaster(self.system_, horizon, return_std, skips_missing(self.missing))
 
     def kernel(self, q: int, n_lags: int | None = None, about: About = None) -> Any:
         """The symmetric Volterra kernel of order q, in the user's units.

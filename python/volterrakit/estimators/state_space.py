@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from volterrakit.base.arguments import Floats, integer, is_auto, seed_of, skips_missing
+from volterrakit.base.arguments import Floats, choice, integer, is_auto, seed_of, skips_missing
 from volterrakit.estimators.model import Model
 from volterrakit.fitting.delays import choose_delays
 from volterrakit.fitting.options import Options, SpikeOutput, WarmStart
@@ -26,9 +26,13 @@ class StateSpaceNetwork(Model):
     Parameters
     ----------
     n_states : int or "auto"
-        Up to 32. An output that integrates adds one more.
+        Up to 32. They include any integrators, and in innovation form the disturbance's states.
     n_units : int or "auto"
         Up to 8. With 0 it is a linear model, which "auto" gives for a linear system.
+    noise : "auto", "output" or "innovation"
+        With "output", errors are added to the output, and the fit lowers those of a simulation.
+        With "innovation" they also drive the state, and the fit is by maximum likelihood. That
+        form holds in a closed loop, and may be unstable. "auto" chooses.
     delay : int, list of int or "auto"
         As for every `Model`. A longer dead time is found from the data, and added in `delay_`.
     warmup : int or "auto"
@@ -51,6 +55,7 @@ class StateSpaceNetwork(Model):
     n_states: int | str = "auto"
     n_units: int | str = "auto"
     _: KW_ONLY
+    noise: str = "auto"
     random_state: Any = 0
 
     kind = "state space"
@@ -72,30 +77,32 @@ class StateSpaceNetwork(Model):
                 raise ValueError(
                     f"A StateSpaceNetwork takes up to {MAX_CHANNELS} {name}, but got {count:,}."
                 )
-        trainer = StateSpaceTrainer(sizes, seed_of(self.random_state), work, warm_start)
+        noise = choice("noise", self.noise, ["auto", "output", "innovation"])
+        trainer = StateSpaceTrainer(sizes, noise, seed_of(self.random_state), work, warm_start)
         options = Options.of(self, samples.n_inputs, delay=0 if is_auto(self.delay) else None)
         if is_auto(self.delay):
             options = options.delayed(choose_delays(samples, options, work, only_leads=True))
         self.system_, training = trainer.train(samples.looking_ahead(options.lookahead), options)
         return training
 
-    def predict(
-        self, x: Any, history: Any = None, out: Any = None, initial_output: Any = None
+    def predict(  # type: ignore[override]
+        self,
+        x: Any,
+        history: Any = None,
+        out: Any = None,
+        initial_output: Any = None,
+        return_std: bool = False,
     ) -> Any:
         """Simulates from the input alone, starting from the steady state for the input before it.
 
         Parameters
         ----------
-        x, history, out
+        x, history, out, return_std
             As in `Model.predict`.
         initial_output : array or list of arrays, optional
             Each record's first measured outputs, from which its starting state is estimated.
         """
-        skip = skips_missing(self.missing)
-        work = self._work()
-        return self.system_.predict(
-            x, history, out, initial_output=initial_output, skip_missing=skip, work=work, owner=self
-        )
+        return self._predict(x, history, out, return_std, initial_output)
 
     def score(
         self, x: Any, y: Any, history: Any = None, sample_weight: Any = None, n_initial: int = 0
@@ -130,6 +137,11 @@ class StateSpaceNetwork(Model):
     def n_states_(self) -> int:
         """The number of states."""
         return self.system_.dynamics.n_states
+
+    @property
+    def noise_(self) -> str:
+        """The form of the disturbance: "output" or "innovation"."""
+        return "output" if self.system_.gain is None else "innovation"
 
     @property
     def n_units_(self) -> int:

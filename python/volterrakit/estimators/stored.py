@@ -21,6 +21,7 @@ _AS_IT_LIES = {"outliers": "keep", "extrapolation": "polynomial", "baseline": "s
 OLD_DEFAULTS = {
     **dict.fromkeys(["polynomial", "separable", "perceptron"], _AS_IT_LIES),
     "memory polynomial": {"outliers": "keep"},
+    "state space": {"noise": "output"},
 }
 
 

@@ -125,6 +125,8 @@ class WarmStart:
     rival: float = np.inf
     # The share of its usual work that a search may take.
     effort: float = 1.0
+    # The inputs that respond to the outputs, if that has been looked into.
+    fed_back: tuple[int, ...] | None = None
 
 
 COLD_START = WarmStart()

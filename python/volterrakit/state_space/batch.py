@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from volterrakit.base.arguments import Floats
 from volterrakit.fitting.folds import N_FOLDS, cut_folds
 from volterrakit.fitting.levels import Levels
-from volterrakit.fitting.nuisance import subtract_levels
 from volterrakit.fitting.sample import Sample
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
@@ -30,7 +29,9 @@ START_ROWS = 50
 SAMPLE_ROWS, N_SAMPLE_STRETCHES = 100_000, 10
 # The rows that they are fitted to, in about so many stretches, and at most so many.
 SEARCH_ROWS, N_STRETCHES, MOST_STRETCHES = 10_000, 8, 32
-# An output may be a sum if, in this share of the record, it moves by under this share of its power.
+# A predictor runs on through this many rows without an output.
+LONG_GAP = 10
+# An output wanders if, in this share of the record, it moves by under this share of its power.
 LAG_SHARE, WANDER = 0.02, 0.25
 
 
@@ -75,6 +76,10 @@ class Batch(Sample):
         return super().roots
 
     @property
+    def signals(self) -> tuple[Floats, Floats]:
+        return self.v, self.y
+
+    @property
     def spans(self) -> Runs:
         return np.column_stack([self.bounds[:-1], self.bounds[1:]])
 
@@ -96,30 +101,58 @@ class Batch(Sample):
         parts = [np.linspace(a, b, 1 + max(1, round((b - a) / length)))[1:] for a, b in self.spans]
         return replace(self, bounds=[0, *np.concatenate(parts).astype(int).tolist()])
 
-    def differences(self, outputs: NDArray[np.bool_]) -> Floats:
-        """`y`, with those outputs replaced by their change from the sample before."""
-        steps = np.diff(self.y, axis=0, prepend=np.nan)
-        steps[self.bounds[:-1]] = np.nan
-        return np.where(outputs, steps, self.y)
+    def measured(self) -> Self:
+        """Cut at each long gap in the outputs, over which a predictor would lose its state."""
+        gaps = rows.from_mask(~self.is_known)
+        kept = rows.subtract(self.spans, gaps[rows.lengths(gaps) > LONG_GAP])
+        return self.take(kept)
+
+    def separated(self) -> tuple[Floats, Floats]:
+        """`v` and `y`, with a row of NaN between the stretches."""
+        v, y = (np.insert(values, self.bounds[1:-1], np.nan, axis=0) for values in self.signals)
+        return v, y
+
+    def wanders(self) -> bool:
+        """Whether an output moves as slowly as an integrator's would."""
+        lengths = np.diff(self.bounds)
+        lag = max(1, int(LAG_SHARE * lengths.max()))
+        y = np.ma.masked_invalid(self.y)
+        is_inside = self.times[lag:] - self.times[:-lag] == lag
+        moves = ((y[lag:] - y[:-lag])[is_inside] ** 2).mean(axis=0)
+        # Records may rest at different levels, which is no wandering.
+        variances = np.ma.stack([y[a:b].var(axis=0) for a, b in self.spans])
+        is_slow = moves < WANDER * 2 * np.ma.average(variances, 0, lengths)
+        return lag > 1 and bool(np.ma.filled(is_slow, False).any())
 
     def weighted(self, errors: Floats) -> Floats:
         return errors if self.weights is None else errors * self.roots
 
     def errors(self, dynamics: Dynamics, starts: Floats) -> Floats:
-        y, _ = dynamics.compiled.simulate(self.v, self.bounds, starts, False, self.threads)
+        y, _ = dynamics.compiled.simulate(self.signals, self.bounds, starts, False, self.threads)
         return self.weighted(y - self.y)
 
     def trace(self, dynamics: Dynamics, starts: Floats) -> tuple[Floats, Floats]:
         """The errors, and the *trace*: each sample's `[s, x, 1, w]`."""
-        values, _ = dynamics.compiled.simulate(self.v, self.bounds, starts, True, self.threads)
+        values, _ = dynamics.compiled.simulate(
+            self.signals, self.bounds, starts, True, self.threads
+        )
         p = dynamics.n_outputs
         return self.weighted(values[:, :p] - self.y), values[:, p:]
 
     def normal_equations(self, dynamics: Dynamics, starts: Floats) -> tuple[Floats, Floats]:
         """The Gram matrix of `[Jacobian, errors]`, and each starting state's border on it."""
-        measured = self.y, None if self.weights is None else np.asarray(self.roots)
+        roots = None if self.weights is None else np.asarray(self.roots)
         compiled = dynamics.compiled
-        return compiled.normal_equations(self.v, self.bounds, starts, measured, True, self.threads)
+        return compiled.normal_equations(
+            self.signals, self.bounds, starts, roots, True, self.threads
+        )
+
+    def pull_back(self, dynamics: Dynamics, starts: Floats, errors: Floats) -> Floats:
+        """Jᵀ times these errors, over the parameters and then the starting states."""
+        weighted = self.weighted(errors)
+        return dynamics.compiled.pull_back(
+            self.signals, self.bounds, starts, weighted, self.threads
+        )
 
     def starts(
         self, dynamics: Dynamics, noise: float, n_rows: int, guesses: Floats | None = None
@@ -142,50 +175,6 @@ def autocorrelation_time(errors: Floats) -> float:
     values = np.nan_to_num(errors)
     rho = np.vdot(values[1:], values[:-1]) / (np.vdot(values, values) + 1e-300)
     return float(np.clip((1 + rho) / (1 - rho + 1e-12), 1, 100))
-
-
-@dataclass(frozen=True, eq=False)
-class Differencing:
-    """A network is fitted to each output itself, or for one that integrates, to its changes."""
-
-    integrates: NDArray[np.bool_]
-    # The size of what is fitted, in each output's inner units.
-    scales: Floats
-
-    @classmethod
-    def of_wandering(cls, batch: Batch) -> Self | None:
-        """For the outputs that wander as a sum would, if there are any."""
-        lengths = np.diff(batch.bounds)
-        lag = max(1, int(LAG_SHARE * lengths.max()))
-        y = np.ma.masked_invalid(batch.y)
-        is_inside = batch.times[lag:] - batch.times[:-lag] == lag
-        moves = ((y[lag:] - y[:-lag])[is_inside] ** 2).mean(axis=0)
-        # Records may rest at different levels, which is no wandering.
-        variances = np.ma.stack([y[a:b].var(axis=0) for a, b in batch.spans])
-        wanders = np.ma.filled(moves < WANDER * 2 * np.ma.average(variances, 0, lengths), False)
-        if lag == 1 or not wanders.any():
-            return None
-        sizes = np.sqrt(np.nanmean(batch.differences(wanders) ** 2, axis=0))
-        return cls(wanders, np.where(wanders, sizes + 1e-100, 1))
-
-    def apply(self, batch: Batch) -> Batch:
-        if not self.integrates.any():
-            return batch
-        return replace(batch, y=batch.differences(self.integrates) / self.scales)
-
-    def summed(self, dynamics: Dynamics) -> Dynamics:
-        """The network of the outputs themselves. Each sum is a state that holds the last output."""
-        which = np.flatnonzero(self.integrates)
-        summed = replace(dynamics.with_states(len(which)), n_sums=len(which))
-        outputs = summed.output_rows
-        outputs *= self.scales[:, None]
-        outputs[which, summed.sums] = np.eye(len(which))
-        summed.state_rows[summed.sums] = outputs[which]
-        return summed
-
-
-def scoring_batch(training: Training, differencing: Differencing) -> Batch:
-    return differencing.apply(Batch.sampled(subtract_levels(training)))
 
 
 def split_rows(whole: Batch, fold: int, n_rows: int = SEARCH_ROWS) -> tuple[Runs, Runs]:

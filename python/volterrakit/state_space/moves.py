@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.linalg import solve_discrete_lyapunov
+from scipy.linalg import block_diag, solve_discrete_lyapunov
 
 from volterrakit.base.arguments import Floats
 from volterrakit.state_space.batch import Batch
@@ -39,13 +39,16 @@ def with_new_unit(
     powers = np.cumsum(np.nansum(errors**2, axis=1))
     first = int(np.argmax(np.r_[powers[RANKING_ROWS:] - powers[:-RANKING_ROWS], 0]))
     seen = slice(first, first + RANKING_ROWS)
+    paths = dynamics.predictor_form()
     ranked = []
     for direction in np.vstack([outputs, changes, identity[n:-1], dynamics.mix, drawn]):
         z = trace[:, : dynamics.n_linear] @ direction
         half = np.ptp(z) / 2
         if half > 1e-9:
             centre = z.min() + half
-            explained, gains, curve = _best_curve(dynamics, (z[seen] - centre) / half, errors[seen])
+            explained, gains, curve = _best_curve(paths, (z[seen] - centre) / half, errors[seen])
+            if dynamics.gain is not None:
+                gains[:n] += dynamics.gain @ gains[n:]
             # Feedback is not in the regression, so the unit starts weak.
             unit = 0.3 * gains, (direction - centre * identity[-1]) / half, curve
             ranked.append((explained, unit))
@@ -84,7 +87,7 @@ def _best_curve(dynamics: Dynamics, z: Floats, errors: Floats) -> tuple[float, F
         matrix[:n, : n + 1] = dynamics.linear_columns[driven, :n].T
         matrix[n:, : n + 1] = np.eye(n + 1)
         transposed = Dynamics.linear(n, matrix).compiled
-        paths, _ = transposed.simulate(signals, bounds, np.zeros((n_shapes, n)), False, 1)
+        paths, _ = transposed.simulate((signals, None), bounds, np.zeros((n_shapes, n)), False, 1)
         known = ~np.isnan(error)
         columns = np.hstack(np.split(paths, n_shapes))[known]
         block = np.ix_(range(n_shapes), driven, range(n_shapes), driven)
@@ -102,15 +105,20 @@ def _best_curve(dynamics: Dynamics, z: Floats, errors: Floats) -> tuple[float, F
 
 
 def with_new_states(fit: BatchFit, count: int, rng: np.random.Generator) -> list[BatchFit]:
-    """States that nothing reads yet, which are driven by a random mix of the row."""
-    starts = np.pad(fit.starts, [(0, 0), (0, count)])
-    new = slice(fit.dynamics.n_states, fit.dynamics.n_states + count)
+    """States that nothing reads yet, which are driven by a random mix of the row and any errors."""
+    first = fit.dynamics.sums.start
+    starts = np.insert(fit.starts, [first] * count, 0, axis=1)
+    new = slice(first, first + count)
     fits = []
     for pole in NEW_POLES:
         grown = fit.dynamics.with_states(count)
         drive = grown.state_rows[new]
         drive[:] = rng.normal(size=drive.shape) * np.sqrt((1 - pole**2) / drive.shape[1])
         drive[:, new] = pole * (np.eye(count) + 0.2 * (1 - pole) * np.eye(count, k=-1))
+        drive[:, grown.sums] = 0
+        if grown.gain is not None:
+            size = np.sqrt((1 - pole**2) / max(fit.losses[-1], 1e-12))
+            grown.gain[new] = size * rng.normal(size=(count, grown.n_outputs))
         fits.append(BatchFit(grown, starts, fit.losses))
     return fits
 
@@ -148,12 +156,15 @@ def with_a_unit_unfiltered(fit: BatchFit, batch: Batch) -> list[BatchFit]:
 def without_a_state(fit: BatchFit) -> BatchFit:
     """Balanced truncation: of whitened states, the least observable one matters least."""
     dynamics = fit.dynamics
-    n = dynamics.n_states
+    n = dynamics.sums.start
+    paths = dynamics.predictor_form().state_matrix[:n, :n]
     effects = np.linalg.norm(dynamics.unit_columns, axis=0) * list(map(np.ptp, dynamics.curves))
     reads = np.vstack([dynamics.output_rows[:, :n], effects[:, None] * dynamics.mix[:, :n]])
-    gramian = solve_discrete_lyapunov(dynamics.state_matrix.T, reads.T @ reads)
-    kept = np.linalg.eigh(gramian)[1][:, 1:]
-    return BatchFit(dynamics.transformed(kept, kept.T, np.zeros(n)), fit.starts @ kept, fit.losses)
+    reads = np.vstack([reads, dynamics.state_matrix[n:, :n]])
+    gramian = solve_discrete_lyapunov(paths.T, reads.T @ reads)
+    kept = block_diag(np.linalg.eigh(gramian)[1][:, 1:], np.eye(dynamics.n_integrators))
+    smaller = dynamics.transformed(kept, kept.T, np.zeros(dynamics.n_states))
+    return BatchFit(smaller, fit.starts @ kept, fit.losses)
 
 
 def tidied(fit: BatchFit, trace: Floats, slowest: float, slack: float = SLACK) -> BatchFit:
@@ -165,10 +176,15 @@ def tidied(fit: BatchFit, trace: Floats, slowest: float, slack: float = SLACK) -
     states = trace[:, : dynamics.n_states]
     mean = states.mean(axis=0)
     centred = states - mean
-    values, vectors = np.linalg.eigh(centred.T @ centred / len(states))
+    covariance = centred.T @ centred / len(states)
+    # Integrators are not mixed with the other states.
+    n = dynamics.sums.start
+    covariance[:n, n:] = covariance[n:, :n] = 0
+    values, vectors = np.linalg.eigh(covariance)
     sizes = np.sqrt(np.maximum(values, 1e-10 * values.max(initial=0) + 1e-20))
     inverse = vectors / sizes @ vectors.T
     whitened = dynamics.transformed(vectors * sizes @ vectors.T, inverse, mean)
+    whitened.state_matrix[:, n:] = np.eye(dynamics.n_states)[:, n:]
     return BatchFit(whitened, (fit.starts - mean) @ inverse, fit.losses)
 
 
@@ -191,7 +207,8 @@ def _tidy_unit(
     line = (np.arange(len(curve)) - 1) * 2 / (len(curve) - 3) - 1
     slope = (z - z.mean()) @ w / (z.var() * len(z))
     moved = tidy.linear_columns + slope * np.outer(column, tidy.mix[unit])
-    if spectral_radius(moved, tidy.n_states) <= slowest:
+    keeps_integrators = not (column[: tidy.n_states].any() and tidy.mix[unit, tidy.sums].any())
+    if keeps_integrators and spectral_radius(moved, tidy.sums.start) <= slowest:
         tidy.linear_columns[:] = moved
         curve = curve - slope * line
         w = w - slope * z

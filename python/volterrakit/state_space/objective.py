@@ -1,6 +1,8 @@
-"""Descent on the simulation error and its penalty: on a batch, or on all the rows."""
+"""Descent on a network's squared error and its penalty: on a batch, or on all the rows.
 
-from collections.abc import Callable
+The error is that of the simulation, or with a gain that of the prediction one step ahead."""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
@@ -8,6 +10,7 @@ from statistics import median
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
 from volterrakit.base.arguments import Floats
@@ -16,7 +19,7 @@ from volterrakit.fitting.descent import Iterate, QuadraticModel, levenberg_marqu
 from volterrakit.fitting.training import Training
 from volterrakit.signals.samples import Excerpt
 from volterrakit.signals.scan import Units
-from volterrakit.state_space.batch import Batch, Differencing, mean_square
+from volterrakit.state_space.batch import Batch, mean_square
 from volterrakit.system.feedback.dynamics import Dynamics
 from volterrakit.system.filters import InputFilters
 
@@ -70,12 +73,37 @@ def roughness(size: int) -> Floats:
     return CURVE_PENALTY * ((size - 3) / 8) ** 3 * differences.T @ differences
 
 
-def penalty_matrix(dynamics: Dynamics, n_starts: int = 0) -> Floats:
+def penalty_matrix(dynamics: Dynamics, noise: float, n_starts: int = 0) -> Floats:
+    """A gain counts by the change that one error makes in the state."""
     weights = dynamics.with_flat(np.ones(len(dynamics.flat)))
     weights.unit_columns[:] = UNIT_PENALTY
     leading = np.diag(np.r_[weights.matrix.ravel(), weights.mix.ravel()])
     curves = (roughness(len(curve)) for curve in dynamics.curves)
-    return block_diag(leading, *curves, np.eye(n_starts))
+    gain = noise * np.eye(0 if dynamics.gain is None else dynamics.gain.size)
+    return noise * block_diag(leading, *curves, gain, np.eye(n_starts))
+
+
+def is_free(dynamics: Dynamics, fed_back: Sequence[int]) -> NDArray[np.bool_]:
+    """The parameters that may change.
+
+    Integrators keep their columns of A. An input that is fed back may not reach an output within
+    one sample, or the model would learn the controller's inverse.
+    """
+    free = np.ones(len(dynamics.flat))
+    parts = dynamics.with_flat(free)
+    parts.state_matrix[:, dynamics.sums] = 0
+    columns = dynamics.n_states + np.array(fed_back, np.intp)
+    parts.output_rows[:, columns] = 0
+    reads_input = dynamics.mix[:, columns].any(axis=1)
+    parts.unit_columns[dynamics.n_states :, reads_input] = 0
+    parts.mix[np.ix_(~reads_input, columns)] = 0
+    return free > 0
+
+
+def without_direct_path(dynamics: Dynamics, fed_back: Sequence[int]) -> Dynamics:
+    causal = dynamics.copy()
+    causal.output_rows[:] *= dynamics.with_flat(is_free(dynamics, fed_back) * 1.0).output_rows
+    return causal
 
 
 def damping_scales(dynamics: Dynamics, diagonal: Floats) -> Floats:
@@ -93,20 +121,30 @@ class _FitIterate(Iterate):
 
 
 @dataclass(frozen=True, eq=False)
-class SimulationObjective:
+class ErrorObjective:
     batch: Batch
     # The size that no pole of A may pass.
     slowest: float
     work: Work
     # Takes the cost of each step.
     advance: Callable[[float], None]
+    fed_back: tuple[int, ...] = ()
+    holds_gain: bool = False
+
+    def free(self, fit: BatchFit) -> NDArray[np.bool_]:
+        """Which of the parameters and the starting states may change."""
+        free = np.r_[is_free(fit.dynamics, self.fed_back), np.ones(fit.starts.size, bool)]
+        if self.holds_gain and fit.dynamics.gain is not None:
+            free[: len(fit.dynamics.flat)][-fit.dynamics.gain.size :] = False
+        return free
 
     def descend(
         self, fit: BatchFit, noise: float, n_steps: int, tolerance: float
     ) -> tuple[BatchFit, bool]:
         """Also gives whether it stopped by itself. `noise` scales the penalty."""
         batch = self.batch
-        penalty = noise * penalty_matrix(fit.dynamics, fit.starts.size)
+        penalty = penalty_matrix(fit.dynamics, noise, fit.starts.size)
+        free = self.free(fit)
         is_missing = np.isnan(batch.y)
         n_values = max(1, is_missing.size - int(np.count_nonzero(is_missing)))
 
@@ -122,27 +160,26 @@ class SimulationObjective:
                 trial = replace(trial, dynamics=stable)
                 flat = trial.flat
             errors = errors_of(trial)
-            loss = float(np.vdot(errors, errors))
+            is_predictor_stable = stable.gain is None or stable.predictor_form().radius < 1
+            loss = float(np.vdot(errors, errors)) if is_predictor_stable else np.inf
             return _FitIterate(flat, loss, loss + float(flat @ penalty @ flat), trial, errors)
 
         def expand(point: _FitIterate) -> QuadraticModel[_FitIterate]:
             self.advance(len(batch) * row_cost(fit.dynamics) + len(penalty) ** 3 + STEP_COST)
             flat = point.parameters
             here = point.fit
-            gram, gradient = self._sums(here)
+            gram, gradient = self.sums(here)
 
             def geodesic_term(change: Floats) -> Floats:
                 moved = errors_of(fit.with_flat(flat + PROBE * change)) - point.errors
-                projected = here.dynamics.compiled.pull_back(
-                    batch.v, batch.bounds, here.starts, batch.weighted(moved), batch.threads
-                )
-                return 2 / PROBE * (projected / PROBE - gram @ change)
+                projected = batch.pull_back(here.dynamics, here.starts, moved)
+                return 2 / PROBE * (projected / PROBE - gram @ change) * free
 
             scales = damping_scales(here.dynamics, gram.diagonal() + penalty.diagonal())
             return QuadraticModel(
                 point.cost,
-                gradient + penalty @ flat,
-                gram + penalty,
+                (gradient + penalty @ flat) * free,
+                (gram + penalty) * np.outer(free, free) + np.diag(~free),
                 scales,
                 lambda change: evaluate(flat + change),
                 geodesic_term=geodesic_term if here.dynamics.n_units else None,
@@ -155,7 +192,7 @@ class SimulationObjective:
         losses = (*fit.losses, *(loss for _, loss in points[1:] or points))
         return replace(points[-1][0], losses=losses), len(points) <= n_steps
 
-    def _sums(self, fit: BatchFit) -> tuple[Floats, Floats]:
+    def sums(self, fit: BatchFit) -> tuple[Floats, Floats]:
         """JᵀJ and Jᵀe, over the parameters and then the starting states."""
         batch = self.batch
         n = fit.dynamics.n_states
@@ -187,12 +224,11 @@ class _GramSums:
 class _GramJob:
     filters: InputFilters
     units: Units
-    differencing: Differencing
     dynamics: Dynamics
     noise: float
 
     def __call__(self, excerpt: Excerpt) -> _GramSums:
-        whole = self.differencing.apply(Batch.of(excerpt, self.filters, self.units))
+        whole = Batch.of(excerpt, self.filters, self.units)
         dynamics = self.dynamics
         n = dynamics.n_states
         batch = whole.cut(STRETCH)
@@ -213,18 +249,18 @@ class _GramIterate(Iterate):
 
 
 def descend_on_all_rows(
-    training: Training, differencing: Differencing, dynamics: Dynamics, noise: float, slowest: float
+    training: Training, dynamics: Dynamics, noise: float, slowest: float
 ) -> tuple[Dynamics, list[float]]:
     """Also gives the mean squared error after each step. Only sums come back from each block."""
     cost = row_cost(dynamics)
-    penalty = noise * penalty_matrix(dynamics)
+    penalty = penalty_matrix(dynamics, noise)
     work = training.work
     depth = max(training.filters.delays) + 1
 
     def evaluate(flat: Floats) -> _GramIterate:
         trial = dynamics.with_flat(flat).stabilised(slowest)
         flat = trial.flat
-        job = _GramJob(training.filters, training.output_units, differencing, trial, noise)
+        job = _GramJob(training.filters, training.output_units, trial, noise)
         (sums,) = training.samples.gather(
             job, [training.runs], work, "finishing", depth=depth, cost=cost, least_rows=8 * STRETCH
         )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,13 +15,12 @@ from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
 from volterrakit.state_space import moves
 from volterrakit.state_space.batch import START_ROWS, Batch, autocorrelation_time, mean_square
-from volterrakit.state_space.objective import BatchFit, SimulationObjective
+from volterrakit.state_space.objective import BatchFit, ErrorObjective
 from volterrakit.state_space.subspace import subspace_fit
 from volterrakit.system.feedback.dynamics import MAX_STATES, MAX_UNITS, Dynamics
 
 LINEAR_SIZES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
-# In the log of the error: a linear model this near the best will do, and a move must gain this.
-LINEAR_TIE, LEAST_GAIN = 0.05, 0.03
+LINEAR_TIE = 0.05
 # A linear fit may miss this many states. To be believed, they must gain this much.
 MOST_HIDDEN, CLEAR_GAIN = 3, 0.25
 # The units that a fresh start adds.
@@ -32,8 +32,8 @@ ROUNDS = ((6, 3), (8, 2), (12, 1))
 # All but the last round are run on this many rows.
 ROUND_ROWS = 4000
 N_UNIT_CANDIDATES = 5
-# The steps between tidyings, and the gain per step at which a descent ends.
-ROUND_STEPS, TOLERANCE = 20, 1e-3
+# The steps between tidyings.
+ROUND_STEPS = 20
 POLISH_STEPS = 60
 # The most samples per independent sample that a parameter's price allows for.
 MOST_AUTOCORRELATION_TIME = 15
@@ -109,12 +109,19 @@ class StateSpaceSearch:
     spent: float = 0.0
     # An error that another model has reached.
     rival: float = np.inf
+    fed_back: tuple[int, ...] = ()
+
+    # In the log of the error: a linear model this near the best will do, and a move must gain this.
+    linear_tie: ClassVar[float] = LINEAR_TIE
+    least_gain: ClassVar[float] = 0.03
+    # The gain per step at which a descent ends.
+    tolerance: ClassVar[float] = 1e-3
 
     def __post_init__(self) -> None:
         y = self.whole.y.copy()
         y[rows.indices(self.held)] = np.nan
         batch = replace(self.whole, y=y).take(self.spans)
-        self.objective = SimulationObjective(batch, self.slowest, self.work, self._spend)
+        self.objective = ErrorObjective(batch, self.slowest, self.work, self._spend, self.fed_back)
         share = min(1, ROUND_ROWS / len(batch))
         firsts = batch.spans[:, 0]
         lengths = np.ceil(share * rows.lengths(batch.spans)).astype(np.int64)
@@ -149,17 +156,22 @@ class StateSpaceSearch:
             is_too_large = 2 * size * (1 + self.whole.v.shape[1]) > self.n_rows / 3
             if last and (is_too_large or size > self._most_states):
                 break
-            fit = subspace_fit(self.objective.batch, size, self.slowest)
+            fit = self.linear_start(size)
             fit = self.descend(replace(fit, losses=last.losses if last else ()))
             if last and fit.losses[-1] > 1.1 * last.losses[-1]:
                 n_new = size - last.dynamics.n_states
                 fit = self.descend(moves.with_new_states(last, n_new, self.rng)[1])
             models.append(self.scored(fit))
             least = min(map(_score, models))
-            chosen = next(i for i, model in enumerate(models) if model.score <= least + LINEAR_TIE)
+            chosen = next(
+                i for i, model in enumerate(models) if model.score <= least + self.linear_tie
+            )
             if size >= 4 and len(models) - chosen > (1 if size >= 8 else 2):
                 break
         return models[chosen : chosen + 3]
+
+    def linear_start(self, n_states: int) -> BatchFit:
+        return subspace_fit(self.objective.batch, n_states, self.slowest)
 
     def grown(self, best: ScoredFit) -> ScoredFit:
         """Takes the best move, until neither it nor the one after it gains."""
@@ -180,7 +192,7 @@ class StateSpaceSearch:
             if not np.isfinite(least):
                 break
             # The earliest of equals is the simplest.
-            current = self.polished(next(t for t in trials if t.score < least + LEAST_GAIN))
+            current = self.polished(next(t for t in trials if t.score < least + self.least_gain))
             if self._pays(current, best):
                 best = current
             # Near the noise, or with only knots to add, a second move has nothing to find.
@@ -205,14 +217,14 @@ class StateSpaceSearch:
         least = best.score
         while True:
             trials = (self.scored(self.descend(fit)) for fit in self._smaller(best.fit))
-            smaller = next((t for t in trials if t.score < least + LEAST_GAIN / 2), None)
+            smaller = next((t for t in trials if t.score < least + self.least_gain / 2), None)
             if smaller is None:
                 return best
             best = smaller
             least = min(least, best.score)
 
     def _smaller(self, fit: BatchFit) -> Iterator[BatchFit]:
-        if self.sizes.n_states is None and fit.dynamics.n_states:
+        if self.sizes.n_states is None and fit.dynamics.sums.start:
             smaller = moves.without_a_state(fit)
             yield replace(smaller, dynamics=smaller.dynamics.stabilised(self.slowest))
         if self.sizes.n_units is None and fit.dynamics.n_units > 1:
@@ -260,7 +272,7 @@ class StateSpaceSearch:
     def _pays(self, larger: ScoredFit, smaller: ScoredFit) -> bool:
         chance = CRITICAL_DEVIANCE / (self.n_rows + rows.count(self.held))
         gain = smaller.score - larger.score
-        return gain > max(LEAST_GAIN, chance) and larger.held_error < smaller.held_error
+        return gain > max(self.least_gain, chance) and larger.held_error < smaller.held_error
 
     @property
     def n_rows(self) -> int:
@@ -282,11 +294,12 @@ class StateSpaceSearch:
         self,
         fit: BatchFit,
         n_steps: int = ROUND_STEPS,
-        objective: SimulationObjective | None = None,
-        tolerance: float = TOLERANCE,
+        objective: ErrorObjective | None = None,
+        tolerance: float | None = None,
     ) -> BatchFit:
         """In rounds. Each tidies the network, and sets the penalty from the errors left."""
         objective = objective or self.objective
+        tolerance = tolerance or self.tolerance
         batch = objective.batch
         for n_left in range(n_steps, 0, -ROUND_STEPS):
             errors, trace = batch.trace(fit.dynamics, fit.starts)
@@ -357,8 +370,9 @@ def is_stable(dynamics: Dynamics, x: Floats, y: Floats, rests: Floats) -> bool:
     """Whether it stays near the range of `y` on `x` reversed, and settles at each of `rests`.
 
     After a far larger input it must still settle, and must not stay latched once `x` returns.
+    Nothing of that can be asked of an integrator.
     """
-    if not dynamics.n_units:
+    if dynamics.n_integrators or not dynamics.n_units:
         return True
     low = np.nanmin(y, axis=0)
     high = np.nanmax(y, axis=0)

@@ -1,42 +1,32 @@
-"""From samples to a state-space system: the searches, the last steps, and the user's units."""
+"""From samples to a state-space system: the form of the disturbance, and the searches."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
-from volterrakit.base.arguments import Floats
-from volterrakit.base.warn import warn
 from volterrakit.base.work import BRIEF_WORK, Work
 from volterrakit.bases.recursive import Laguerre
 from volterrakit.fitting.basis_search import MARGINS, BasisConstraints
-from volterrakit.fitting.finishing import with_levels
+from volterrakit.fitting.feedback import fed_back_inputs
 from volterrakit.fitting.folds import N_FOLDS
 from volterrakit.fitting.levels import Levels
 from volterrakit.fitting.nuisance import subtract_levels
 from volterrakit.fitting.onset import find_onsets
 from volterrakit.fitting.options import Options, WarmStart
-from volterrakit.fitting.poles import slowest_pole
 from volterrakit.fitting.preparation import prepare_training
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
+from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
-from volterrakit.state_space.batch import (
-    SEARCH_ROWS,
-    START_ROWS,
-    Batch,
-    Differencing,
-    mean_square,
-    scoring_batch,
-    split_rows,
-)
+from volterrakit.state_space.assembly import TrainedLoop, assemble, pole_limit, resting_inputs
+from volterrakit.state_space.batch import SEARCH_ROWS, START_ROWS, Batch, mean_square, split_rows
+from volterrakit.state_space.innovation import InnovationSearch
 from volterrakit.state_space.objective import BatchFit, descend_on_all_rows
 from volterrakit.state_space.search import (
     FAR_BEHIND,
     LINEAR_TIE,
     POLISH_STEPS,
-    TOLERANCE,
     WHITE,
     LoopSizes,
     ScoredFit,
@@ -44,9 +34,8 @@ from volterrakit.state_space.search import (
     is_stable,
 )
 from volterrakit.system.feedback.dynamics import Dynamics
-from volterrakit.system.feedback.kernels import impulse_responses
+from volterrakit.system.feedback.running import MOST_START_ROWS
 from volterrakit.system.feedback.system import StateSpaceSystem
-from volterrakit.system.series import summarise
 
 # A record with fewer independent rows than this for each parameter gets a committee.
 SCARCE = 20.0
@@ -65,40 +54,17 @@ DRIFT_GAIN = 2.0
 SHORT_ONSET = 8
 # The basis of the pilots that look for glitches and levels.
 PILOT_FUNCTIONS = 8
-# The slowest time constant must fit this many times into the recording.
-TIME_CONSTANTS = 4
-# The most lags in a kernel, unless more are asked for.
-MOST_LAGS = 1000
-
-
-@dataclass(frozen=True, eq=False)
-class TrainedLoop:
-    """A network of the differenced outputs, with what was found along with it."""
-
-    differencing: Differencing
-    dynamics: Dynamics
-    losses: tuple[float, ...]
-    noise: float
-    levels: Levels | None
-
-    @property
-    def output_noise(self) -> float:
-        """`noise` in the inner units of the outputs themselves."""
-        return float(self.noise * self.differencing.scales.min() ** 2)
-
-    def trace(self, batch: Batch) -> tuple[Floats, Floats]:
-        """As `Batch.trace`, for the outputs themselves."""
-        dynamics = self.differencing.summed(self.dynamics)
-        return batch.trace(dynamics, batch.starts(dynamics, self.output_noise, START_ROWS))
-
-    def record_error(self, training: Training) -> float:
-        levelled = subtract_levels(replace(training, levels=self.levels))
-        return mean_square(self.trace(Batch.sampled(levelled, n_stretches=1))[0])
+# A recording is clean if a simulation leaves under this share of its power.
+CLEAN = 0.01
+# The simulation of an integrator is fitted to one stretch of so many rows, with this effort.
+UNBROKEN_ROWS, UNBROKEN_EFFORT = 30_000, 0.3
 
 
 @dataclass(eq=False)
 class StateSpaceTrainer:
     sizes: LoopSizes
+    # "auto", "output" or "innovation"
+    noise: str
     seed: int
     work: Work
     warm_start: WarmStart
@@ -108,32 +74,115 @@ class StateSpaceTrainer:
     def train(self, samples: Samples, options: Options) -> tuple[StateSpaceSystem, Training]:
         with self.work.stage("growing the network") as self._advance:
             training = self._prepared(samples, options)
-            if self.warm_start.start:
-                return _finished(training, self._resumed(training, self.warm_start.start), True)
-            plain = Differencing(np.zeros(samples.n_outputs, bool), np.ones(samples.n_outputs))
-            loop = self._grown(training, plain)
-            unlevelled = replace(training, levels=None)
-            if differencing := Differencing.of_wandering(Batch.sampled(unlevelled, n_stretches=1)):
-                rival = self._grown(unlevelled, differencing)
-                # A stable model must be clearly worse, since a sum never forgets an error.
-                if 2 * rival.record_error(training) < loop.record_error(training):
-                    loop = rival
-        return _finished(training, loop, False)
+            start = self.warm_start.start
+            loop = self._resumed(training, start) if start else self._chosen(training)
+            training = replace(training, levels=loop.levels)
+            loop = self._finished(subtract_levels(training), loop)
+        return assemble(training, loop), training
+
+    def _chosen(self, training: Training) -> TrainedLoop:
+        # A disturbance takes the place of levels and drift, which a pilot misjudges in a loop.
+        is_asked = training.options.baseline == "per_record"
+        unlevelled = training if is_asked else replace(training, levels=None)
+        record = Batch.sampled(unlevelled, n_stretches=1)
+        fed_back = () if self.noise == "output" else self.warm_start.fed_back
+        fed_back = fed_back_inputs(*record.separated()) if fed_back is None else fed_back
+        if fed_back or self.noise == "innovation":
+            return self._in_innovation_form(unlevelled, fed_back)
+        stable = self._grown(training)
+        if not record.wanders():
+            return stable
+        rival = self._in_innovation_form(unlevelled, ())
+        if rival.dynamics.radius >= 1:
+            return stable if self.noise == "output" else rival
+        if not rival.dynamics.n_integrators:
+            return stable
+        simulating = self._without_gain(unlevelled, rival)
+        error = simulating.record_error(training)
+        # A stable model must be clearly worse, since an integrator never forgets an error.
+        if not 2 * error < replace(stable, levels=rival.levels).record_error(training):
+            return stable
+        return simulating if self.noise == "output" or error < CLEAN else rival
+
+    def _in_innovation_form(self, training: Training, fed_back: tuple[int, ...]) -> TrainedLoop:
+        whole = Batch.sampled(subtract_levels(training)).measured()
+        spans, _ = split_rows(whole, 0)
+        search = self._innovation_search(training, whole, spans, fed_back)
+        search.effort *= SHORT_EFFORT if len(whole) <= SHORT_ROWS else 1
+        best = search.with_poles_settled(search.run())
+        return TrainedLoop.of(best, training.levels, fed_back)
+
+    def _innovation_search(
+        self, training: Training, whole: Batch, spans: Runs, fed_back: tuple[int, ...]
+    ) -> InnovationSearch:
+        rng = np.random.default_rng(self.seed)
+        limits = np.inf, resting_inputs(training)
+        return InnovationSearch(
+            whole,
+            spans,
+            spans[:0],
+            self.sizes,
+            *limits,
+            rng,
+            self.work,
+            self._advance,
+            self.warm_start.effort,
+            fed_back=fed_back,
+            stable_limit=pole_limit(training),
+        )
+
+    def _without_gain(self, training: Training, loop: TrainedLoop) -> TrainedLoop:
+        """Fitted to the simulation of whole records, so that no error builds up over them."""
+        whole = Batch.sampled(subtract_levels(training), UNBROKEN_ROWS, 1)
+        predictor = self._innovation_search(training, whole, whole.spans, ())
+        starts = whole.starts(loop.dynamics, loop.noise, START_ROWS)
+        fit = predictor.without_gain(BatchFit(loop.dynamics, starts, loop.losses))
+        search = self._search(training, whole, effort=self.warm_start.effort * UNBROKEN_EFFORT)
+        search = replace(search, spans=whole.spans, held=whole.spans[:0])
+        best = search.pruned(search.grown(search.polished(search.scored(search.descend(fit)))))
+        return TrainedLoop.of(best, training.levels)
 
     def _resumed(self, training: Training, start: StateSpaceSystem) -> TrainedLoop:
-        differencing = Differencing(start.dynamics.integrates, np.ones(start.n_outputs))
         dynamics = _converted(start, training)
         noise = start.noise
-        levels = None if differencing.integrates.any() else training.levels
-        if levels:
-            search = self._search(training, scoring_batch(training, differencing))
+        levels = training.levels if _is_plain(dynamics) or start.baselines is not None else None
+        if levels and _is_plain(dynamics):
+            search = self._search(training, Batch.sampled(subtract_levels(training)))
             search.levels = levels
             starts = search.objective.batch.starts(dynamics, noise, START_ROWS)
             best = search.relevelled(search.scored(BatchFit(dynamics, starts, (noise,))))
             dynamics = best.fit.dynamics
             levels = search.levels
-        scale = float(np.mean(start.output_units.scale**2))
-        return TrainedLoop(differencing, dynamics, tuple(start.loss_curve / scale), noise, levels)
+        losses = tuple(start.loss_curve / np.mean(start.output_units.scale**2))
+        return TrainedLoop(dynamics, losses, noise, levels, start.fed_back)
+
+    def _finished(self, training: Training, loop: TrainedLoop) -> TrainedLoop:
+        """After steps on more rows, if the search saw only some and the result is as stable."""
+        batch = Batch.sampled(training)
+        if not self.warm_start.start and len(batch) == rows.count(split_rows(batch, 0)[0]):
+            return loop
+        dynamics = loop.dynamics
+        if _is_plain(dynamics):
+            dynamics, losses = descend_on_all_rows(
+                training, dynamics, loop.noise, pole_limit(training)
+            )
+            losses = [*loop.losses, *losses]
+        else:
+            # Blocks that each start afresh would hide a drift, so these stay on the sample.
+            search = self._search(training, batch)
+            if dynamics.gain is not None:
+                batch = batch.measured()
+                search = self._innovation_search(training, batch, batch.spans, loop.fed_back)
+            slowest = pole_limit(training) if dynamics.radius < 1 else np.inf
+            search = replace(search, spans=batch.spans, held=batch.spans[:0], slowest=slowest)
+            starts = batch.starts(dynamics, loop.noise, MOST_START_ROWS)
+            fit = search.descend(BatchFit(dynamics, starts, loop.losses))
+            dynamics = fit.dynamics
+            losses = list(fit.losses)
+        rests = resting_inputs(training)
+        is_sound = dynamics.radius >= 1 or is_stable(dynamics, batch.v, batch.y, rests)
+        is_better = is_sound and np.isfinite(losses[-1])
+        return replace(loop, dynamics=dynamics, losses=tuple(losses)) if is_better else loop
 
     def _prepared(self, samples: Samples, options: Options) -> Training:
         """Without glitches, with levels, and with any long dead time added to the delay."""
@@ -173,21 +222,21 @@ class StateSpaceTrainer:
         self, training: Training, whole: Batch, fold: int = 0, effort: float = 1.0
     ) -> StateSpaceSearch:
         spans, held = split_rows(whole, fold, FIXED_ROWS if self.sizes.is_fixed else SEARCH_ROWS)
-        slowest = _pole_limit(training)
-        rests = _resting_inputs(training)
+        slowest = pole_limit(training)
+        rests = resting_inputs(training)
         rng = np.random.default_rng([self.seed, fold])
         return StateSpaceSearch(
             whole, spans, held, self.sizes, slowest, rests, rng, self.work, self._advance, effort
         )
 
-    def _grown(self, training: Training, differencing: Differencing) -> TrainedLoop:
-        whole = scoring_batch(training, differencing)
+    def _grown(self, training: Training) -> TrainedLoop:
+        whole = Batch.sampled(subtract_levels(training))
         is_short = len(whole) <= SHORT_ROWS
         # More rows can show more, so they earn a longer search.
         effort = SHORT_EFFORT if is_short else max(1.0, len(whole) / (2 * SEARCH_ROWS))
         search = self._search(training, whole, effort=effort * self.warm_start.effort)
         search.levels = training.levels
-        search.rival = np.inf if differencing.integrates.any() else self.warm_start.rival
+        search.rival = self.warm_start.rival
         best = search.run()
         levels = search.levels
         if levels and levels.degree:
@@ -195,10 +244,10 @@ class StateSpaceTrainer:
             assert levels.coefs is not None
             constants = Levels(levels.records, 0, levels.coefs[:, :1])
             steady = replace(training, levels=constants if len(levels.records) > 1 else None)
-            driftless = replace(search, whole=scoring_batch(steady, differencing))
+            driftless = replace(search, whole=Batch.sampled(subtract_levels(steady)))
             error = driftless.descend(best.fit, POLISH_STEPS).losses[-1]
             if error < DRIFT_GAIN * best.fit.losses[-1]:
-                return self._grown(steady, differencing)
+                return self._grown(steady)
         best = search.restart_larger(best) if search.effort > 2 else best
         whole = search.whole
         n_independent = whole.y.size * best.fit.losses[-1] / best.noise
@@ -211,10 +260,11 @@ class StateSpaceTrainer:
         elif len(whole) == rows.count(search.spans):
             # The held-out rows join in.
             objective = replace(search.objective, batch=whole.take(search.spans))
-            last = search.scored(search.descend(best.fit, POLISH_STEPS, objective, TOLERANCE / 10))
+            last = search.scored(
+                search.descend(best.fit, POLISH_STEPS, objective, search.tolerance / 10)
+            )
             best = last if last.score < best.score + LINEAR_TIE else best
-        fit = best.fit
-        return TrainedLoop(differencing, fit.dynamics, fit.losses, best.noise, search.levels)
+        return TrainedLoop.of(best, search.levels)
 
     def _by_committee(self, training: Training, whole: Batch, first: ScoredFit) -> ScoredFit:
         """Single searches of a short record scatter, so one network follows the median of five.
@@ -257,91 +307,20 @@ def median_record(
     return Batch(x, y, np.arange(len(x)), batch.threads, bounds=[0, len(x)]), scatter
 
 
-def _pole_limit(training: Training) -> float:
-    return 1 - min(0.02, max(TIME_CONSTANTS / training.n_rows, 1e-5))
-
-
-def _resting_inputs(training: Training) -> Floats:
-    """The input's mean, and zero if that lies in its range."""
-    x = training.scan.x
-    units = training.filters.units
-    zero = np.where((x.low <= 0) & (x.high >= 0), -units.centre / units.scale, 0)
-    return np.array([0 * zero, zero] if abs(zero).max() > 0.1 else [0 * zero])
+def _is_plain(dynamics: Dynamics) -> bool:
+    """Whether it is a stable simulation, which forgets its start."""
+    return dynamics.gain is None and not dynamics.n_integrators
 
 
 def _converted(old: StateSpaceSystem, training: Training) -> Dynamics:
-    """A trained network without its sums, in the units of another training."""
-    dynamics = old.dynamics.without_sums()
+    """A trained network, in the units of another training."""
+    dynamics = replace(old.dynamics, gain=old.gain).copy()
     inputs = slice(dynamics.n_states, -1)
     before, now = old.filters.units, training.filters.units
     for linear in dynamics.linear_columns, dynamics.mix:
         linear[:, -1] += linear[:, inputs] @ ((now.centre - before.centre) / before.scale)
         linear[:, inputs] *= now.scale / before.scale
     before, now = old.output_units, training.output_units
-    dynamics.output_rows[:] *= (before.scale / now.scale)[:, None]
-    shifts = (before.centre - now.centre) / now.scale * ~old.dynamics.integrates
-    dynamics.linear_columns[dynamics.n_states :, -1] += shifts
+    dynamics = dynamics.with_outputs_mixed(np.diag(before.scale / now.scale))
+    dynamics.linear_columns[dynamics.n_states :, -1] += (before.centre - now.centre) / now.scale
     return dynamics
-
-
-def _finished(
-    training: Training, loop: TrainedLoop, is_resumed: bool
-) -> tuple[StateSpaceSystem, Training]:
-    """After steps on all the rows, if the search saw only some and the result is still stable."""
-    training = replace(training, levels=loop.levels)
-    levelled = subtract_levels(training)
-    batch = Batch.sampled(levelled)
-    fitted = loop.differencing.apply(batch)
-    if is_resumed or len(fitted) != rows.count(split_rows(fitted, 0)[0]):
-        dynamics, losses = descend_on_all_rows(
-            levelled, loop.differencing, loop.dynamics, loop.noise, _pole_limit(training)
-        )
-        if is_stable(dynamics, fitted.v, fitted.y, _resting_inputs(training)):
-            loop = replace(loop, dynamics=dynamics, losses=(*loop.losses, *losses))
-    return with_levels(_as_system(training, loop, batch), training), training
-
-
-def _as_system(training: Training, loop: TrainedLoop, batch: Batch) -> StateSpaceSystem:
-    errors, trace = loop.trace(batch)
-    dynamics = loop.differencing.summed(loop.dynamics)
-    filters = training.filters
-    rest = dynamics.steady((filters.rest - filters.units.centre) / filters.units.scale)
-    # A sum starts where it did in training.
-    rest[dynamics.sums] = trace[0, dynamics.sums]
-    scale = float(np.mean((training.output_units.scale * loop.differencing.scales) ** 2))
-    powers = np.nanvar(batch.y, axis=0)
-    nmse = [mean_square(errors[:, i]) / power if power else 0.0 for i, power in enumerate(powers)]
-    # A pole at its limit would have gone on to be unstable.
-    is_held_back = loop.dynamics.radius > _pole_limit(training) ** 1.01
-    # Growth without limit looks like a drift beside a slow pole.
-    has_drift = training.levels is not None and training.levels.degree > 0
-    is_growing = has_drift and loop.dynamics.radius > slowest_pole(training)
-    if is_growing or min(nmse) > (0.05 if is_held_back else 0.9):
-        warn(
-            "No stable model fits this recording well. Look for an output that drifts or grows "
-            "without limit, or for an input that is missing.",
-            ConvergenceWarning,
-        )
-    n_lags = _memory_lags(loop.dynamics)
-    system = StateSpaceSystem(
-        **training.facts(),
-        dynamics=dynamics,
-        quantiles=summarise(dynamics.unit_inputs(trace)),
-        resting_state=rest,
-        noise=loop.output_noise,
-        n_lags=n_lags,
-        loss_curve=scale * np.array(loop.losses),
-        training_nmse=tuple(nmse),
-    )
-    if training.options.warmup is not None or training.options.from_rest:
-        return system
-    return replace(system, warmup=max(0, *system.filters.delays) + min(n_lags, training.warmup_cap))
-
-
-def _memory_lags(dynamics: Dynamics) -> int:
-    """The lags that hold all but 1e-6 of the energy of every linear path."""
-    open_loop = dynamics.linearised(np.zeros(dynamics.n_units))
-    paths = impulse_responses(open_loop, dynamics.n_states, MOST_LAGS)
-    energies = np.delete(paths, dynamics.n_inputs, axis=2).reshape(MOST_LAGS, -1) ** 2
-    tails = np.cumsum(energies[::-1], axis=0)[::-1]
-    return max(2, int(np.count_nonzero((tails > 1e-6 * tails[0]).any(axis=1))))

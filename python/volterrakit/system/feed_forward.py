@@ -22,7 +22,9 @@ from volterrakit.signals.scan import scan_samples
 from volterrakit.system.distortion import N_PHASES, sinusoids
 from volterrakit.system.disturbance import Autoregression
 from volterrakit.system.fading_memory import FadingMemorySystem
+from volterrakit.system.feedback.dynamics import Dynamics
 from volterrakit.system.filters import InputFilters
+from volterrakit.system.forecast import InnovationForm
 from volterrakit.system.links import Conversion, SpikeHistory, check_outcomes, read_link
 from volterrakit.system.network_outputs import PerceptronOutput, SeparableOutput
 from volterrakit.system.operations import Step, Value, join
@@ -150,6 +152,13 @@ class FeedForwardSystem(FadingMemorySystem, RealSystem, kinds=OUTPUTS):
                 work=work,
                 owner=self if owner is None else owner,
             )
+
+    def plain_form(self) -> InnovationForm:
+        """The drive is the prediction, which the network only puts in inner units."""
+        units = self.output_units
+        matrix = np.column_stack([np.diag(1 / units.scale), -units.centre / units.scale])
+        none = np.zeros(0)
+        return InnovationForm(self.predictor, Dynamics.linear(0, matrix), none, none, none)
 
     def autoregressions(self) -> tuple[Autoregression, ...] | None:
         kept = tuple(filter(None, (output.autoregression for output in self.outputs)))

@@ -27,6 +27,7 @@ from volterrakit.signals.scan import ChannelMoments, Units
 from volterrakit.system.distortion import MAX_HARMONICS, check_tones, harmonics_of, total_distortion
 from volterrakit.system.disturbance import Autoregression
 from volterrakit.system.filters import InputFilters
+from volterrakit.system.forecast import InnovationForm
 from volterrakit.system.output import NO_STANDARD_ERRORS, HasKernels
 from volterrakit.system.plant import Plant
 from volterrakit.system.summary import Row, shared_or_listed
@@ -95,6 +96,10 @@ class RealSystem(System):
     def autoregressions(self) -> tuple[Autoregression, ...] | None:
         """Of each output's errors, with any drift and without the baselines, if it keeps them."""
         return None
+
+    @abstractmethod
+    def plain_form(self) -> InnovationForm:
+        """As a network behind a drive, with any gain that it has but no autoregressions."""
 
     def without_dead_time(self) -> Self:
         """The same system, with kernels that start where the dead time ends."""
@@ -236,6 +241,18 @@ class RealSystem(System):
         if number("dt", dt) <= 0:
             raise ValueError(f"dt must be above 0, but is {dt}.")
         return StateSpace(*realisation, dt=dt)
+
+    def innovation_form(self) -> InnovationForm:
+        form = self.plain_form()
+        if form.dynamics.gain is not None:
+            return form
+        errors = self.autoregressions()
+        if errors is None:
+            raise ValueError(
+                "This model keeps no model of its errors, so it cannot forecast. It was built from "
+                "kernels, has an output of spikes, or was stored by version 0.2 or earlier."
+            )
+        return form.with_errors(errors, self.baselines is not None)
 
     def plant(self) -> Plant:
         if self.lookahead:

@@ -1,4 +1,5 @@
-//! State-space networks. Every method takes `x`, the `bounds` of its stretches, and their `starts`.
+//! State-space networks. Most methods take `signals`, the `bounds` of their stretches, and the
+//! `starts` of those. `signals` are the inputs, and the measured outputs or `None`.
 
 use numpy::{
     IntoPyArray, PyArray1, PyArray2, PyArray3, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2,
@@ -6,7 +7,7 @@ use numpy::{
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use volterrakit_core::state_space::{self as core, Stretches};
+use volterrakit_core::state_space::{self as core, Belief, Stretches};
 
 use crate::checks::{require, run, zeros};
 
@@ -14,7 +15,9 @@ use crate::checks::{require, run, zeros};
 const MAX_UNKNOWNS: usize = 5000;
 
 type Matrix<'py> = PyReadonlyArray2<'py, f64>;
-type Pair<'py, T> = PyResult<(Bound<'py, PyArray2<f64>>, Bound<'py, T>)>;
+type Owned<'py> = Bound<'py, PyArray2<f64>>;
+type Signals<'py> = (Matrix<'py>, Option<Matrix<'py>>);
+type Pair<'py, T> = PyResult<(Owned<'py>, Bound<'py, T>)>;
 
 #[pyclass(frozen, module = "volterrakit._core")]
 pub struct Dynamics(core::Dynamics);
@@ -31,7 +34,7 @@ fn in_rows<'a>(array: &'a Matrix, shape: [usize; 2]) -> PyResult<&'a [f64]> {
 impl Dynamics {
     fn stretches<'a>(
         &self,
-        x: &'a Matrix,
+        (x, y): &'a Signals,
         bounds: &'a [usize],
         starts: &'a Matrix,
     ) -> PyResult<Stretches<'a>> {
@@ -39,7 +42,8 @@ impl Dynamics {
         let covers = bounds.first() == Some(&0) && bounds.last() == Some(&n) && bounds.is_sorted();
         require(covers, "bounds must rise from 0 to the rows of x")?;
         let starts = in_rows(starts, [bounds.len() - 1, self.0.n_states])?;
-        Ok(Stretches { x: in_rows(x, [n, self.0.n_inputs])?, bounds, starts })
+        let y = y.as_ref().map(|y| in_rows(y, [n, self.0.n_outputs])).transpose()?;
+        Ok(Stretches { x: in_rows(x, [n, self.0.n_inputs])?, bounds, starts, y })
     }
 }
 
@@ -62,14 +66,14 @@ impl Dynamics {
     /// Each sample's outputs, and then its `[s, x, 1, w]` if `with_rows`; and each last state.
     fn simulate<'py>(
         &self,
-        x: Matrix<'py>,
+        signals: Signals<'py>,
         bounds: Vec<usize>,
         starts: Matrix,
         with_rows: bool,
         threads: usize,
     ) -> Pair<'py, PyArray2<f64>> {
-        let (py, stretches) = (x.py(), self.stretches(&x, &bounds, &starts)?);
-        let matrix = zeros(py, (x.shape()[0], self.0.n_columns(with_rows)))?;
+        let (py, stretches) = (signals.0.py(), self.stretches(&signals, &bounds, &starts)?);
+        let matrix = zeros(py, (signals.0.shape()[0], self.0.n_columns(with_rows)))?;
         let mut borrowed = matrix.readwrite();
         let out = borrowed.as_slice_mut()?;
         let mut work = || self.0.simulate(stretches, with_rows, out);
@@ -82,41 +86,71 @@ impl Dynamics {
     /// The gradient of `Σ cotangents · y` in the parameters, then in each starting state.
     fn pull_back<'py>(
         &self,
-        x: Matrix<'py>,
+        signals: Signals<'py>,
         bounds: Vec<usize>,
         starts: Matrix,
         cotangents: Matrix,
         threads: usize,
     ) -> PyResult<Bound<'py, PyArray1<f64>>> {
-        let stretches = self.stretches(&x, &bounds, &starts)?;
-        let cotangents = in_rows(&cotangents, [x.shape()[0], self.0.n_outputs])?;
-        Ok(run(x.py(), threads, || self.0.pull_back(stretches, cotangents))?.into_pyarray(x.py()))
+        let stretches = self.stretches(&signals, &bounds, &starts)?;
+        let cotangents = in_rows(&cotangents, [signals.0.shape()[0], self.0.n_outputs])?;
+        let py = signals.0.py();
+        Ok(run(py, threads, || self.0.pull_back(stretches, cotangents))?.into_pyarray(py))
     }
 
     /// With the columns `[starting state, parameters, error]`: the Gram matrix of all but the
-    /// first, and for each stretch the starting state's rows of its own. `measured` is the outputs,
-    /// and the root of each sample's weight as a column or `None`.
+    /// first, and for each stretch the starting state's rows of its own. `roots` is the root of each
+    /// sample's weight as a column, or `None`.
     fn normal_equations<'py>(
         &self,
-        x: Matrix<'py>,
+        signals: Signals<'py>,
         bounds: Vec<usize>,
         starts: Matrix,
-        measured: (Matrix, Option<Matrix>),
+        roots: Option<Matrix>,
         with_parameters: bool,
         threads: usize,
     ) -> Pair<'py, PyArray3<f64>> {
-        let (py, stretches) = (x.py(), self.stretches(&x, &bounds, &starts)?);
-        let gains = measured.1.as_ref().map(|own| in_rows(own, [x.shape()[0], 1])).transpose()?;
-        let y = (in_rows(&measured.0, [x.shape()[0], self.0.n_outputs])?, gains);
+        let (py, stretches) = (signals.0.py(), self.stretches(&signals, &bounds, &starts)?);
+        let shape = [signals.0.shape()[0], 1];
+        let roots = roots.as_ref().map(|roots| in_rows(roots, shape)).transpose()?;
         let (n_states, size) =
             (self.0.n_states, 1 + usize::from(with_parameters) * self.0.parameters.len());
         require(n_states + size <= MAX_UNKNOWNS, "too many parameters")?;
-        let sums = run(py, threads, || self.0.normal_equations(stretches, y, with_parameters))?;
+        let sums = run(py, threads, || self.0.normal_equations(stretches, roots, with_parameters))?;
         let borders = sums.borders.into_pyarray(py).reshape([
             stretches.count(),
             n_states,
             n_states + size,
         ])?;
         Ok((sums.shared.into_pyarray(py).reshape([size, size])?, borders))
+    }
+
+    /// The forecasts of the rows from `first` on, then their variances if `with_variances`; the
+    /// belief after the rows that were measured; and how many those are. A `belief` is the state
+    /// as a row, above its covariance. `rows` is the horizon, and `first`.
+    fn forecast<'py>(
+        &self,
+        signals: (Matrix<'py>, Matrix<'py>),
+        noise: Matrix,
+        belief: Matrix,
+        rows: (usize, usize),
+        with_variances: bool,
+    ) -> PyResult<(Owned<'py>, Owned<'py>, usize)> {
+        let (x, y) = signals;
+        let (py, n_rows, n, p) = (x.py(), x.shape()[0], self.0.n_states, self.0.n_outputs);
+        let signals = (in_rows(&x, [n_rows, self.0.n_inputs])?, in_rows(&y, [n_rows, p])?);
+        let is_valid = (1..1 << 31).contains(&rows.0) && rows.1 <= n_rows;
+        require(is_valid, "the horizon or the first row is out of range")?;
+        let (state, covariance) = in_rows(&belief, [n + 1, n])?.split_at(n);
+        let mut belief = Belief { state: state.to_vec(), covariance: covariance.to_vec() };
+        let noise = in_rows(&noise, [p, p])?;
+        let matrix = zeros(py, (n_rows - rows.1, p * (1 + usize::from(with_variances))))?;
+        let mut borrowed = matrix.readwrite();
+        let out = borrowed.as_slice_mut()?;
+        let count =
+            py.detach(|| self.0.forecast(signals, noise, &mut belief, rows, with_variances, out));
+        drop(borrowed);
+        let belief = [belief.state, belief.covariance].concat().into_pyarray(py);
+        Ok((matrix, belief.reshape([n + 1, n])?, count))
     }
 }

@@ -4,8 +4,11 @@
 
 Each curve g is a uniform cubic B-spline on [-1, 1], its tangent out to ±2, and flat beyond. So w is
 bounded, and a stable A keeps the output bounded for any bounded input.
+
+In *innovation form*, `gain @ e` is added to the next state, where e is the measured output less y.
 """
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +17,6 @@ from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from volterrakit import _core
@@ -49,8 +51,9 @@ class Dynamics:
     matrix: Floats
     mix: Floats
     curves: tuple[Floats, ...] = ()
-    # The last so many states only sum, each for one output, and nothing else reads them.
-    n_sums: int = 0
+    # The last so many states are integrators: their columns of A are those of the identity.
+    n_integrators: int = 0
+    gain: Floats | None = None
 
     @classmethod
     def linear(cls, n_states: int, matrix: Floats) -> Self:
@@ -76,13 +79,8 @@ class Dynamics:
 
     @property
     def sums(self) -> slice:
-        """The states that only sum."""
-        return slice(self.n_states - self.n_sums, self.n_states)
-
-    @property
-    def integrates(self) -> NDArray[np.bool_]:
-        """Whether each output is such a sum."""
-        return np.asarray(self.output_rows[:, self.sums].any(axis=1))
+        """The states that are integrators."""
+        return slice(self.n_states - self.n_integrators, self.n_states)
 
     @property
     def state_matrix(self) -> Floats:
@@ -107,7 +105,21 @@ class Dynamics:
         return self.matrix[:, self.n_linear :]
 
     def copy(self) -> Self:
-        return replace(self, matrix=self.matrix.copy(), mix=self.mix.copy())
+        gain = None if self.gain is None else self.gain.copy()
+        return replace(self, matrix=self.matrix.copy(), mix=self.mix.copy(), gain=gain)
+
+    def predictor_form(self) -> Self:
+        """With the gain's own loop closed, so that A becomes A - K C. It leaves out K y."""
+        if self.gain is None:
+            return self
+        matrix = np.vstack([self.state_rows - self.gain @ self.output_rows, self.output_rows])
+        return replace(self, matrix=matrix, n_integrators=0, gain=None)
+
+    def with_outputs_mixed(self, mixing: Floats) -> Self:
+        """The same network, for the outputs `mixing @ y`."""
+        matrix = np.vstack([self.state_rows, mixing @ self.output_rows])
+        gain = None if self.gain is None else self.gain @ np.linalg.inv(mixing)
+        return replace(self, matrix=matrix, gain=gain)
 
     def with_unit(self, column: Floats, direction: Floats, curve: Floats) -> Self:
         matrix = np.column_stack([self.matrix, column])
@@ -123,17 +135,12 @@ class Dynamics:
         return replace(self, curves=(*self.curves[:unit], curve, *self.curves[unit + 1 :]))
 
     def with_states(self, count: int) -> Self:
-        """A copy with more states after the others, which nothing drives or reads."""
-        places = [self.n_states] * count
+        """A copy with more states just before the integrators, which nothing drives or reads."""
+        places = [self.sums.start] * count
         matrix = np.insert(np.insert(self.matrix, places, 0, axis=1), places, 0, axis=0)
         mix = np.insert(self.mix, places, 0, axis=1)
-        return replace(self, n_states=self.n_states + count, matrix=matrix, mix=mix)
-
-    def without_sums(self) -> Self:
-        """A copy whose outputs are the changes of those that were sums."""
-        matrix = np.delete(np.delete(self.matrix, self.sums, axis=0), self.sums, axis=1)
-        mix = np.delete(self.mix, self.sums, axis=1)
-        return replace(self, n_states=self.sums.start, matrix=matrix, mix=mix, n_sums=0)
+        gain = None if self.gain is None else np.insert(self.gain, places, 0, axis=0)
+        return replace(self, n_states=self.n_states + count, matrix=matrix, mix=mix, gain=gain)
 
     def transformed(self, basis: Floats, inverse: Floats, origin: Floats) -> Self:
         """In new states, of which there may be fewer. The old are `origin + basis @ new`."""
@@ -144,7 +151,8 @@ class Dynamics:
         mix[:, constant] += self.mix[:, :n] @ origin
         matrix[:n, constant] -= origin
         matrix = np.vstack([inverse @ matrix[:n], matrix[n:]])
-        return replace(self, n_states=len(inverse), matrix=matrix, mix=mix)
+        gain = None if self.gain is None else inverse @ self.gain
+        return replace(self, n_states=len(inverse), matrix=matrix, mix=mix, gain=gain)
 
     def unit_inputs(self, trace: Floats) -> Floats:
         """Each unit's z, at each of these rows."""
@@ -152,14 +160,19 @@ class Dynamics:
 
     @cached_property
     def flat(self) -> Floats:
-        return np.concatenate([self.matrix.ravel(), self.mix.ravel(), *self.curves])
+        gain = [] if self.gain is None else self.gain.ravel()
+        return np.concatenate([self.matrix.ravel(), self.mix.ravel(), *self.curves, gain])
 
     def with_flat(self, flat: Floats) -> Self:
         """Its arrays are views of `flat`."""
-        ends = accumulate([0, self.matrix.size, self.mix.size, *map(len, self.curves)])
+        ends = list(accumulate([0, self.matrix.size, self.mix.size, *map(len, self.curves)]))
         matrix, mix, *curves = (flat[start:end] for start, end in pairwise(ends))
         shaped = matrix.reshape(self.matrix.shape), mix.reshape(self.mix.shape)
-        return type(self)(self.n_states, self.n_inputs, *shaped, tuple(curves), self.n_sums)
+        gain = (
+            None if self.gain is None else flat[ends[-1] : len(self.flat)].reshape(self.gain.shape)
+        )
+        sizes = self.n_states, self.n_inputs
+        return type(self)(*sizes, *shaped, tuple(curves), self.n_integrators, gain)
 
     @cached_property
     def compiled(self) -> _core.Dynamics:
@@ -167,12 +180,11 @@ class Dynamics:
         return _core.Dynamics(sizes, [len(curve) for curve in self.curves], self.flat)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        fields = self.n_states, self.n_inputs, self.matrix, self.mix, self.curves, self.n_sums
-        return type(self), fields
+        return type(self), tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
     def run(self, x: Floats, state: Floats) -> tuple[Floats, Floats]:
         """The outputs of one stretch, and the state after it."""
-        y, ends = self.compiled.simulate(x, [0, len(x)], state[None].copy(), False, 1)
+        y, ends = self.compiled.simulate((x, None), [0, len(x)], state[None].copy(), False, 1)
         return y, ends[0]
 
     def emit(self, x: Value, start: Floats) -> Value:
@@ -185,7 +197,7 @@ class Dynamics:
 
     @cached_property
     def radius(self) -> float:
-        """The size of A's slowest pole, apart from those of the sums."""
+        """The size of A's slowest pole, apart from those of the integrators."""
         return spectral_radius(self.matrix, self.sums.start)
 
     def stabilised(self, slowest: float, reflects: bool = False) -> Self:
@@ -193,7 +205,7 @@ class Dynamics:
         if not slowest < self.radius < np.inf:
             return self
         stable = self.copy()
-        a = stable.state_matrix
+        a = stable.state_matrix[: self.sums.start, : self.sums.start]
         poles, vectors = np.linalg.eig(a)
         sizes = np.maximum(abs(poles), 1e-12)
         wanted = np.minimum(np.minimum(sizes, 1 / sizes) if reflects else sizes, slowest - 1e-9)
@@ -213,16 +225,18 @@ class Dynamics:
         rows[:, : self.n_linear] += rows[:, self.n_linear :] * slopes @ self.mix
         return rows
 
-    def steady(self, x: Floats) -> Floats:
-        """The state once the inputs have long held `x`. The sums are left at zero."""
-        n = self.n_states - self.n_sums
+    def steady(self, x: Floats, integrals: Floats | float = 0.0) -> Floats:
+        """The state at which `x` holds it, with the integrators kept at these values."""
+        n = self.sums.start
         state = np.zeros(self.n_states)
-        if self.n_units:
-            state = self.run(np.tile(x, (SETTLING, 1)), state)[1]
+        state[n:] = integrals
+        if self.n_units and self.radius < 1:
+            held = self.copy()
+            held.state_rows[n:] = np.eye(self.n_integrators, len(self.matrix.T), n)
+            state = held.run(np.tile(x, (SETTLING, 1)), state)[1]
         best = state
         least = np.inf
         for _ in range(20):
-            state[n:] = 0
             change = (self.run(x[None].copy(), state)[1] - state)[:n]
             size = abs(change).max(initial=0)
             if not size < least:
@@ -231,13 +245,13 @@ class Dynamics:
             least = size
             slopes = self.units_at(self.mix @ np.r_[state, x, 1], 1)
             step = np.linalg.lstsq(np.eye(n) - self.linearised(slopes)[:n, :n], change)[0]
-            state = state + np.pad(step, (0, self.n_sums))
+            state = state + np.pad(step, (0, self.n_integrators))
         return best
 
     def to_fields(self) -> Fields:
         return {
             "states": self.n_states,
-            "sums": self.n_sums,
+            "sums": self.n_integrators,
             "matrix": self.matrix,
             "mix": self.mix,
             "curves": list(self.curves),
@@ -248,7 +262,7 @@ class Dynamics:
         n_states = integer("states", fields["states"], 0, 2 * (MAX_STATES + MAX_CHANNELS))
         curves = tuple(array_field({"a curve": c}, "a curve", None) for c in fields["curves"])
         n_linear = n_states + n_inputs + 1
-        dynamics = cls(
+        return cls(
             n_states,
             n_inputs,
             array_field(fields, "matrix", n_states + n_outputs, n_linear + len(curves)),
@@ -256,9 +270,6 @@ class Dynamics:
             curves,
             integer("sums", fields["sums"], 0, n_states),
         )
-        if not (dynamics.compiled and dynamics.radius < 1):
-            raise ValueError("its matrix is not stable")
-        return dynamics
 
 
 def spectral_radius(matrix: Floats, n_states: int) -> float:

@@ -18,8 +18,11 @@ from volterrakit.system.filters import InputFilters
 from volterrakit.system.prediction import Block, Request
 
 N_STEPS = 30
-# A sum may start anywhere. Other states are whitened, so each should be about 1 from its guess.
+# An integrator may start anywhere. Other states are whitened, so lie about 1 from their guess.
 SUM_PRECISION = 1e-12
+
+# In standard deviations of the output in training.
+RUNAWAY = 1e6
 
 # The most measured outputs that a starting state is estimated from.
 MOST_START_ROWS = 10_000
@@ -50,7 +53,7 @@ def estimate_starts(
     owners = np.repeat(np.arange(len(lengths)), lengths)
 
     def costs(starts: Floats) -> Floats:
-        errors = compiled.simulate(x, bounds, starts, False, threads)[0] - y
+        errors = compiled.simulate((x, y), bounds, starts, False, threads)[0] - y
         squares = np.bincount(owners, np.nansum(errors**2, axis=1), len(lengths))
         return squares + (starts - guesses) ** 2 @ precisions
 
@@ -58,7 +61,7 @@ def estimate_starts(
     least = costs(starts)
     rates = np.ones(len(lengths))
     for _ in range(N_STEPS if n else 0):
-        _, borders = compiled.normal_equations(x, bounds, starts, (y, None), False, threads)
+        _, borders = compiled.normal_equations((x, y), bounds, starts, None, False, threads)
         gradient = borders[..., n] + (starts - guesses) * precisions
         matrices = borders[..., :n] * (1 + 1e-12 * np.eye(n)) + np.diag(precisions)
         steps = (
@@ -108,10 +111,16 @@ class Simulator:
             is_gap = gap_rows(x)
             bounds = [0, *(1 + np.flatnonzero(is_gap[:-1] & ~is_gap[1:])).tolist(), len(x)]
             starts = np.vstack([state, np.tile(self.rest, (len(bounds) - 2, 1))])
-            y, ends = self.dynamics.compiled.simulate(x, bounds, starts, False, 1)
+            y, ends = self.dynamics.compiled.simulate((x, None), bounds, starts, False, 1)
             state = self.rest if is_gap[-1] else ends[-1]
         else:
             y, state = self.dynamics.run(x, state)
+        if self.dynamics.radius >= 1 and not np.all(abs(y[~gap_rows(x)]) < RUNAWAY):
+            raise ValueError(
+                f"The simulation runs away, since the plant is unstable: it has a pole of size "
+                f"{self.dynamics.radius:.4g}. Use forecast, which follows the measured output, or "
+                "close a loop around stream() or dynamics()."
+            )
         y *= self.output_units.scale
         y += self.output_units.centre
         return y, state

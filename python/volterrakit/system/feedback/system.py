@@ -1,15 +1,17 @@
 """A fitted state-space network as a system."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import starmap
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from volterrakit.base.arguments import Fields, Floats, array_field, column_field, integer, number
+from volterrakit.base.caching import Deferred, resolved
 from volterrakit.base.work import Work
 from volterrakit.bases.finite import Taps
 from volterrakit.bases.realisation import Realisation
@@ -18,10 +20,17 @@ from volterrakit.signals.arrays import as_columns, as_signal, check_names
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.scan import check_values
+from volterrakit.system.disturbance import Autoregression
 from volterrakit.system.feedback.dynamics import Dynamics, spectral_radius, spline_columns
 from volterrakit.system.feedback.kernels import LoopKernels, impulse_responses
-from volterrakit.system.feedback.running import MOST_START_ROWS, LiveSimulation, Simulator
+from volterrakit.system.feedback.running import (
+    MOST_START_ROWS,
+    LiveSimulation,
+    Simulator,
+    input_stage,
+)
 from volterrakit.system.feedback.steady import loop_cycles, realise_loop
+from volterrakit.system.forecast import UNKNOWN, InnovationForm
 from volterrakit.system.operations import Step, Value
 from volterrakit.system.prediction import Block, Request
 from volterrakit.system.real import About, RealSystem, VolterraSeries, read_shared_fields
@@ -31,6 +40,11 @@ from volterrakit.system.summary import Row
 from volterrakit.system.system import Comparison
 
 T = TypeVar("T")
+
+# The most parameters that get standard errors.
+MAX_BANDED = 1000
+# In standard errors: the change over which a result's slope is taken.
+PROBE = 1e-5
 
 
 class Paths(NamedTuple):
@@ -54,11 +68,20 @@ class StateSpaceSystem(RealSystem, kinds=["state space"]):
     # The default length of a kernel.
     n_lags: int
     loss_curve: Floats
+    # With a gain, it is that of the prediction one step ahead.
     training_nmse: tuple[float, ...]
+    # The disturbance: a gain and the innovations' covariance, or errors that add to the output.
+    gain: Floats | None = None
+    covariance: Floats | None = None
+    errors_added: tuple[Autoregression, ...] | None = None
+    # The inputs that were found to respond to the outputs.
+    fed_back: tuple[int, ...] = ()
+    # R, where RᵀR is the covariance of `dynamics.flat`.
+    error_bars: Floats | Deferred[Floats] | None = None
 
     @property
     def n_parameters(self) -> int:
-        return self.dynamics.n_parameters
+        return replace(self.dynamics, gain=self.gain).n_parameters
 
     @property
     def orders(self) -> list[list[int]]:
@@ -66,7 +89,7 @@ class StateSpaceSystem(RealSystem, kinds=["state space"]):
 
     @cached_property
     def memory(self) -> int:
-        """Near the resting state. A sum never forgets."""
+        """Near the resting state. An integrator never forgets."""
         dynamics = self.dynamics
         z = dynamics.mix[:, : dynamics.n_states] @ self.resting_state + dynamics.mix[:, -1]
         linear = dynamics.linearised(dynamics.units_at(z, 1))
@@ -119,6 +142,58 @@ class StateSpaceSystem(RealSystem, kinds=["state space"]):
 
     def live(self, skip_missing: bool) -> Live:
         return LiveSimulation(self._simulator, skip_missing)
+
+    def autoregressions(self) -> tuple[Autoregression, ...] | None:
+        return self.errors_added
+
+    def plain_form(self) -> InnovationForm:
+        dynamics = replace(self.dynamics, gain=self.gain)
+        covariance = np.zeros(0) if self.covariance is None else self.covariance
+        doubts = np.ones(dynamics.n_states)
+        doubts[dynamics.sums] = UNKNOWN
+        drive = input_stage(self.filters)
+        return InnovationForm(drive, dynamics, covariance, self.resting_state, doubts)
+
+    def kernel_std(
+        self, q: int, n_lags: int | None = None, about: About = None, work: Work | None = None
+    ) -> Any:
+        return self._deviation(lambda system: [system.kernel(q, n_lags, about)])[0]
+
+    def frequency_response_std(
+        self, q: int, freqs: ArrayLike, about: About = None, work: Work | None = None
+    ) -> Any:
+        return self._deviation(lambda system: [system.frequency_response(q, freqs, about)])[0]
+
+    def prediction_std(self, x: Any, history: Any = None, **options: Any) -> Any:
+        signal = self.check_input(x, options.get("owner") or self)
+
+        def predicted(system: Self) -> list[Floats]:
+            y = system.predict(signal, history, **options)
+            return list(map(np.asarray, y if signal.is_list else [y]))
+
+        return signal.arranged(self._deviation(predicted))
+
+    def _deviation(self, results: Callable[[Self], list[Any]]) -> list[Floats]:
+        """By the delta method, with central differences along each row of the covariance's root."""
+        root = resolved(self.error_bars)
+        if root is None:
+            raise ValueError(
+                f"This network has no standard errors: it has over {MAX_BANDED:,} parameters, or "
+                "was stored by version 0.2."
+            )
+        variances = [np.zeros(np.shape(result)) for result in results(self)]
+        for change in PROBE * root:
+            pairs = zip(results(self._moved(change)), results(self._moved(-change)), strict=True)
+            for total, (up, down) in zip(variances, pairs, strict=True):
+                total += abs((up - down) / (2 * PROBE)) ** 2
+        return [np.sqrt(total) for total in variances]
+
+    def _moved(self, change: Floats) -> Self:
+        dynamics = self.dynamics.with_flat(self.dynamics.flat + change)
+        units = self.filters.units
+        integrals = self.resting_state[dynamics.sums]
+        rest = dynamics.steady((self.rest - units.centre) / units.scale, integrals)
+        return replace(self, dynamics=dynamics, resting_state=rest)
 
     def emit(self) -> Step:
         x = Value("input", self.n_inputs)
@@ -198,15 +273,20 @@ class StateSpaceSystem(RealSystem, kinds=["state space"]):
         table += [
             ("states", str(dynamics.n_states)),
             ("units", str(dynamics.n_units)),
-            ("parameters", f"{dynamics.n_parameters:,}"),
+            ("parameters", f"{self.n_parameters:,}"),
         ]
-        if dynamics.n_sums:
-            which = ", ".join(map(str, np.flatnonzero(dynamics.integrates)))
-            subject = "the output" if self.n_outputs == 1 else f"output {which}"
-            table.append(("integrates", f"yes: a steady input moves {subject} without limit"))
+        if self.gain is not None:
+            table.append(("noise", "innovation: the errors also drive the state"))
+        if self.fed_back:
+            table.append(("closed loop", "yes, so the output does not answer within one sample"))
+        if dynamics.n_integrators:
+            table.append(("integrates", "yes: a steady input moves the output without limit"))
+        if dynamics.radius >= 1:
+            table.append(("unstable", f"yes: it has a pole of size {dynamics.radius:.4g}"))
+        measure = "training NMSE" if self.gain is None else "one-step NMSE"
         for index, nmse in enumerate(self.training_nmse):
             prefix = f"output {index}: " if self.n_outputs > 1 else ""
-            table.append((f"{prefix}training NMSE", f"{100 * nmse:.4g}%"))
+            table.append((prefix + measure, f"{100 * nmse:.4g}%"))
         return table
 
     def to_fields(self) -> Fields:
@@ -216,8 +296,14 @@ class StateSpaceSystem(RealSystem, kinds=["state space"]):
             "rest": self.resting_state,
             "noise": self.noise,
             "loss_curve": self.loss_curve,
+            "gain": self.gain,
+            "covariance": self.covariance,
+            "fed_back": list(self.fed_back),
+            "root": resolved(self.error_bars),
         }
-        outputs = ({"training_nmse": nmse} for nmse in self.training_nmse)
+        outputs: list[Fields] = [{"training_nmse": nmse} for nmse in self.training_nmse]
+        for fields, errors in zip(outputs, self.errors_added or (), strict=False):
+            fields["autoregression"] = errors.to_fields()
         return self._shared_fields(outputs) | {"loop": loop}
 
     @classmethod
@@ -227,8 +313,25 @@ class StateSpaceSystem(RealSystem, kinds=["state space"]):
         loop = fields["loop"]
         outputs = fields["outputs"]
         dynamics = Dynamics.from_fields(loop["dynamics"], len(taps.bases), len(outputs))
+        n, p = dynamics.n_states, dynamics.n_outputs
+
+        def optional(name: str, *shape: int | None) -> Floats | None:
+            return None if loop.get(name) is None else array_field(loop, name, *shape)
+
+        stored = [output["autoregression"] for output in outputs if "autoregression" in output]
+        if len(stored) not in (0, p) or (loop.get("gain") is None) != (
+            loop.get("covariance") is None
+        ):
+            raise ValueError("its disturbance is incomplete")
         return cls(
             **shared,
+            gain=optional("gain", n, p),
+            covariance=optional("covariance", p, p),
+            errors_added=tuple(map(Autoregression.from_fields, stored)) or None,
+            fed_back=tuple(
+                integer("an input", i, 0, len(taps.bases) - 1) for i in loop.get("fed_back", ())
+            ),
+            error_bars=optional("root", None, len(dynamics.flat)),
             filters=taps.single_taps(),
             n_lags=taps.n_lags,
             dynamics=dynamics,

@@ -28,10 +28,12 @@ impl Dynamics {
         let (n_states, width, span) = (self.n_states, self.width(), stretches.rows(index));
         let mut step = self.begin(stretches, index);
         let (mut rows, mut points) = (Vec::with_capacity(span.len() * width), Vec::new());
+        let mut errors = Vec::with_capacity(span.len() * self.n_outputs);
         for n in span.clone() {
-            self.advance(&mut step, stretches.x, n);
+            self.advance(&mut step, stretches, n);
             rows.extend_from_slice(&step.row);
             points.extend_from_slice(&step.points);
+            errors.extend_from_slice(&step.errors);
         }
         // The slopes of the sum in `[s(n + 1), y(n)]`, and in the row.
         let (mut later, mut earlier) = (vec![0.0; step.next.len()], vec![0.0; width]);
@@ -40,6 +42,13 @@ impl Dynamics {
             let own = &cotangents[(span.start + place) * self.n_outputs..];
             for (slope, cotangent) in later[n_states..].iter_mut().zip(own) {
                 *slope = if cotangent.is_nan() { 0.0 } else { *cotangent };
+            }
+            let fed_back = errors[place * self.n_outputs..][..self.n_outputs].iter().enumerate();
+            for (output, error) in fed_back.filter(|(_, error)| !error.is_nan()) {
+                for (i, gain) in self.gains(output).enumerate() {
+                    gradient[self.gain.start + i * self.n_outputs + output] += later[i] * error;
+                    later[n_states + output] -= later[i] * gain;
+                }
             }
             earlier.fill(0.0);
             for (i, &slope) in later.iter().enumerate() {

@@ -4,11 +4,16 @@
 //! z = mix · [s, x, 1]        w = g(z)        [s(n + 1), y] = matrix · r
 //! ```
 //!
-//! The parameters are `matrix`, `mix` and each curve's coefficients, in that order. Samples come as
-//! *stretches* that lie end to end, each with its own starting state, and each is one task.
+//! In *innovation form*, `gain · e` is added to the next state, where e is the measured output less
+//! y, or zero if none was measured.
+//!
+//! The parameters are `matrix`, `mix`, each curve's coefficients and any `gain`, in that order.
+//! Samples come as *stretches* that lie end to end, each with its own starting state, and each is
+//! one task.
 
 mod adjoint;
 mod curve;
+mod kalman;
 mod normal;
 
 use std::ops::Range;
@@ -16,6 +21,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use curve::Point;
+pub use kalman::Belief;
 
 const BAND: usize = 8;
 
@@ -25,6 +31,8 @@ pub struct Dynamics {
     pub n_outputs: usize,
     /// Where each unit's coefficients lie in `parameters`.
     curves: Vec<Range<usize>>,
+    /// Where the gain lies in them. Without one, this is empty.
+    gain: Range<usize>,
     pub parameters: Vec<f64>,
     /// `matrix` again, as the columns of each band of rows, so that a step runs on vectors.
     bands: Vec<[f64; BAND]>,
@@ -36,6 +44,8 @@ pub struct Stretches<'a> {
     pub x: &'a [f64],
     pub bounds: &'a [usize],
     pub starts: &'a [f64],
+    /// The measured outputs, with NaN where there is none. Without them, the gain has no effect.
+    pub y: Option<&'a [f64]>,
 }
 
 impl Stretches<'_> {
@@ -54,6 +64,8 @@ struct Step {
     points: Vec<Point>,
     /// The next state, then the outputs.
     next: Vec<f64>,
+    /// The errors that the gain acted on, with NaN for those that it did not.
+    errors: Vec<f64>,
 }
 
 impl Dynamics {
@@ -70,14 +82,15 @@ impl Dynamics {
             curves.push(end..end + size);
             end += size;
         }
-        if end != parameters.len() || curve_sizes.iter().any(|&size| size < 4) {
+        let (gain, sizes) = (end..parameters.len(), [end, end + n_states * n_outputs]);
+        if !sizes.contains(&parameters.len()) || curve_sizes.iter().any(|&size| size < 4) {
             return None;
         }
         let (height, width) = (n_states + n_outputs, n_linear + n_units);
         let entry = |i: usize, j: usize| if i < height { parameters[i * width + j] } else { 0.0 };
         let places = (0..height).step_by(BAND).flat_map(|i| (0..width).map(move |j| (i, j)));
         let bands = places.map(|(i, j)| std::array::from_fn(|k| entry(i + k, j))).collect();
-        Some(Self { n_states, n_inputs, n_outputs, curves, parameters, bands })
+        Some(Self { n_states, n_inputs, n_outputs, curves, gain, parameters, bands })
     }
 
     /// The entries of the row before the units' own.
@@ -103,16 +116,40 @@ impl Dynamics {
         first..first + self.n_linear()
     }
 
+    /// Each state's gain for one output, or nothing if there is no gain.
+    #[inline(always)]
+    fn gains(&self, output: usize) -> impl Iterator<Item = f64> {
+        self.parameters[self.gain.clone()].iter().skip(output).step_by(self.n_outputs).copied()
+    }
+
     fn begin(&self, stretches: Stretches, index: usize) -> Step {
-        let mut next = stretches.starts[index * self.n_states..][..self.n_states].to_vec();
+        self.step_from(&stretches.starts[index * self.n_states..][..self.n_states])
+    }
+
+    fn step_from(&self, state: &[f64]) -> Step {
+        let mut next = state.to_vec();
         next.resize(self.n_states + self.n_outputs, 0.0);
         let points = vec![Point::default(); self.curves.len()];
-        Step { row: vec![1.0; self.width()], points, next }
+        Step { row: vec![1.0; self.width()], points, next, errors: vec![f64::NAN; self.n_outputs] }
+    }
+
+    /// Moves `step` on to row `n`, and corrects the next state by any measured output.
+    #[inline(always)]
+    fn advance(&self, step: &mut Step, stretches: Stretches, n: usize) {
+        self.predict(step, stretches.x, n);
+        let Some(y) = stretches.y.filter(|_| !self.gain.is_empty()) else { return };
+        for (output, measured) in y[n * self.n_outputs..][..self.n_outputs].iter().enumerate() {
+            let error = measured - step.next[self.n_states + output];
+            step.errors[output] = error;
+            if !error.is_nan() {
+                step.next.iter_mut().zip(self.gains(output)).for_each(|(s, k)| *s += k * error);
+            }
+        }
     }
 
     /// Moves `step` on to row `n` of `x`.
     #[inline(always)]
-    fn advance(&self, step: &mut Step, x: &[f64], n: usize) {
+    fn predict(&self, step: &mut Step, x: &[f64], n: usize) {
         let inputs = &x[n * self.n_inputs..][..self.n_inputs];
         let values = step.next[..self.n_states].iter().chain(inputs);
         values.enumerate().for_each(|(index, value)| step.row[index] = *value);
@@ -140,7 +177,7 @@ impl Dynamics {
         let run = |(index, part): (usize, &mut [f64])| {
             let mut step = self.begin(stretches, index);
             for (n, out) in stretches.rows(index).zip(part.chunks_exact_mut(n_columns)) {
-                self.advance(&mut step, stretches.x, n);
+                self.advance(&mut step, stretches, n);
                 let values = step.next[self.n_states..].iter().chain(&step.row);
                 out.iter_mut().zip(values).for_each(|(out, value)| *out = *value);
             }

@@ -17,9 +17,6 @@ const NEGLIGIBLE: f64 = 1e-100;
 /// The stretches whose sums wait to be added.
 const WAVE: usize = 16;
 
-/// The outputs, and the root of each sample's weight.
-pub type Measured<'a> = (&'a [f64], Option<&'a [f64]>);
-
 /// With the columns `[starting state, parameters, error]` of the Jacobian:
 pub struct Sums {
     /// The Gram matrix of all but the starting state, summed over the stretches.
@@ -29,13 +26,13 @@ pub struct Sums {
 }
 
 impl Dynamics {
-    /// The error is the simulation less `y`, and is left out where that is NaN. Unless
-    /// `with_parameters`, the starting states are the only unknowns. `gains`, if there are any,
+    /// The error is the output less the measured one, and is left out where there is none. Unless
+    /// `with_parameters`, the starting states are the only unknowns. `roots`, if there are any,
     /// multiply each sample's errors.
     pub fn normal_equations(
         &self,
         stretches: Stretches,
-        (y, gains): Measured,
+        roots: Option<&[f64]>,
         with_parameters: bool,
     ) -> Sums {
         let n_states = self.n_states;
@@ -47,9 +44,8 @@ impl Dynamics {
         let (mut total, mut borders) = (vec![0.0; cover.n_slots()], Vec::new());
         for first in (0..stretches.count()).step_by(WAVE) {
             let wave = (first..stretches.count().min(first + WAVE)).into_par_iter();
-            let of = |index| {
-                dispatch!(|simd| self.sums_of(simd, stretches, index, (y, gains), size, &cover))
-            };
+            let of =
+                |index| dispatch!(|simd| self.sums_of(simd, stretches, index, roots, size, &cover));
             for sums in wave.map(of).collect::<Vec<_>>() {
                 add_scaled(&mut total, 1.0, &sums);
                 borders.extend((0..n_states * size).map(|at| sums[slot(at / size, at % size)]));
@@ -65,7 +61,7 @@ impl Dynamics {
         simd: S,
         stretches: Stretches,
         index: usize,
-        (y, gains): Measured,
+        roots: Option<&[f64]>,
         size: usize,
         cover: &TileCover,
     ) -> Vec<f64> {
@@ -76,7 +72,7 @@ impl Dynamics {
         let mut slopes = vec![0.0; n_states];
         let (mut tile, mut sums) = (Tile::new(size), vec![0.0; cover.n_slots()]);
         for n in stretches.rows(index) {
-            self.advance(&mut step, stretches.x, n);
+            self.advance(&mut step, stretches, n);
             for (i, out) in after.chunks_exact_mut(stride).enumerate() {
                 self.state_slopes(&step, i, &mut slopes);
                 combine(simd, &slopes, &before, out);
@@ -84,14 +80,16 @@ impl Dynamics {
                     self.add_direct(&step, i, &mut out[n_states..]);
                 }
             }
-            for (output, measured) in y[n * self.n_outputs..][..self.n_outputs].iter().enumerate() {
+            self.add_corrections(&step, &mut after, stride, size > n_states + 1);
+            let y = stretches.y.map_or(&[][..], |y| &y[n * self.n_outputs..][..self.n_outputs]);
+            for (output, measured) in y.iter().enumerate() {
                 if !measured.is_nan() {
                     let (own, place) = (&after[(n_states + output) * stride..], tile.len);
                     let columns = tile.values.chunks_exact_mut(STRIDE);
-                    let gain = gains.map_or(1.0, |gains| gains[n]);
-                    columns.zip(own).for_each(|(column, value)| column[place] = gain * value);
+                    let root = roots.map_or(1.0, |roots| roots[n]);
+                    columns.zip(own).for_each(|(column, value)| column[place] = root * value);
                     tile.values[(size - 1) * STRIDE + place] =
-                        gain * (step.next[n_states + output] - measured);
+                        root * (step.next[n_states + output] - measured);
                     tile.len += 1;
                 }
                 if tile.len == LENGTH {
@@ -110,9 +108,24 @@ impl Dynamics {
         sums
     }
 
+    /// Adds the slopes of `gain · e` to those of the next state. The outputs' follow them.
+    #[inline(always)]
+    fn add_corrections(&self, step: &Step, slopes: &mut [f64], stride: usize, of_gain: bool) {
+        let (states, outputs) = slopes.split_at_mut(self.n_states * stride);
+        for (output, error) in step.errors.iter().enumerate().filter(|(_, e)| !e.is_nan()) {
+            let rows = states.chunks_exact_mut(stride).zip(self.gains(output));
+            for (i, (row, gain)) in rows.enumerate() {
+                add_scaled(row, -gain, &outputs[output * stride..]);
+                if of_gain {
+                    row[self.n_states + self.gain.start + i * self.n_outputs + output] += error;
+                }
+            }
+        }
+    }
+
     /// Row `i` of F.
     #[inline(always)]
-    fn state_slopes(&self, step: &Step, i: usize, slopes: &mut [f64]) {
+    pub(super) fn state_slopes(&self, step: &Step, i: usize, slopes: &mut [f64]) {
         let weights = &self.parameters[i * self.width()..][..self.width()];
         slopes.iter_mut().zip(weights).for_each(|(slope, weight)| *slope = *weight);
         for (unit, point) in step.points.iter().enumerate() {

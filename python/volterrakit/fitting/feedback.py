@@ -1,0 +1,208 @@
+"""Whether an input responds to the outputs, as it does in a closed loop.
+
+The joint autoregression of an input and the outputs is factored in each way that could be true,
+and the Bayesian information criterion (BIC) compares them:
+
+| Hypothesis | The input follows | The outputs follow their own past, and |
+| --- | --- | --- |
+| open loop | the inputs' past | the inputs' past and present |
+| closed loop | that, and the outputs' past and present | the inputs' past |
+| early output | the inputs' past | the input from some samples ahead |
+
+References
+----------
+Granger, *Investigating causal relations by econometric models and cross-spectral methods* (1969).
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volterrakit import _core
+from volterrakit.base.arguments import Floats
+from volterrakit.bases.basis import linear_terms
+from volterrakit.bases.finite import Taps
+from volterrakit.fitting.noise import CRITICAL_DEVIANCE
+from volterrakit.signals import runs as rows
+
+ORDERS = (0, 1, 2, 4, 8, 16, 32)
+# An output can stand in for a longer past of the input, so an open loop may have this order.
+LONG_ORDER = 128
+# A lead of up to this many samples is as simple an explanation as a controller.
+SHORT_LEAD = 3
+# The dependence is one way if the inputs foretell the outputs this much less than the reverse.
+ONE_WAY = 0.25
+# The channels, the rows and the lagged columns that are looked at.
+MOST_INPUTS, MOST_OUTPUTS, MOST_ROWS, MOST_COLUMNS = 8, 3, 20_000, 160
+# Noise of this share of each channel's power is assumed, so that rounding shows nothing.
+NOISE_FLOOR = 1e-6
+# No real input is exactly an autoregression. So a closed loop must gain this much deviance, and
+# this much on each row.
+LEAST_DEVIANCE, LEAST_GAIN = 30.0, 0.02
+# An input jumps where its innovation is this many times the median, on at most this share of rows.
+JUMP, MOST_JUMPS = 6.0, 0.1
+
+Columns = list[int]
+
+
+def lagged_gram(values: Floats, n_lags: int, is_used: NDArray[np.bool_]) -> Floats:
+    """The centred sums of products of each column's lags, column by column, over some rows."""
+    filters = _core.Filters([(Taps(n_lags).compile(), 0, 0.0, 1.0, 0.0)] * values.shape[1])
+    filled = np.nan_to_num(values)
+    block = _core.Block(filters, filled, filled[:, :1], [(0.0, 1.0)], rows.from_mask(is_used))
+    gram = _core.Moments(linear_terms(filters.width), 1).gram(block, 1)[:-1, :-1]
+    return gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / gram[0, 0]
+
+
+def rows_with_past(values: Floats, n_lags: int) -> NDArray[np.bool_]:
+    """Those whose last `n_lags` samples hold no gap."""
+    runs = rows.from_mask(np.isfinite(values.sum(axis=1)))
+    is_whole = np.zeros(len(values), bool)
+    is_whole[rows.indices(rows.as_runs(runs + np.array([n_lags - 1, 0])))] = True
+    return is_whole
+
+
+def standardised(x: Floats) -> Floats:
+    return (x - np.nanmean(x, axis=0)) / (np.nanstd(x, axis=0) + 1e-300)
+
+
+def fed_back_inputs(x: Floats, y: Floats) -> tuple[int, ...]:
+    """Both hold NaN in gaps."""
+    n_inputs = min(x.shape[1], MOST_INPUTS)
+    values = standardised(np.hstack([x[:, :n_inputs], y[:, :MOST_OUTPUTS]]))[:MOST_ROWS]
+    n_known = np.count_nonzero(rows_with_past(values, 1))
+    order = min(ORDERS[-1], min(MOST_COLUMNS, n_known // 20) // values.shape[1])
+    is_used = rows_with_past(values, 1 + order)
+    if order < 2 or 2 * np.count_nonzero(is_used) < n_known:
+        return ()
+    # A few jumps of a set point would hide all that the controller does between them.
+    is_calm = is_used & ~_jumps(values[:, :n_inputs], order, is_used)
+    whole = _Regressions(values, n_inputs, order, is_used)
+    calm = _Regressions(values, n_inputs, order, is_calm)
+    least = max(LEAST_DEVIANCE, LEAST_GAIN * whole.n_rows)
+    gains = [max(whole.loop_gain(i), calm.loop_gain(i)) - least for i in range(n_inputs)]
+    suspects = [i for i, gain in enumerate(gains) if 0 < gain > _long_gain(values[:, [i]], order)]
+    if not (suspects and whole.is_driven_and_disturbed()):
+        return ()
+    wide = _Regressions(values, n_inputs, order, is_used, ahead=order)
+    return tuple(index for index in suspects if not wide.is_early(index))
+
+
+def _long_gain(x: Floats, order: int) -> float:
+    """By how much an order above this one lowers the BIC of an input's own autoregression."""
+    longest = max(order, min(LONG_ORDER, len(x) // 10))
+    regressions = _Regressions(x, 1, longest, rows_with_past(x, 1 + longest))
+    lags = [[lag] for lag in range(1, 1 + longest)]
+    return regressions.least([0], [[]], lags[:order]) - regressions.least([0], [[]], lags)
+
+
+def _jumps(x: Floats, order: int, is_used: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    at = np.flatnonzero(is_used)
+    gram = lagged_gram(x, 1 + order, is_used)
+    gram += NOISE_FLOOR * len(at) * np.eye(len(gram))
+    is_past = np.arange(len(gram)) % (1 + order) > 0
+    weights = np.linalg.solve(gram[np.ix_(is_past, is_past)], gram[np.ix_(is_past, ~is_past)])
+    by_lag = weights.reshape(-1, order, x.shape[1]).swapaxes(0, 1)
+    sizes = abs(x[at] - sum(x[at - lag] @ matrix for lag, matrix in enumerate(by_lag, 1)))
+    usual = np.maximum(JUMP * np.median(sizes, axis=0), np.quantile(sizes, 1 - MOST_JUMPS, axis=0))
+    is_jump = np.zeros(len(x), bool)
+    is_jump[at] = (sizes > usual).any(axis=1)
+    return is_jump
+
+
+class _Regressions:
+    """Between the lags of the channels, with the present taken `ahead` samples before a row."""
+
+    def __init__(
+        self, values: Floats, n_inputs: int, order: int, is_used: NDArray[np.bool_], ahead: int = 0
+    ) -> None:
+        self.inputs = range(n_inputs)
+        self.outputs = range(n_inputs, values.shape[1])
+        self.order = order
+        self.ahead = ahead
+        self.n_lags = 1 + order + ahead
+        is_present = np.roll(is_used, ahead) & rows_with_past(values, self.n_lags)
+        self.n_rows = max(1, int(np.count_nonzero(is_present)))
+        self.gram = NOISE_FLOOR * np.eye(self.n_lags * values.shape[1])
+        if is_present.any():
+            self.gram += lagged_gram(values, self.n_lags, is_present) / self.n_rows
+
+    def loop_gain(self, index: int) -> float:
+        """The BIC of an open loop through this input, less that of a closed one."""
+        return self._open(index, 0) - self._closed(index)
+
+    def is_driven_and_disturbed(self) -> bool:
+        """Whether the inputs act on the outputs, and leave something in them to feed back."""
+        exact = self.n_rows * len(self.outputs) * np.log(10 * NOISE_FLOOR)
+
+        driven = min(self._plant, *(self._response(index, 0) for index in self.inputs))
+        return bool(exact < driven and self._drive > CRITICAL_DEVIANCE / 4)
+
+    def is_early(self, index: int) -> bool:
+        """Whether outputs that were recorded early explain the input better than a loop does.
+
+        A long lead can imitate any loop. It counts only if the dependence runs mostly one way.
+        """
+        scores = np.array([self._open(index, lead) for lead in range(1 + self.ahead)])
+        rival = min(self._closed(index), scores[0])
+        is_one_way = self._drive < ONE_WAY * (scores[0] - rival)
+        early = scores[1:] if is_one_way else scores[1 : 1 + SHORT_LEAD]
+        return bool(early.min() < rival - CRITICAL_DEVIANCE)
+
+    @property
+    def _drive(self) -> float:
+        """By how much the inputs' past lowers the BIC of the outputs."""
+        return (
+            self.least(self._columns(self.outputs, [0]), self._pasts(self.outputs), [])
+            - self._plant
+        )
+
+    def _closed(self, index: int) -> float:
+        bases = [a + b for a in self._pasts([index]) for b in self._pasts(self._others(index))]
+        measured = [self._columns(self.outputs, [lag]) for lag in range(self.order)]
+        return self.least(self._columns([index], [0]), bases, measured) + self._plant
+
+    def _open(self, index: int, lead: int) -> float:
+        others = [self._columns(self._others(index), [lag]) for lag in range(1, 1 + self.order)]
+        source = self.least(self._columns([index], [0]), self._pasts([index]), others)
+        return source + min(self._plant, self._response(index, lead))
+
+    @cached_property
+    def _plant(self) -> float:
+        """Of the outputs, with no direct path."""
+        inputs = [self._columns(self.inputs, [lag]) for lag in range(1, 1 + self.order)]
+        return self.least(self._columns(self.outputs, [0]), self._pasts(self.outputs), inputs)
+
+    def _response(self, index: int, lead: int) -> float:
+        """Of the outputs, when they follow this input from `lead` samples ahead."""
+        inputs = [self._columns([index], [-lead])] + [
+            self._columns([index], [lag - lead]) + self._columns(self._others(index), [lag])
+            for lag in range(1, 1 + self.order)
+        ]
+        return self.least(self._columns(self.outputs, [0]), self._pasts(self.outputs), inputs)
+
+    def _others(self, index: int) -> list[int]:
+        return [other for other in self.inputs if other != index]
+
+    def _columns(self, channels: Iterable[int], lags: Sequence[int]) -> Columns:
+        return [channel * self.n_lags + self.ahead + lag for channel in channels for lag in lags]
+
+    def _pasts(self, channels: Sequence[int]) -> list[Columns]:
+        orders = [order for order in ORDERS if order <= self.order] if channels else [0]
+        return [self._columns(channels, range(1, 1 + order)) for order in orders]
+
+    def least(self, targets: Columns, bases: list[Columns], groups: list[Columns]) -> float:
+        """The least BIC of a regression on one of the `bases`, and on the first few `groups`."""
+        added = [column for group in groups for column in group]
+        least = np.inf
+        for base in bases:
+            columns = base + added + targets
+            factor = np.linalg.cholesky(self.gram[np.ix_(columns, columns)])[-len(targets) :]
+            # The errors' covariance, once each number of columns has been regressed out.
+            left = np.cumsum(np.einsum("ik,jk->kij", factor, factor)[::-1], axis=0)[::-1]
+            sizes = np.cumsum([len(base), *map(len, groups)])
+            deviances = self.n_rows * np.linalg.slogdet(left[sizes])[1]
+            least = min(least, np.min(deviances + np.log(self.n_rows) * sizes * len(targets)))
+        return float(least)

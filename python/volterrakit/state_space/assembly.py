@@ -1,0 +1,172 @@
+"""From a trained network to a system: its start, its disturbance, its error bars and its limits."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from volterrakit.base.arguments import Fields, Floats
+from volterrakit.base.caching import Deferred
+from volterrakit.base.warn import warn
+from volterrakit.base.work import Work
+from volterrakit.fitting.finishing import with_levels
+from volterrakit.fitting.levels import Levels
+from volterrakit.fitting.noise import autoregression_of
+from volterrakit.fitting.nuisance import subtract_levels
+from volterrakit.fitting.poles import slowest_pole
+from volterrakit.fitting.training import Training
+from volterrakit.state_space.batch import SAMPLE_ROWS, START_ROWS, Batch, mean_square
+from volterrakit.state_space.innovation import error_covariance, whitening
+from volterrakit.state_space.objective import BatchFit, ErrorObjective
+from volterrakit.state_space.posterior import parameter_root
+from volterrakit.state_space.search import ScoredFit
+from volterrakit.system.disturbance import Autoregression
+from volterrakit.system.feedback.dynamics import Dynamics
+from volterrakit.system.feedback.kernels import impulse_responses
+from volterrakit.system.feedback.running import MOST_START_ROWS
+from volterrakit.system.feedback.system import MAX_BANDED, StateSpaceSystem
+from volterrakit.system.series import summarise
+
+# The slowest time constant of a stable plant must fit this many times into the recording.
+TIME_CONSTANTS = 4
+# The most lags in a kernel, unless more are asked for, and the most that it may grow over them.
+MOST_LAGS, MOST_GROWTH = 1000, 100
+# The rows that error bars are worked out on, and the stretches that they are taken in.
+BAND_ROWS, N_BAND_STRETCHES = 20_000, 4
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedLoop:
+    """A network, with what was found along with it."""
+
+    dynamics: Dynamics
+    losses: tuple[float, ...]
+    noise: float
+    levels: Levels | None
+    fed_back: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, best: ScoredFit, levels: Levels | None, fed_back: tuple[int, ...] = ()) -> Self:
+        return cls(best.fit.dynamics, best.fit.losses, best.noise, levels, fed_back)
+
+    def fit_on(self, batch: Batch) -> BatchFit:
+        # An integrator's start shows in every row.
+        n_rows = MOST_START_ROWS if self.dynamics.n_integrators else START_ROWS
+        return BatchFit(self.dynamics, batch.starts(self.dynamics, self.noise, n_rows))
+
+    def sample(self, training: Training, *sizes: int) -> Batch:
+        batch = Batch.sampled(subtract_levels(replace(training, levels=self.levels)), *sizes)
+        return batch if self.dynamics.gain is None else batch.measured()
+
+    def record_error(self, training: Training) -> float:
+        batch = self.sample(training, SAMPLE_ROWS, 1)
+        return self.fit_on(batch).error_on(batch)
+
+
+def pole_limit(training: Training) -> float:
+    return 1 - min(0.02, max(TIME_CONSTANTS / training.n_rows, 1e-5))
+
+
+def resting_inputs(training: Training) -> Floats:
+    """The input's mean, and zero if that lies in its range."""
+    x = training.scan.x
+    units = training.filters.units
+    zero = np.where((x.low <= 0) & (x.high >= 0), -units.centre / units.scale, 0)
+    return np.array([0 * zero, zero] if abs(zero).max() > 0.1 else [0 * zero])
+
+
+def assemble(training: Training, loop: TrainedLoop) -> StateSpaceSystem:
+    batch = loop.sample(training)
+    errors, trace = batch.trace(loop.dynamics, loop.fit_on(batch).starts)
+    dynamics = replace(loop.dynamics, gain=None)
+    filters = training.filters
+    # An integrator starts where it did in training.
+    resting_input = (filters.rest - filters.units.centre) / filters.units.scale
+    powers = np.nanvar(batch.y, axis=0)
+    nmse = [mean_square(errors[:, i]) / power if power else 0.0 for i, power in enumerate(powers)]
+    if loop.dynamics.gain is None:
+        _warn_if_poor(training, dynamics, min(nmse))
+    n_lags = _memory_lags(dynamics)
+    system = StateSpaceSystem(
+        **training.facts(),
+        **_disturbance(training, loop, batch, errors),
+        dynamics=dynamics,
+        quantiles=summarise(dynamics.unit_inputs(trace)),
+        resting_state=dynamics.steady(resting_input, trace[0, dynamics.sums]),
+        noise=loop.noise,
+        n_lags=n_lags,
+        loss_curve=np.mean(training.output_units.scale**2) * np.array(loop.losses),
+        training_nmse=tuple(nmse),
+        fed_back=loop.fed_back,
+    )
+    if len(loop.dynamics.flat) <= MAX_BANDED:
+        few = (
+            loop.sample(training, BAND_ROWS, N_BAND_STRETCHES) if len(batch) > BAND_ROWS else batch
+        )
+        share = min(1, np.count_nonzero(few.is_known) / training.n_rows)
+        system = replace(system, error_bars=Deferred(partial(_root, loop, few, share)))
+    if training.options.warmup is None and not training.options.from_rest:
+        warmup = max(0, *system.filters.delays) + min(n_lags, training.warmup_cap)
+        system = replace(system, warmup=warmup)
+    return with_levels(system, training)
+
+
+def _warn_if_poor(training: Training, dynamics: Dynamics, nmse: float) -> None:
+    # A pole at its limit would have gone on to be unstable.
+    is_held_back = dynamics.radius > pole_limit(training) ** 1.01
+    # Growth without limit looks like a drift beside a slow pole.
+    has_drift = training.levels is not None and training.levels.degree > 0
+    is_growing = has_drift and dynamics.radius > slowest_pole(training)
+    if is_growing or nmse > (0.05 if is_held_back else 0.9):
+        warn(
+            "No stable model fits this recording well. Look for an output that drifts or grows "
+            "without limit, or for an input that is missing.",
+            ConvergenceWarning,
+        )
+
+
+def _disturbance(training: Training, loop: TrainedLoop, batch: Batch, errors: Floats) -> Fields:
+    if loop.dynamics.gain is not None:
+        return {"gain": loop.dynamics.gain, "covariance": error_covariance(errors)}
+    levels = loop.levels
+    if levels and levels.degree:
+        # Forecasts must follow a drift, so it goes back into the errors.
+        assert levels.coefs is not None
+        drift = replace(levels, coefs=levels.coefs * (np.arange(1 + levels.degree) > 0)[:, None])
+        errors = errors - batch.weighted(drift.at(batch.times))
+    return {"errors_added": _autoregressions(batch, errors)}
+
+
+def _autoregressions(batch: Batch, errors: Floats) -> tuple[Autoregression, ...]:
+    known = batch.is_known
+    return tuple(autoregression_of(column, batch.times[known]) for column in errors[known].T)
+
+
+def _root(loop: TrainedLoop, batch: Batch, share: float) -> Floats:
+    fit = loop.fit_on(batch)
+    errors = batch.errors(fit.dynamics, fit.starts)
+    mixing = np.eye(fit.dynamics.n_outputs)
+    if fit.dynamics.gain is not None:
+        mixing = whitening(error_covariance(errors))
+    white = replace(batch, y=batch.y @ mixing.T)
+    objective = ErrorObjective(white, np.inf, Work(batch.threads), lambda _: None, loop.fed_back)
+    mixed = replace(fit, dynamics=fit.dynamics.with_outputs_mixed(mixing))
+    root = parameter_root(
+        objective, mixed, loop.noise, _autoregressions(batch, errors @ mixing.T), share
+    )
+    plant = replace(fit.dynamics, gain=None)
+    unmixing = np.linalg.inv(mixing)
+    return np.array([plant.with_flat(row).with_outputs_mixed(unmixing).flat for row in root])
+
+
+def _memory_lags(dynamics: Dynamics) -> int:
+    """The lags that hold all but 1e-6 of the energy of every linear path."""
+    if dynamics.radius > 1:
+        return int(np.clip(np.log(MOST_GROWTH) / np.log(dynamics.radius), 2, MOST_LAGS))
+    open_loop = dynamics.linearised(np.zeros(dynamics.n_units))
+    paths = impulse_responses(open_loop, dynamics.n_states, MOST_LAGS)
+    energies = np.delete(paths, dynamics.n_inputs, axis=2).reshape(MOST_LAGS, -1) ** 2
+    tails = np.cumsum(energies[::-1], axis=0)[::-1]
+    return max(2, int(np.count_nonzero((tails > 1e-6 * tails[0]).any(axis=1))))

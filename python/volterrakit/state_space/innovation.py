@@ -1,0 +1,156 @@
+"""The search in innovation form, by maximum likelihood, and what its slowest poles are taken for.
+
+It is the prediction-error method. It stays consistent in a closed loop, and lets poles reach and
+pass 1, since only the predictor has to be stable.
+
+References
+----------
+Ljung, *System Identification: Theory for the User*.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import null_space
+
+from volterrakit.base.arguments import Floats
+from volterrakit.state_space.batch import autocorrelation_time
+from volterrakit.state_space.objective import BatchFit, ErrorObjective, without_direct_path
+from volterrakit.state_space.search import (
+    ERROR_FLOOR,
+    POLISH_STEPS,
+    ROUND_STEPS,
+    ScoredFit,
+    StateSpaceSearch,
+    is_stable,
+)
+from volterrakit.state_space.subspace import predictor_fit
+
+# On the way to a simulation, the gain is multiplied by this so many times before it goes.
+GAIN_STEP, N_GAIN_STEPS = 0.3, 8
+
+
+def error_covariance(errors: Floats) -> Floats:
+    known = errors[~np.isnan(errors).any(axis=1)]
+    covariance = known.T @ known / max(len(known), 1)
+    return covariance + np.diag(ERROR_FLOOR + 1e-9 * covariance.diagonal())
+
+
+def whitening(covariance: Floats) -> Floats:
+    """The mix of the outputs, of determinant 1, whose errors are uncorrelated and of one size."""
+    root = np.linalg.cholesky(covariance)
+    return np.asarray(np.linalg.inv(root) * np.exp(np.log(root.diagonal()).mean()))
+
+
+@dataclass(eq=False)
+class InnovationSearch(StateSpaceSearch):
+    """It holds no rows out. Its score is the Bayesian information criterion, for each value."""
+
+    # The slowest pole of a stable plant. `slowest` is infinite until the poles are settled.
+    stable_limit: float = 1.0
+
+    linear_tie = 0.0
+    least_gain = 0.003
+    tolerance = 2e-4
+
+    @property
+    def price(self) -> float:
+        """Of one parameter."""
+        return float(np.log(self.n_rows) / (self.n_rows * self.whole.y.shape[1]))
+
+    def linear_start(self, n_states: int) -> BatchFit:
+        batch = self.objective.batch
+        fit = predictor_fit(batch, n_states, self.fed_back)
+        return replace(fit, starts=batch.starts(fit.dynamics, 1e-4, ROUND_STEPS))
+
+    def descend(
+        self,
+        fit: BatchFit,
+        n_steps: int = ROUND_STEPS,
+        objective: ErrorObjective | None = None,
+        tolerance: float | None = None,
+    ) -> BatchFit:
+        """On outputs that are mixed so that their errors are white, which is the likelihood."""
+        objective = objective or self.objective
+        batch = objective.batch
+        fit = replace(fit, dynamics=without_direct_path(fit.dynamics, self.fed_back))
+        for n_left in range(n_steps, 0, -ROUND_STEPS):
+            with np.errstate(all="ignore"):
+                covariance = error_covariance(batch.errors(fit.dynamics, fit.starts))
+            if not covariance.max() < 1e12:
+                return replace(fit, losses=(*fit.losses, np.inf))
+            mixing = whitening(covariance)
+            white = replace(objective, batch=replace(batch, y=batch.y @ mixing.T))
+            start = replace(fit, dynamics=fit.dynamics.with_outputs_mixed(mixing))
+            end = super().descend(start, min(n_left, ROUND_STEPS), white, tolerance)
+            fit = replace(end, dynamics=end.dynamics.with_outputs_mixed(np.linalg.inv(mixing)))
+            has_stopped = len(end.losses) - len(start.losses) < ROUND_STEPS
+            if has_stopped and fit.losses[-1] > (mixing @ covariance @ mixing.T)[0, 0] / 2:
+                break
+        return fit
+
+    def scored(self, fit: BatchFit) -> ScoredFit:
+        dynamics = fit.dynamics
+        batch = self.objective.batch
+        if not np.isfinite(fit.losses[-1]):
+            return ScoredFit(fit, np.inf, np.inf, np.inf)
+        errors = batch.errors(dynamics, fit.starts)
+        error = float(np.exp(np.linalg.slogdet(error_covariance(errors))[1] / dynamics.n_outputs))
+        score = np.log(max(error, self.floor)) + self.price * dynamics.n_parameters
+        must_settle = dynamics.radius <= self.stable_limit
+        if must_settle and not is_stable(dynamics, batch.v, batch.y, self.rests):
+            score = np.inf
+        return ScoredFit(fit, error, float(score), error * autocorrelation_time(errors))
+
+    def with_poles_settled(self, best: ScoredFit) -> ScoredFit:
+        """Each pole that is too slow to measure is held stable, fixed at 1, or left unstable.
+
+        An integrator costs what a parameter does, and an unstable pole twice that. So the plant is
+        stable unless the data speak against it.
+        """
+        if best.fit.dynamics.radius <= self.stable_limit:
+            return best
+        stable = replace(self, slowest=self.stable_limit)
+        start = replace(best.fit, dynamics=best.fit.dynamics.stabilised(self.stable_limit))
+        choices = [stable.scored(stable.descend(start, POLISH_STEPS))]
+        if best.fit.dynamics.radius > 1:
+            choices.append(best)
+        fixed = with_integrator(best.fit)
+        if fixed:
+            choices.append(self.with_poles_settled(self.scored(self.descend(fixed, POLISH_STEPS))))
+
+        def cost(choice: ScoredFit) -> float:
+            dynamics = choice.fit.dynamics
+            return choice.score + self.price * (dynamics.n_integrators + 2 * (dynamics.radius > 1))
+
+        return min(choices, key=cost)
+
+    def without_gain(self, fit: BatchFit) -> BatchFit:
+        """A start for the simulation error. The gain falls by steps, each a small change."""
+        objective = replace(self.objective, slowest=self.stable_limit, holds_gain=True)
+        search = replace(self, slowest=self.stable_limit)
+        for _ in range(N_GAIN_STEPS):
+            assert fit.dynamics.gain is not None
+            weaker = replace(fit.dynamics, gain=GAIN_STEP * fit.dynamics.gain)
+            trial = search.descend(BatchFit(weaker, fit.starts), ROUND_STEPS, objective)
+            if not np.isfinite(trial.losses[-1]):
+                break
+            fit = replace(trial, losses=(*fit.losses, *trial.losses))
+        return replace(fit, dynamics=replace(fit.dynamics, gain=None))
+
+
+def with_integrator(fit: BatchFit) -> BatchFit | None:
+    """With the pole that is nearest 1 moved there, and its mode made a state of its own."""
+    dynamics = fit.dynamics
+    n = dynamics.sums.start
+    poles, vectors = np.linalg.eig(dynamics.state_matrix[:n, :n])
+    nearest = np.argmin(abs(poles - 1))
+    mode = vectors[:, nearest].real
+    if poles[nearest].real <= 0 or not mode.any():
+        return None
+    basis = np.eye(dynamics.n_states)
+    basis[:n, :n] = np.column_stack([null_space(mode[None]), mode / np.linalg.norm(mode)])
+    turned = dynamics.transformed(basis, basis.T, np.zeros(len(basis)))
+    fixed = replace(turned, n_integrators=dynamics.n_integrators + 1)
+    fixed.state_matrix[:, fixed.sums] = np.eye(len(basis))[:, fixed.sums]
+    return BatchFit(fixed, fit.starts @ basis, fit.losses)
