@@ -52,7 +52,7 @@ def test_attributes_and_kernels_reproduce_predict(rng, basis):
     y_hat, weights, polynomials = network.predict(x), network.weights_, network.polynomials_
     assert_close(np.linalg.norm(weights, axis=1), np.ones(2))
     assert_close(reference.separable(basis.filter(x), weights, polynomials), y_hat)
-    kernels = [network.kernel(q, n_lags=40) for q in range(4)]
+    kernels = [network.kernel(q, n_lags=40, about=0) for q in range(4)]
     assert_close(reference.series(kernels, taps(x, 40)), y_hat, 1e-9)
     responses = weights @ basis.impulse_responses(40)
     assert_close(kernels[3], reference.kernel(polynomials[:, 3], responses, 3))
