@@ -163,3 +163,11 @@ def test_models_without_errors_say_so_and_write_nothing(rng):
     )
     with pytest.raises(ValueError, match="model_"):
         spiking.system_.prediction_std(x)
+
+
+def test_a_chosen_basis_widens_the_bands(rng):
+    x = rng.normal(size=1000)
+    y = lfilter([0.3], [1, -0.7], x) + 0.3 * rng.normal(size=1000)
+    chosen = vk.VolterraRegressor(1).fit(x, y)
+    given = vk.VolterraRegressor(1, basis=chosen.basis_).fit(x, y)
+    assert_close(chosen.kernel_std(1) ** 2, 1.5 * given.kernel_std(1) ** 2, 1e-6)

@@ -36,6 +36,9 @@ N_DRAWS = 256
 EXACT = 1e-12
 # A tuned prior is not known, so its share of the error bars counts this many times.
 PRIOR_DOUBT = 2.0
+# The default basis follows the noise a little, and leaves out what hides in it. So the covariance
+# on that basis counts this many times; `python -m benches.bands` measures the coverage.
+BASIS_DOUBT = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +129,14 @@ def allow_for_doubt(posterior: Posterior, doubt: float) -> Posterior:
     root = posterior.matrix
     inner = linalg.add_to_diagonal((doubt - 1) * root @ root.T, 1.0)
     return replace(posterior, matrix=np.linalg.cholesky(inner).T @ root)
+
+
+def allow_for_chosen_basis(output: PolynomialOutput) -> PolynomialOutput:
+    def widened() -> Posterior:
+        posterior = output.posterior()
+        return replace(posterior, noise=BASIS_DOUBT * posterior.noise)
+
+    return replace(output, error_bars=Deferred(widened))
 
 
 def _root(matrix: Floats, work: Work) -> Floats:

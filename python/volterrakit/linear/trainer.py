@@ -21,6 +21,7 @@ from volterrakit.linear.model import LinearModel, Problem
 from volterrakit.linear.newton_fit import NewtonFit
 from volterrakit.linear.penalty import TermSelection
 from volterrakit.linear.quadratic import QuadraticSolver
+from volterrakit.linear.solution import allow_for_chosen_basis
 from volterrakit.linear.solver import PolynomialSolver
 from volterrakit.signals.samples import Samples
 from volterrakit.system.output import Output
@@ -67,6 +68,8 @@ class LinearTrainer:
             trained = lower.train(samples, options, work)
             retried = _with_evidence(trained.system.outputs, outputs)
             return replace(trained, system=replace(trained.system, outputs=tuple(retried)))
+        if isinstance(options.bases[0], Unchosen) and not training.loss.has_link:
+            outputs = list(map(allow_for_chosen_basis, outputs))
         whole = replace(chosen, model=replace(model, highest=model.layout.degrees[-1]))
         return Trained(*model.finished_system(training, outputs), training, whole, folds)
 
