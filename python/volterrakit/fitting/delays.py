@@ -17,6 +17,7 @@ from volterrakit.bases.basis import Basis
 from volterrakit.bases.recursive import Laguerre
 from volterrakit.fitting.basis_search import MARGINS
 from volterrakit.fitting.default_basis import N_SEPARATE_POLES, TRIAL
+from volterrakit.fitting.feedback import fed_back_in
 from volterrakit.fitting.glitches import without_suspects
 from volterrakit.fitting.noise import CRITICAL_DEVIANCE, adjusted_deviance
 from volterrakit.fitting.onset import signed_onsets
@@ -73,7 +74,11 @@ def choose_delays(
         scan = scan_samples(moved, delayed.skip_missing, work)
         return Training.of(*without_suspects(moved, scan, work), delayed, work)
 
-    leads, lags = np.transpose(signed_onsets(training_at(none)))
+    given = training_at(none)
+    leads, lags = np.transpose(signed_onsets(given))
+    if leads.any() and not samples.x.signal.is_complex and fed_back_in(given):
+        # What comes before the input is then the controller's doing, and hides any dead time.
+        return none
     if not (leads.any() or (lags.any() and not only_leads)):
         return none
     ahead = MARGINS[-1] - int(leads.min()) if leads.any() else 0

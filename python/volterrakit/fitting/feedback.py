@@ -25,6 +25,7 @@ from volterrakit.base.arguments import Floats
 from volterrakit.bases.basis import linear_terms
 from volterrakit.bases.finite import Taps
 from volterrakit.fitting.noise import CRITICAL_DEVIANCE
+from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 
 ORDERS = (0, 1, 2, 4, 8, 16, 32)
@@ -36,6 +37,7 @@ SHORT_LEAD = 3
 ONE_WAY = 0.25
 # The channels, the rows and the lagged columns that are looked at.
 MOST_INPUTS, MOST_OUTPUTS, MOST_ROWS, MOST_COLUMNS = 8, 3, 20_000, 160
+N_STRETCHES = 4
 # Noise of this share of each channel's power is assumed, so that rounding shows nothing.
 NOISE_FLOOR = 1e-6
 # No real input is exactly an autoregression. So a closed loop must gain this much deviance, and
@@ -68,6 +70,13 @@ def standardised(x: Floats) -> Floats:
     return (x - np.nanmean(x, axis=0)) / (np.nanstd(x, axis=0) + 1e-300)
 
 
+def fed_back_in(training: Training) -> tuple[int, ...]:
+    samples = training.samples
+    runs = training.activity().spread(training.scan.usable(samples, 0), MOST_ROWS, N_STRETCHES)
+    excerpt = samples.stretches(runs, 0, training.work)
+    return fed_back_inputs(excerpt.x, excerpt.y)
+
+
 def fed_back_inputs(x: Floats, y: Floats) -> tuple[int, ...]:
     """Both hold NaN in gaps."""
     n_inputs = min(x.shape[1], MOST_INPUTS)
@@ -84,7 +93,7 @@ def fed_back_inputs(x: Floats, y: Floats) -> tuple[int, ...]:
     least = max(LEAST_DEVIANCE, LEAST_GAIN * whole.n_rows)
     gains = [max(whole.loop_gain(i), calm.loop_gain(i)) - least for i in range(n_inputs)]
     suspects = [i for i, gain in enumerate(gains) if 0 < gain > _long_gain(values[:, [i]], order)]
-    if not (suspects and whole.is_driven_and_disturbed()):
+    if not (suspects and whole.is_disturbed()):
         return ()
     wide = _Regressions(values, n_inputs, order, is_used, ahead=order)
     return tuple(index for index in suspects if not wide.is_early(index))
@@ -133,23 +142,21 @@ class _Regressions:
         """The BIC of an open loop through this input, less that of a closed one."""
         return self._open(index, 0) - self._closed(index)
 
-    def is_driven_and_disturbed(self) -> bool:
-        """Whether the inputs act on the outputs, and leave something in them to feed back."""
+    def is_disturbed(self) -> bool:
+        """Whether an open loop leaves anything in the outputs to feed back."""
         exact = self.n_rows * len(self.outputs) * np.log(10 * NOISE_FLOOR)
-
-        driven = min(self._plant, *(self._response(index, 0) for index in self.inputs))
-        return bool(exact < driven and self._drive > CRITICAL_DEVIANCE / 4)
+        return bool(exact < min(self._plant, *(self._response(index, 0) for index in self.inputs)))
 
     def is_early(self, index: int) -> bool:
-        """Whether outputs that were recorded early explain the input better than a loop does.
-
-        A long lead can imitate any loop. It counts only if the dependence runs mostly one way.
-        """
+        """Whether outputs that were recorded early explain the input better than a loop does."""
         scores = np.array([self._open(index, lead) for lead in range(1 + self.ahead)])
-        rival = min(self._closed(index), scores[0])
-        is_one_way = self._drive < ONE_WAY * (scores[0] - rival)
+        closed = min(self._closed(index), scores[0])
+        # A long lead can imitate any loop, so it counts only if the dependence is mostly one way.
+        is_one_way = self._drive < ONE_WAY * (scores[0] - closed)
         early = scores[1:] if is_one_way else scores[1 : 1 + SHORT_LEAD]
-        return bool(early.min() < rival - CRITICAL_DEVIANCE)
+        # If the input also drives the outputs, a loop is the likelier, and the worse to miss.
+        margin = LEAST_DEVIANCE if self._drive > CRITICAL_DEVIANCE else 0
+        return bool(early.min() < closed - margin)
 
     @property
     def _drive(self) -> float:

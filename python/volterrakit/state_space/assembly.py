@@ -25,7 +25,6 @@ from volterrakit.state_space.search import ScoredFit
 from volterrakit.system.disturbance import Autoregression
 from volterrakit.system.feedback.dynamics import Dynamics
 from volterrakit.system.feedback.kernels import impulse_responses
-from volterrakit.system.feedback.running import MOST_START_ROWS
 from volterrakit.system.feedback.system import MAX_BANDED, StateSpaceSystem
 from volterrakit.system.series import summarise
 
@@ -46,15 +45,24 @@ class TrainedLoop:
     noise: float
     levels: Levels | None
     fed_back: tuple[int, ...] = ()
+    # A guess at the state before the first row.
+    start: Floats | float = 0.0
 
     @classmethod
     def of(cls, best: ScoredFit, levels: Levels | None, fed_back: tuple[int, ...] = ()) -> Self:
-        return cls(best.fit.dynamics, best.fit.losses, best.noise, levels, fed_back)
+        fit = best.fit
+        start = fit.starts[0] if fit.dynamics.n_integrators else 0.0
+        return cls(fit.dynamics, fit.losses, best.noise, levels, fed_back, start)
 
     def fit_on(self, batch: Batch) -> BatchFit:
-        # An integrator's start shows in every row.
-        n_rows = MOST_START_ROWS if self.dynamics.n_integrators else START_ROWS
-        return BatchFit(self.dynamics, batch.starts(self.dynamics, self.noise, n_rows))
+        """With a starting state for each stretch."""
+        dynamics = self.dynamics
+        guesses = np.zeros((len(batch.spans), dynamics.n_states)) + self.start
+        starts = batch.starts(dynamics, self.noise, START_ROWS, guesses)
+        if dynamics.n_integrators:
+            # Its start shows in every row.
+            starts = batch.starts(dynamics, self.noise, len(batch), starts)
+        return BatchFit(dynamics, starts, self.losses)
 
     def sample(self, training: Training, *sizes: int) -> Batch:
         batch = Batch.sampled(subtract_levels(replace(training, levels=self.levels)), *sizes)

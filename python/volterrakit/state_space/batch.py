@@ -107,23 +107,6 @@ class Batch(Sample):
         kept = rows.subtract(self.spans, gaps[rows.lengths(gaps) > LONG_GAP])
         return self.take(kept)
 
-    def separated(self) -> tuple[Floats, Floats]:
-        """`v` and `y`, with a row of NaN between the stretches."""
-        v, y = (np.insert(values, self.bounds[1:-1], np.nan, axis=0) for values in self.signals)
-        return v, y
-
-    def wanders(self) -> bool:
-        """Whether an output moves as slowly as an integrator's would."""
-        lengths = np.diff(self.bounds)
-        lag = max(1, int(LAG_SHARE * lengths.max()))
-        y = np.ma.masked_invalid(self.y)
-        is_inside = self.times[lag:] - self.times[:-lag] == lag
-        moves = ((y[lag:] - y[:-lag])[is_inside] ** 2).mean(axis=0)
-        # Records may rest at different levels, which is no wandering.
-        variances = np.ma.stack([y[a:b].var(axis=0) for a, b in self.spans])
-        is_slow = moves < WANDER * 2 * np.ma.average(variances, 0, lengths)
-        return lag > 1 and bool(np.ma.filled(is_slow, False).any())
-
     def weighted(self, errors: Floats) -> Floats:
         return errors if self.weights is None else errors * self.roots
 
@@ -175,6 +158,19 @@ def autocorrelation_time(errors: Floats) -> float:
     values = np.nan_to_num(errors)
     rho = np.vdot(values[1:], values[:-1]) / (np.vdot(values, values) + 1e-300)
     return float(np.clip((1 + rho) / (1 - rho + 1e-12), 1, 100))
+
+
+def wanders(y: Floats, spans: Runs) -> bool:
+    """Whether an output moves as slowly as an integrator's would, within these spans of rows."""
+    lengths = rows.lengths(spans)
+    lag = int(LAG_SHARE * lengths.max())
+    if lag < 2:
+        return False
+    parts = [np.ma.masked_invalid(y[start:end]) for start, end in spans]
+    moves = np.ma.concatenate([part[lag:] - part[:-lag] for part in parts]) ** 2
+    # Records may rest at different levels, which is no wandering.
+    variances = np.ma.average(np.ma.stack([part.var(axis=0) for part in parts]), 0, lengths)
+    return bool(np.ma.filled(moves.mean(axis=0) < WANDER * 2 * variances, False).any())
 
 
 def split_rows(whole: Batch, fold: int, n_rows: int = SEARCH_ROWS) -> tuple[Runs, Runs]:

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.linalg import null_space
 
 from volterrakit.base.arguments import Floats
+from volterrakit.fitting.noise import CRITICAL_DEVIANCE
 from volterrakit.state_space.batch import autocorrelation_time
 from volterrakit.state_space.objective import BatchFit, ErrorObjective, without_direct_path
 from volterrakit.state_space.search import (
@@ -48,10 +49,9 @@ class InnovationSearch(StateSpaceSearch):
 
     # The slowest pole of a stable plant. `slowest` is infinite until the poles are settled.
     stable_limit: float = 1.0
-
-    linear_tie = 0.0
-    least_gain = 0.003
-    tolerance = 2e-4
+    linear_tie: float = 0.0
+    least_gain: float = 0.003
+    tolerance: float = 2e-4
 
     @property
     def price(self) -> float:
@@ -103,27 +103,49 @@ class InnovationSearch(StateSpaceSearch):
         return ScoredFit(fit, error, float(score), error * autocorrelation_time(errors))
 
     def with_poles_settled(self, best: ScoredFit) -> ScoredFit:
-        """Each pole that is too slow to measure is held stable, fixed at 1, or left unstable.
+        """Each pole that is too slow to measure is held at the limit, fixed at 1, or left free.
 
-        An integrator costs what a parameter does, and an unstable pole twice that. So the plant is
+        An integrator costs what a parameter does, and a free pole twice that. So the plant is
         stable unless the data speak against it.
         """
         if best.fit.dynamics.radius <= self.stable_limit:
             return best
         stable = replace(self, slowest=self.stable_limit)
         start = replace(best.fit, dynamics=best.fit.dynamics.stabilised(self.stable_limit))
-        choices = [stable.scored(stable.descend(start, POLISH_STEPS))]
-        if best.fit.dynamics.radius > 1:
-            choices.append(best)
+        held = stable.scored(stable.descend(start, POLISH_STEPS))
+        choices = [held, best]
         fixed = with_integrator(best.fit)
         if fixed:
-            choices.append(self.with_poles_settled(self.scored(self.descend(fixed, POLISH_STEPS))))
+            integrating = self.scored(self.descend(fixed, POLISH_STEPS))
+            if np.isfinite(integrating.score) and not self._is_driven(integrating):
+                # The pole is the disturbance's, as that of a drift is.
+                choices = (
+                    [held, best] if best.score < integrating.score - 2 * self.price else [held]
+                )
+            else:
+                choices.append(self.with_poles_settled(integrating))
 
         def cost(choice: ScoredFit) -> float:
             dynamics = choice.fit.dynamics
-            return choice.score + self.price * (dynamics.n_integrators + 2 * (dynamics.radius > 1))
+            is_free = dynamics.radius > self.stable_limit
+            return choice.score + self.price * (dynamics.n_integrators + 2 * is_free)
 
         return min(choices, key=cost)
+
+    def _is_driven(self, fit: ScoredFit) -> bool:
+        """Whether the input's part in the newest integrator shows in an output, above the noise."""
+        dynamics = replace(fit.fit.dynamics, gain=None)
+        batch = self.objective.batch
+        n = dynamics.sums.start
+        # The mix of the states that no stable mode is in.
+        a = dynamics.state_matrix
+        mode = np.r_[np.linalg.lstsq(np.eye(n) - a[:n, :n].T, a[n, :n])[0], 1]
+        steady = replace(batch, v=np.broadcast_to(batch.v.mean(axis=0), batch.v.shape).copy())
+        with np.errstate(all="ignore"):
+            moved, still = (rows.trace(dynamics, fit.fit.starts)[1] for rows in (batch, steady))
+            driven = np.var((moved - still)[:, : n + 1] @ mode)
+        gains = dynamics.output_rows[:, n]
+        return not driven * np.sum(gains**2) < CRITICAL_DEVIANCE * fit.noise
 
     def without_gain(self, fit: BatchFit) -> BatchFit:
         """A start for the simulation error. The gain falls by steps, each a small change."""

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import ClassVar
 
 import numpy as np
 
@@ -112,10 +111,10 @@ class StateSpaceSearch:
     fed_back: tuple[int, ...] = ()
 
     # In the log of the error: a linear model this near the best will do, and a move must gain this.
-    linear_tie: ClassVar[float] = LINEAR_TIE
-    least_gain: ClassVar[float] = 0.03
+    linear_tie: float = LINEAR_TIE
+    least_gain: float = 0.03
     # The gain per step at which a descent ends.
-    tolerance: ClassVar[float] = 1e-3
+    tolerance: float = 1e-3
 
     def __post_init__(self) -> None:
         y = self.whole.y.copy()

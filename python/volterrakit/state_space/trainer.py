@@ -8,7 +8,7 @@ import numpy as np
 from volterrakit.base.work import BRIEF_WORK, Work
 from volterrakit.bases.recursive import Laguerre
 from volterrakit.fitting.basis_search import MARGINS, BasisConstraints
-from volterrakit.fitting.feedback import fed_back_inputs
+from volterrakit.fitting.feedback import fed_back_in
 from volterrakit.fitting.folds import N_FOLDS
 from volterrakit.fitting.levels import Levels
 from volterrakit.fitting.nuisance import subtract_levels
@@ -20,12 +20,20 @@ from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
 from volterrakit.state_space.assembly import TrainedLoop, assemble, pole_limit, resting_inputs
-from volterrakit.state_space.batch import SEARCH_ROWS, START_ROWS, Batch, mean_square, split_rows
+from volterrakit.state_space.batch import (
+    SEARCH_ROWS,
+    START_ROWS,
+    Batch,
+    mean_square,
+    split_rows,
+    wanders,
+)
 from volterrakit.state_space.innovation import InnovationSearch
 from volterrakit.state_space.objective import BatchFit, descend_on_all_rows
 from volterrakit.state_space.search import (
     FAR_BEHIND,
     LINEAR_TIE,
+    MOST_HIDDEN,
     POLISH_STEPS,
     WHITE,
     LoopSizes,
@@ -34,7 +42,6 @@ from volterrakit.state_space.search import (
     is_stable,
 )
 from volterrakit.system.feedback.dynamics import Dynamics
-from volterrakit.system.feedback.running import MOST_START_ROWS
 from volterrakit.system.feedback.system import StateSpaceSystem
 
 # A record with fewer independent rows than this for each parameter gets a committee.
@@ -56,6 +63,8 @@ SHORT_ONSET = 8
 PILOT_FUNCTIONS = 8
 # A recording is clean if a simulation leaves under this share of its power.
 CLEAN = 0.01
+# In the log of the error one step ahead: what the states beyond the dominant ones may gain.
+DOMINANT = 3.0
 # The simulation of an integrator is fitted to one stretch of so many rows, with this effort.
 UNBROKEN_ROWS, UNBROKEN_EFFORT = 30_000, 0.3
 
@@ -84,24 +93,25 @@ class StateSpaceTrainer:
         # A disturbance takes the place of levels and drift, which a pilot misjudges in a loop.
         is_asked = training.options.baseline == "per_record"
         unlevelled = training if is_asked else replace(training, levels=None)
-        record = Batch.sampled(unlevelled, n_stretches=1)
+
         fed_back = () if self.noise == "output" else self.warm_start.fed_back
-        fed_back = fed_back_inputs(*record.separated()) if fed_back is None else fed_back
+        fed_back = fed_back_in(training) if fed_back is None else fed_back
         if fed_back or self.noise == "innovation":
             return self._in_innovation_form(unlevelled, fed_back)
-        stable = self._grown(training)
-        if not record.wanders():
-            return stable
-        rival = self._in_innovation_form(unlevelled, ())
-        if rival.dynamics.radius >= 1:
-            return stable if self.noise == "output" else rival
-        if not rival.dynamics.n_integrators:
-            return stable
-        simulating = self._without_gain(unlevelled, rival)
-        error = simulating.record_error(training)
-        # A stable model must be clearly worse, since an integrator never forgets an error.
-        if not 2 * error < replace(stable, levels=rival.levels).record_error(training):
-            return stable
+        record = Batch.sampled(unlevelled, n_stretches=1)
+        is_slow = wanders(record.y, record.spans)
+        rival = self._in_innovation_form(unlevelled, ()) if is_slow else None
+        if rival and rival.dynamics.radius >= 1 and self.noise == "auto":
+            return rival
+        if not (rival and rival.dynamics.n_integrators and rival.dynamics.radius < 1):
+            return self._grown(training)
+        simulating = self._without_gain(unlevelled, self._dominant(unlevelled, rival))
+        error = simulating.losses[-1]
+        if simulating.noise > WHITE * error:
+            # It has not reached the noise, so a stable network may do better.
+            stable = self._grown(training)
+            if stable.record_error(training) < error:
+                return stable
         return simulating if self.noise == "output" or error < CLEAN else rival
 
     def _in_innovation_form(self, training: Training, fed_back: tuple[int, ...]) -> TrainedLoop:
@@ -111,6 +121,17 @@ class StateSpaceTrainer:
         search.effort *= SHORT_EFFORT if len(whole) <= SHORT_ROWS else 1
         best = search.with_poles_settled(search.run())
         return TrainedLoop.of(best, training.levels, fed_back)
+
+    def _dominant(self, training: Training, loop: TrainedLoop) -> TrainedLoop:
+        """Without the states that only shape a small disturbance, which mislead a simulation."""
+        whole = Batch.sampled(subtract_levels(training)).measured()
+        search = self._innovation_search(training, whole, split_rows(whole, 0)[0], ())
+        n_states = replace(search, linear_tie=DOMINANT).linear_models()[0].fit.dynamics.n_states
+        if not 0 < n_states < loop.dynamics.n_states - MOST_HIDDEN:
+            return loop
+        search = replace(search, sizes=replace(self.sizes, n_states=n_states))
+        smaller = TrainedLoop.of(search.with_poles_settled(search.run()), training.levels)
+        return smaller if smaller.dynamics.n_integrators and smaller.dynamics.radius < 1 else loop
 
     def _innovation_search(
         self, training: Training, whole: Batch, spans: Runs, fed_back: tuple[int, ...]
@@ -135,8 +156,7 @@ class StateSpaceTrainer:
         """Fitted to the simulation of whole records, so that no error builds up over them."""
         whole = Batch.sampled(subtract_levels(training), UNBROKEN_ROWS, 1)
         predictor = self._innovation_search(training, whole, whole.spans, ())
-        starts = whole.starts(loop.dynamics, loop.noise, START_ROWS)
-        fit = predictor.without_gain(BatchFit(loop.dynamics, starts, loop.losses))
+        fit = predictor.without_gain(loop.fit_on(whole))
         search = self._search(training, whole, effort=self.warm_start.effort * UNBROKEN_EFFORT)
         search = replace(search, spans=whole.spans, held=whole.spans[:0])
         best = search.pruned(search.grown(search.polished(search.scored(search.descend(fit)))))
@@ -154,7 +174,7 @@ class StateSpaceTrainer:
             dynamics = best.fit.dynamics
             levels = search.levels
         losses = tuple(start.loss_curve / np.mean(start.output_units.scale**2))
-        return TrainedLoop(dynamics, losses, noise, levels, start.fed_back)
+        return TrainedLoop(dynamics, losses, noise, levels, start.fed_back, start.resting_state)
 
     def _finished(self, training: Training, loop: TrainedLoop) -> TrainedLoop:
         """After steps on more rows, if the search saw only some and the result is as stable."""
@@ -173,10 +193,9 @@ class StateSpaceTrainer:
             if dynamics.gain is not None:
                 batch = batch.measured()
                 search = self._innovation_search(training, batch, batch.spans, loop.fed_back)
-            slowest = pole_limit(training) if dynamics.radius < 1 else np.inf
+            slowest = max(pole_limit(training), dynamics.radius) if dynamics.radius < 1 else np.inf
             search = replace(search, spans=batch.spans, held=batch.spans[:0], slowest=slowest)
-            starts = batch.starts(dynamics, loop.noise, MOST_START_ROWS)
-            fit = search.descend(BatchFit(dynamics, starts, loop.losses))
+            fit = search.descend(loop.fit_on(batch))
             dynamics = fit.dynamics
             losses = list(fit.losses)
         rests = resting_inputs(training)

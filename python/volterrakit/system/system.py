@@ -255,6 +255,15 @@ class System(ABC):
         # Without what a plain model file has no use for.
         return self
 
+    @property
+    def pole_size(self) -> float:
+        # Of the slowest pole that could run away.
+        return 0.0
+
+    @property
+    def integrates(self) -> bool:
+        return False
+
     def per_output(self, values: list[Any]) -> Any:
         return values[0] if self.flat_output else values
 

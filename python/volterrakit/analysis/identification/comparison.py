@@ -84,6 +84,7 @@ class ScoredModel:
 class ModelComparison:
     data: ValidationData
     effort: float
+    fed_back: tuple[int, ...] = ()
     candidates: list[ScoredModel] = field(default_factory=list)
     # All errors are shares of what this one's levels leave of the output. By default, the first.
     reference: ScoredModel | None = None
@@ -94,7 +95,7 @@ class ModelComparison:
         fitted = clone(model)
         with warnings.catch_warnings(action="ignore"):
             training = self.data.samples(~self.data.is_held)
-            fit_samples(fitted, training, WarmStart(None, rival, self.effort))
+            fit_samples(fitted, training, WarmStart(None, rival, self.effort, self.fed_back))
         return self.add(family, fitted)
 
     def add(self, family: str, fitted: Any) -> ScoredModel:
@@ -191,6 +192,12 @@ class Families:
         if self.output == "real" and comparison.nmse(comparison.candidates[-1]) > EXACT:
             yield self._make(StateSpaceNetwork, "auto", 0, random_state=self.seed)
 
+    def in_a_loop(self) -> Iterator[tuple[str, Any]]:
+        """The families that stay consistent under feedback."""
+        network = partial(self._make, StateSpaceNetwork, noise="innovation", random_state=self.seed)
+        yield "linear ssn", network("auto", 0)
+        yield "ssn", network()
+
     def nonlinear(self, comparison: ModelComparison) -> Iterator[Any]:
         """Each is asked for once the one before it has been tried."""
         effort = self.effort
@@ -261,9 +268,10 @@ def set_up_refit(
         # Its own search has judged the levels, and better than a pilot could.
         has_levels = system.had_drift or system.baselines is not None
         settings["baseline"] = "auto" if has_levels else "shared"
-        if not candidate.is_linear and system.n_rows <= SHORT_ROWS and effort >= COMMITTEE_EFFORT:
+        is_short = system.n_rows <= SHORT_ROWS and effort >= COMMITTEE_EFFORT
+        if is_short and (system.fed_back or not candidate.is_linear):
             # What was held out of a short record may be all that shows its extremes.
-            return model.set_params(**settings), WarmStart(effort=effort)
+            return model.set_params(**settings), WarmStart(effort=effort, fed_back=system.fed_back)
     else:
         settings["basis"] = system.filters.public_bases()
     inner(model).set_params(**settings)
@@ -314,6 +322,9 @@ def _orders_left(comparison: ModelComparison, families: Families, linear: Scored
         return []
     # For complex signals too: on I and Q, it sees what no memory polynomial can, such as an image.
     model = VolterraRegressor(3, outliers="keep", extrapolation="polynomial", **families.settings)
+    if data.is_one_step:
+        # The controller answers the present error.
+        model.set_params(delay=np.maximum(model.delay, 1).tolist())
     residuals = np.where(is_used[:, None], linear.losses.residuals(), np.nan)
     with warnings.catch_warnings(action="ignore"):
         fit_samples(model, data.samples(y=residuals))

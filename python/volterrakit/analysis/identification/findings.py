@@ -1,32 +1,26 @@
 """Inspecting a recording for what makes it misleading, and saying what to do about it."""
 
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.fft import irfft, rfft, rfftfreq
 
-from volterrakit import _core
 from volterrakit.analysis.identification.validation_data import (
     LEAST_PHASES,
     Repeats,
     ValidationData,
     held_stretches,
-    standardised,
 )
 from volterrakit.base.arguments import Floats, is_auto
 from volterrakit.base.work import Work
-from volterrakit.bases import Taps
-from volterrakit.bases.basis import linear_terms
 from volterrakit.bases.recursive import Laguerre, Unchosen
 from volterrakit.estimators.counts import CountRegressor
-from volterrakit.estimators.estimator import fit_samples
-from volterrakit.estimators.regressor import VolterraRegressor
 from volterrakit.estimators.threshold import ThresholdClassifier
 from volterrakit.fitting.basis_search import MARGINS, BasisConstraints
 from volterrakit.fitting.delays import choose_delays
+from volterrakit.fitting.feedback import MOST_INPUTS, fed_back_inputs
 from volterrakit.fitting.glitches import without_suspects
 from volterrakit.fitting.options import Options
 from volterrakit.fitting.preparation import find_glitches
@@ -36,14 +30,12 @@ from volterrakit.signals.activity import Activity
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.scan import scan_samples
+from volterrakit.state_space.batch import wanders
 from volterrakit.system.filters import check_delays
 from volterrakit.system.system import System
 
 # An output that leads is taken to start this much sooner than it was found to.
 LEAD_MARGIN = 2
-# A lead is no feedback if it leaves this little unexplained, or if the input foretells the output
-# this much less than the other way round.
-WELL_EXPLAINED, ONE_WAY = 0.05, 0.25
 LEAST_ROWS = 50
 OUTPUTS = {"spikes": ThresholdClassifier, "counts": CountRegressor}
 # Whole numbers are counts if they start near 0 and stay this low on average. Others are ADC codes.
@@ -55,10 +47,6 @@ N_CLOCK_STRETCHES, LEAST_STRETCH, MOST_STRETCH = 16, 256, 2**14
 SILENT = 0.01
 # A slip must be this many standard errors, and this many samples over the whole record.
 SURE_SLIP, LEAST_SLIP = 6.0, 0.05
-# The lags of the autoregressions that look for feedback, and the inputs that they look at.
-OWN_LAGS, OTHER_LAGS, MOST_INPUTS = 32, 12, 8
-# Feedback must gain this much deviance for each lag, and account for this share of an input.
-SURE_FEEDBACK, LEAST_FEEDBACK = 5.0, 0.01
 # An input is narrow if this share of its power lies in under that share of all frequencies.
 NEARLY_ALL, NARROW = 0.999, 0.15
 # A dead time is worth a word from this many samples on.
@@ -72,7 +60,8 @@ class Finding:
     Attributes
     ----------
     kind : str
-        "feedback", "periodic", "clock drift", "drift", "outliers", "narrow band" or "delay".
+        "feedback", "periodic", "clock drift", "drift", "outliers", "narrow band", "delay",
+        "unstable" or "integrates".
     message : str
         What was found, and what to do.
     """
@@ -109,8 +98,10 @@ class Inspection:
     # What every model is given. Each finds the rest of its dead time by itself.
     delays: tuple[int, ...]
     repeats: Repeats | None
+    # Whether the data are the repeats' average, which then stands for all the samples.
+    is_averaged: bool
     slip: Slip | None
-    fed_back: list[int]
+    fed_back: tuple[int, ...]
 
     @classmethod
     def of(
@@ -152,25 +143,17 @@ class Inspection:
         data = _without_glitches(data, delays, work) if output not in OUTPUTS else data
         repeats = Repeats.of(data)
         slip = _find_slip(calm, min(dead_times, key=abs), work)
-        fed_back = [] if repeats else _find_feedback(data, delays, work)
-        if fed_back and is_auto(delay):
-            delays = tuple(max(0, delay) for delay in delays)
+        # Delays were chosen only to look ahead where there is no feedback.
+        is_causal = min(delays) >= 0 and output != "complex"
+        fed_back = fed_back_inputs(data.x, data.y) if is_causal and not repeats else ()
+        is_averaged = False
         if repeats and repeats.n_phases >= LEAST_PHASES and share:
-            data = repeats.within(data, share, averages=output not in OUTPUTS)
+            # An average stands for a steady state, which an integrator never reaches.
+            is_averaged = output not in OUTPUTS and not wanders(data.y, data.records)
+            data = repeats.within(data, share, is_averaged)
         elif tail is None:
             data = replace(data, is_held=held_stretches(data.x, data.is_known, share))
-        return cls(data, output, delays, repeats, slip, fed_back)
-
-    def confirmed(self, best: System) -> Self:
-        """With only the feedback that the best model's errors still show.
-
-        A linear model's errors hold the system's distortion, and that can foretell an input which
-        is not Gaussian, such as music.
-        """
-        if not self.fed_back or best.lookahead:
-            return self
-        remaining = _inputs_fed_back(self.data, best)
-        return replace(self, fed_back=[index for index in self.fed_back if index in remaining])
+        return cls(data, output, delays, repeats, is_averaged, slip, fed_back)
 
     @property
     def is_within_repeats(self) -> bool:
@@ -182,9 +165,9 @@ class Inspection:
             yield Finding(
                 "feedback",
                 f"{_named(self.data, self.fed_back)} responds to the output, as in a closed loop. "
-                "The kernels then mix the system with the inverse of the loop, and can have the "
-                "wrong sign however tight their bands. Open the loop, or use as the input a signal "
-                "that you add from outside it.",
+                "Only a state-space network in innovation form is consistent there. Any other "
+                "model mixes the system with the inverse of the loop, and can have the wrong sign. "
+                "A larger probe or steps of the set point narrow the bands.",
             )
         if self.repeats:
             yield _periodic_finding(self.repeats)
@@ -218,36 +201,6 @@ def _without_glitches(data: ValidationData, delays: tuple[int, ...], work: Work)
         both[first : first + event.end - event.start, event.channel] = np.nan
     x, y = map(np.ascontiguousarray, np.hsplit(both, [len(delays)]))
     return replace(data, x=x, y=y)
-
-
-def _find_feedback(data: ValidationData, delays: tuple[int, ...], work: Work) -> list[int]:
-    """An output that was recorded early also foretells the input, and must be told apart."""
-
-    def fitted(order: int, model_delays: tuple[int, ...]) -> VolterraRegressor:
-        basis = Laguerre([12, max(2, 6 // len(model_delays))][:order])
-        settings: dict[str, Any] = {"missing": "skip", "n_jobs": work.threads, "progress": False}
-        model = VolterraRegressor(order, basis=basis, delay=list(model_delays), **settings)
-        with warnings.catch_warnings(action="ignore"):
-            fit_samples(model, data.samples())
-        return model
-
-    try:
-        causal = fitted(1, tuple(max(0, delay) for delay in delays)).system_
-    except ValueError:
-        # Too few rows are left to tell.
-        return []
-    inputs = _inputs_fed_back(data, causal)
-    y = data.y[:, 0]
-    if not any(delays[index] < 0 for index in inputs):
-        return inputs
-    if max(output.nmse or 0 for output in fitted(2, delays).system_.outputs) < WELL_EXPLAINED:
-        return []
-    return [
-        index
-        for index in inputs
-        if delays[index] >= 0
-        or _granger(y, data.x[:, index])[0] > ONE_WAY * _granger(data.x[:, index], y)[0]
-    ]
 
 
 def _kind_of_output(y: Floats) -> str:
@@ -310,39 +263,6 @@ def _find_slip(samples: Samples, delay: int, work: Work) -> Slip | None:
     return Slip(rate, total, float(min(1, total**2 / 12 * (powers @ angles**2) / powers.sum())))
 
 
-def _granger(target: Floats, other: Floats, own_lags: int = OWN_LAGS) -> tuple[float, float]:
-    """Granger causality: by how much another signal's past lowers the log of the error in
-    predicting a signal from its own, and how many rows that rests on."""
-    x = standardised(np.column_stack([target, other]))
-    runs = rows.as_runs(rows.from_mask(np.isfinite(x.sum(axis=1))) + np.array([OWN_LAGS, 0]))
-    n_rows = rows.count(runs)
-    if n_rows < 10 * OWN_LAGS:
-        return 0.0, n_rows
-    filters = _core.Filters([(Taps(n).compile(), 1, 0.0, 1.0, 0.0) for n in (OWN_LAGS, OTHER_LAGS)])
-    block = _core.Block(filters, x, x[:, :1], [(0.0, 1.0)], runs)
-    gram = _core.Moments(linear_terms(filters.width), 1).gram(block, 1)
-    kept = np.r_[: 1 + own_lags, 1 + OWN_LAGS : len(gram)]
-    factor = np.linalg.cholesky(gram[np.ix_(kept, kept)] + 1e-9 * n_rows * np.eye(len(kept)))
-    gain = np.log1p(np.sum(factor[-1, 1 + own_lags : -1] ** 2) / factor[-1, -1] ** 2)
-    # Signals that are loud at the same times agree by chance more than steady ones.
-    powers = x[rows.indices(runs)] ** 2
-    overlap = np.mean(powers[1:, 0] * powers[:-1, 1]) / (powers.mean(axis=0).prod() + 1e-300)
-    return float(gain), n_rows / max(1.0, float(overlap))
-
-
-def _inputs_fed_back(data: ValidationData, system: System) -> list[int]:
-    """Those that follow what a causal model leaves of an output. In an open loop, nothing can."""
-
-    def follows(x: Floats, errors: Floats) -> bool:
-        gain, n_rows = _granger(x, errors)
-        is_significant = gain * n_rows > SURE_FEEDBACK * OTHER_LAGS
-        return is_significant and _granger(x, errors, 0)[0] > LEAST_FEEDBACK
-
-    residuals = np.where(data.settled([system])[:, None], data.losses(system).residuals(), np.nan)
-    inputs = enumerate(data.x.T[:MOST_INPUTS])
-    return [index for index, x in inputs if any(follows(x, errors) for errors in residuals.T[:3])]
-
-
 def _periodic_finding(repeats: Repeats) -> Finding:
     period = max((size for _, size, is_period in repeats.cycles if is_period), default=0)
     what = f"repeats every {period:,} samples" if period else "is the same in several records"
@@ -376,6 +296,18 @@ def _narrow_band(data: ValidationData) -> list[Finding]:
 def findings_of_fit(system: System, explains: bool) -> Iterator[Finding]:
     """What the final fit had to set aside. A fit that `explains` nothing has any delay at all."""
     delays = system.dead_times if explains else (0,)
+    if system.pole_size >= 1:
+        words = (
+            f"The plant is unstable: it has a pole of size {system.pole_size:.4g}. Its simulation "
+            "runs away, so use forecast, linearize or dynamics."
+        )
+        yield Finding("unstable", words)
+    if system.integrates:
+        words = (
+            "The plant integrates: a steady input moves its output without limit. A prediction "
+            "starts where the recording did, unless you give it initial_output."
+        )
+        yield Finding("integrates", words)
     if system.had_drift:
         words = (
             "The output drifts slowly, and that was set aside. Predictions lack the drift: remove "
@@ -402,7 +334,7 @@ def findings_of_fit(system: System, explains: bool) -> Iterator[Finding]:
         yield Finding("delay", words)
 
 
-def _named(data: ValidationData, inputs: list[int]) -> str:
+def _named(data: ValidationData, inputs: Sequence[int]) -> str:
     names = data.source.x.signal.channel_names
     if data.source.n_inputs == 1 or data.is_complex:
         return "The input"

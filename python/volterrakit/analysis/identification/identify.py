@@ -1,9 +1,9 @@
 """One call from a recording to its best model."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from scipy.linalg import LinAlgWarning
@@ -34,10 +34,10 @@ from volterrakit.signals.baseband import is_complex
 from volterrakit.signals.pairs import baseband_samples, open_samples
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
+from volterrakit.system.feedback.dynamics import MAX_CHANNELS
 
 N_FAMILIES = 7
-# Feedback can bias a model only through the noise, so it voids nothing below this NMSE.
-LITTLE_NOISE = 0.01
+
 # A slip of the clocks voids the comparison if it causes this share of the error.
 HARMFUL_SLIP = 0.1
 
@@ -121,20 +121,27 @@ def identify(
         inspection = Inspection.of(
             samples, output, delay, skips_missing(missing), amounts.n_rows, holdout, tail, work
         )
+        is_in_loop = inspection.fed_back and inspection.output == "real"
+        if is_in_loop and max(samples.n_inputs, samples.n_outputs) <= MAX_CHANNELS:
+            inspection = replace(inspection, data=replace(inspection.data, is_one_step=True))
         data = inspection.data
         if output != "complex":
             delay = list(inspection.delays) if len(inspection.delays) > 1 else inspection.delays[0]
         shared = {"delay": delay, "missing": "skip", "n_jobs": n_jobs, "progress": False}
         families = Families(amounts, inspection.output, seed, shared)
-        comparison = ModelComparison(data, amounts.share)
+        comparison = ModelComparison(data, amounts.share, inspection.fed_back)
         advance(1)
         given = None
         if tail is not None:
             given = comparison.add(family_of(model), _fit_given(model, samples, tail, inspection))
         _try_families(comparison, families, inspection, given is None, advance)
         candidates = comparison.candidates
-        winner = given or comparison.best(candidates)
-        inspection = inspection.confirmed(winner.system)
+        # A fading memory can match an integrator between its samples, but on no other record.
+        integrating = [c for c in candidates if c.system.integrates]
+        winner = given or comparison.best(
+            integrating if candidates[-1] in integrating else candidates
+        )
+
         comparison.reference = winner
         linear = comparison.best([c for c in candidates if c.family.startswith("linear")])
         linear = winner if winner.is_linear and not given else linear
@@ -145,8 +152,7 @@ def identify(
             nmse = comparison.nmse(linear)
             better = [c for c in candidates if comparison.nmse(c) < nmse and not c.is_linear]
             winner = comparison.best(better) if better else winner
-        if inspection.is_within_repeats and inspection.output not in OUTPUTS:
-            # The repeats were averaged into the validation data, so those stand for all samples.
+        if inspection.is_averaged:
             samples = data.samples()
 
         def final(candidate: ScoredModel) -> Any:
@@ -180,9 +186,10 @@ def _try_families(
 ) -> None:
     linear = zip(["linear", "linear ssn"], families.linear(comparison), strict=False)
     others = ((family_of(model), model) for model in families.nonlinear(comparison))
-    # What looks like feedback may be distortion, which only a better model can show.
-    inspection = replace(inspection, fed_back=[])
-    for index, (family, model) in enumerate(chain(linear, others if tries_all else ())):
+    models: Iterable[tuple[str, Any]] = chain(linear, others if tries_all else ())
+    if inspection.data.is_one_step:
+        models = islice(families.in_a_loop(), 2 if tries_all else 1)
+    for index, (family, model) in enumerate(models):
         try:
             candidate = comparison.fit(family, model)
         except ValueError:
@@ -192,6 +199,8 @@ def _try_families(
             continue
         advance(1)
         nmse = comparison.nmse(candidate)
+        if family == "ssn" and candidate.system.integrates:
+            break
         if nmse < EXACT or (family == "volterra" and _voided(inspection, nmse)):
             break
 
@@ -200,8 +209,7 @@ def _voided(inspection: Inspection, nmse: float) -> Verdict | None:
     """The verdict if a flaw voids the comparison, given the best model's NMSE."""
     if inspection.slip and inspection.slip.harm > HARMFUL_SLIP * nmse:
         cause = "The clocks drift apart"
-    elif inspection.fed_back and nmse > LITTLE_NOISE:
-        cause = "The input responds to the output"
+
     elif inspection.repeats and not inspection.is_within_repeats:
         cause = "The input has too few distinct samples"
     else:

@@ -41,7 +41,7 @@ class Identification:
     """The best model of a recording, and what the comparison showed.
 
     NMSE is the error's power over the output's variance. For spikes and counts, it is the share of
-    the deviance that is left.
+    the deviance that is left. In a closed loop, all errors are those of `forecast` one step ahead.
 
     Attributes
     ----------
@@ -88,6 +88,7 @@ class Identification:
     def table(self) -> list[tuple[str, ...]]:
         # With its heading.
         measure = "deviance left" if self.model.system_.link else "NMSE"
+        measure = "one-step NMSE" if self.data.is_one_step else measure
         lines: list[tuple[str, ...]] = [(measure, "parameters", "training", "held out", "")]
         for candidate in self.candidates:
             errors = percent(candidate.train_nmse), percent(candidate.nmse)
@@ -100,7 +101,8 @@ class Identification:
             return ""
         values = [f"{rms:.3g}" for rms in np.atleast_1d(self.rms)]
         listed = ", ".join(values[:MOST_LISTED]) + (", ..." if len(values) > MOST_LISTED else "")
-        return f"The held-out RMS error is {listed}, in the output's units."
+        ahead = " one step ahead" if self.data.is_one_step else ""
+        return f"The held-out RMS error{ahead} is {listed}, in the output's units."
 
     def summary(self) -> Summary:
         """The table of candidates, the verdict and the findings."""

@@ -6,7 +6,7 @@ Held-out repeats of an input prove nothing, so models are then validated within 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from scipy.fft import irfft, next_fast_len, rfft
 
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
+from volterrakit.fitting.feedback import standardised
 from volterrakit.fitting.level_search import DRIFT_DEGREES
 from volterrakit.fitting.levels import Levels
 from volterrakit.signals import runs as rows
@@ -22,6 +23,7 @@ from volterrakit.signals.arrays import Signal
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples, Weights
 from volterrakit.state_space.batch import START_ROWS
+from volterrakit.system.forecast import Forecaster
 from volterrakit.system.scores import Measure
 from volterrakit.system.system import System
 
@@ -51,6 +53,8 @@ class ValidationData:
     is_held: Mask
     # The recording, for its names and shapes.
     source: Samples
+    # In a closed loop, models are compared on their forecasts one step ahead.
+    is_one_step: bool = False
 
     @classmethod
     def of(
@@ -106,6 +110,8 @@ class ValidationData:
 
     def simulated(self, system: System, from_rest: bool = False) -> Floats:
         """A system with a state starts from the first outputs that are not held out."""
+        if self.is_one_step:
+            return self._forecast(system)
         given = np.where(self.is_held[:, None], np.nan, self.y)
         heads = None if from_rest else [record[:START_ROWS] for record in self._by_record(given)]
         x = self.source.x.signal.with_records(self._by_record(self.x), True)
@@ -116,10 +122,24 @@ class ValidationData:
         y_hat[rows.indices(self.records)] = joined.reshape(-1, self.y.shape[1])
         return y_hat
 
+    def _forecast(self, system: Any) -> Floats:
+        forecaster = Forecaster(system, 1, False, True)
+        after = np.tile(system.rest, (system.lookahead, 1))
+        y_hat = np.full(self.y.shape, np.nan)
+        for start, end in self.records:
+            forecaster.reset()
+            x = np.vstack([self.x[start:end], after])
+            y_hat[start:end] = forecaster.advance(x, self.y[start:end])[len(after) :]
+        return y_hat
+
     def predicted(self, system: System) -> tuple[Floats, Floats]:
         """The prediction, and the model's levels as the rows in its fit show them."""
         y_hat = self.simulated(system)
-        if system.link or not (system.had_drift or system.baselines is not None):
+        if (
+            self.is_one_step
+            or system.link
+            or not (system.had_drift or system.baselines is not None)
+        ):
             return y_hat, np.zeros(self.y.shape)
         if system.had_drift:
             levels = Levels(rows.as_runs(self.source.x.records), DRIFT_DEGREES[-1])
@@ -179,10 +199,6 @@ class Losses:
 
     def residuals(self) -> Floats:
         return self.y - self.y_hat
-
-
-def standardised(x: Floats) -> Floats:
-    return (x - np.nanmean(x, axis=0)) / (np.nanstd(x, axis=0) + 1e-300)
 
 
 def activity_of(x: Floats) -> Activity:

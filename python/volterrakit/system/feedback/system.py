@@ -87,6 +87,14 @@ class StateSpaceSystem(RealSystem, kinds=["state space"]):
     def orders(self) -> list[list[int]]:
         return [[1, 2, 3] if self.dynamics.n_units else [1]] * self.n_outputs
 
+    @property
+    def pole_size(self) -> float:
+        return self.dynamics.radius
+
+    @property
+    def integrates(self) -> bool:
+        return self.dynamics.n_integrators > 0
+
     @cached_property
     def memory(self) -> int:
         """Near the resting state. An integrator never forgets."""
