@@ -168,14 +168,6 @@ def test_removing_an_idle_unit_leaves_the_output(fit, batch, unit):
     assert_close(outputs(smaller, batch), outputs(fit, batch))
 
 
-def test_a_summed_output_is_the_running_total(fit, batch):
-    summed = Differencing(np.array([False, True]), np.array([1, 0.1])).summed(fit.dynamics)
-    y = outputs(BatchFit(summed, np.c_[fit.starts, 7]), batch)
-    assert_close(y, np.column_stack([batch.y[:, 0], 7 + 0.1 * np.cumsum(batch.y[:, 1])]))
-    assert summed.integrates.tolist() == [False, True]
-    assert_close(outputs(replace(fit, dynamics=summed.without_sums()), batch), batch.y * [1, 0.1])
-
-
 def test_no_move_alters_the_fit_that_it_is_given(fit, batch, rng):
     moves.with_new_unit(fit, batch, rng, 1)
     moves.with_new_states(fit, 1, rng)

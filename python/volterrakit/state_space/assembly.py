@@ -90,8 +90,10 @@ def assemble(training: Training, loop: TrainedLoop) -> StateSpaceSystem:
     errors, trace = batch.trace(loop.dynamics, loop.fit_on(batch).starts)
     dynamics = replace(loop.dynamics, gain=None)
     filters = training.filters
-    # An integrator starts where it did in training.
-    resting_input = (filters.rest - filters.units.centre) / filters.units.scale
+    # A plant that integrates has no steady state, so it starts where it did in training.
+    rest = trace[0, : dynamics.n_states].copy()
+    if not dynamics.n_integrators:
+        rest = dynamics.steady((filters.rest - filters.units.centre) / filters.units.scale)
     powers = np.nanvar(batch.y, axis=0)
     nmse = [mean_square(errors[:, i]) / power if power else 0.0 for i, power in enumerate(powers)]
     if loop.dynamics.gain is None:
@@ -102,7 +104,7 @@ def assemble(training: Training, loop: TrainedLoop) -> StateSpaceSystem:
         **_disturbance(training, loop, batch, errors),
         dynamics=dynamics,
         quantiles=summarise(dynamics.unit_inputs(trace)),
-        resting_state=dynamics.steady(resting_input, trace[0, dynamics.sums]),
+        resting_state=rest,
         noise=loop.noise,
         n_lags=n_lags,
         loss_curve=np.mean(training.output_units.scale**2) * np.array(loop.losses),

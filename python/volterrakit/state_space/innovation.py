@@ -113,16 +113,14 @@ class InnovationSearch(StateSpaceSearch):
         stable = replace(self, slowest=self.stable_limit)
         start = replace(best.fit, dynamics=best.fit.dynamics.stabilised(self.stable_limit))
         held = stable.scored(stable.descend(start, POLISH_STEPS))
-        choices = [held, best]
+        # A recording cannot tell a pole from 1 if it barely decays or grows over its length.
+        is_distinct = not self.stable_limit**0.25 < best.fit.dynamics.radius < 1 / self.stable_limit
+        choices = [held, best] if is_distinct else [held]
         fixed = with_integrator(best.fit)
         if fixed:
             integrating = self.scored(self.descend(fixed, POLISH_STEPS))
-            if np.isfinite(integrating.score) and not self._is_driven(integrating):
-                # The pole is the disturbance's, as that of a drift is.
-                choices = (
-                    [held, best] if best.score < integrating.score - 2 * self.price else [held]
-                )
-            else:
+            # A pole at 1 that the input does not drive is the disturbance's, as that of a drift is.
+            if np.isfinite(integrating.score) and self._is_driven(integrating):
                 choices.append(self.with_poles_settled(integrating))
 
         def cost(choice: ScoredFit) -> float:
@@ -175,4 +173,11 @@ def with_integrator(fit: BatchFit) -> BatchFit | None:
     turned = dynamics.transformed(basis, basis.T, np.zeros(len(basis)))
     fixed = replace(turned, n_integrators=dynamics.n_integrators + 1)
     fixed.state_matrix[:, fixed.sums] = np.eye(len(basis))[:, fixed.sums]
+    assert fixed.gain is not None
+    reads = fixed.output_rows[:, n - 1]
+    for step in 1e-5 * 4.0 ** np.arange(8):
+        if fixed.predictor_form().radius < 1:
+            break
+        # More gain draws the predictor's pole back inside the circle.
+        fixed.gain[n - 1] += step * reads / (reads @ reads + 1e-300)
     return BatchFit(fixed, fit.starts @ basis, fit.losses)

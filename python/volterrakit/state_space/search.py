@@ -109,6 +109,7 @@ class StateSpaceSearch:
     # An error that another model has reached.
     rival: float = np.inf
     fed_back: tuple[int, ...] = ()
+    most_states: int = MAX_STATES
 
     # In the log of the error: a linear model this near the best will do, and a move must gain this.
     linear_tie: float = LINEAR_TIE
@@ -251,7 +252,7 @@ class StateSpaceSearch:
     @property
     def _most_states(self) -> int:
         """Each stretch has its own starting state, which must not be able to explain it all."""
-        return min(MAX_STATES, self.n_rows // len(self.spans) // 3)
+        return min(self.most_states, self.n_rows // len(self.spans) // 3)
 
     @property
     def _has_budget(self) -> bool:

@@ -33,7 +33,6 @@ from volterrakit.state_space.objective import BatchFit, descend_on_all_rows
 from volterrakit.state_space.search import (
     FAR_BEHIND,
     LINEAR_TIE,
-    MOST_HIDDEN,
     POLISH_STEPS,
     WHITE,
     LoopSizes,
@@ -100,38 +99,34 @@ class StateSpaceTrainer:
             return self._in_innovation_form(unlevelled, fed_back)
         record = Batch.sampled(unlevelled, n_stretches=1)
         is_slow = wanders(record.y, record.spans)
-        rival = self._in_innovation_form(unlevelled, ()) if is_slow else None
+        rival = self._in_innovation_form(unlevelled, (), is_rough=True) if is_slow else None
         if rival and rival.dynamics.radius >= 1 and self.noise == "auto":
-            return rival
+            return self._in_innovation_form(unlevelled, ())
         if not (rival and rival.dynamics.n_integrators and rival.dynamics.radius < 1):
             return self._grown(training)
-        simulating = self._without_gain(unlevelled, self._dominant(unlevelled, rival))
+        simulating = self._without_gain(unlevelled, rival)
         error = simulating.losses[-1]
         if simulating.noise > WHITE * error:
             # It has not reached the noise, so a stable network may do better.
             stable = self._grown(training)
             if stable.record_error(training) < error:
                 return stable
-        return simulating if self.noise == "output" or error < CLEAN else rival
+        is_clean = error < CLEAN or self.noise == "output"
+        return simulating if is_clean else self._in_innovation_form(unlevelled, ())
 
-    def _in_innovation_form(self, training: Training, fed_back: tuple[int, ...]) -> TrainedLoop:
+    def _in_innovation_form(
+        self, training: Training, fed_back: tuple[int, ...], is_rough: bool = False
+    ) -> TrainedLoop:
+        """A rough fit lacks the states that only shape a small disturbance."""
         whole = Batch.sampled(subtract_levels(training)).measured()
         spans, _ = split_rows(whole, 0)
         search = self._innovation_search(training, whole, spans, fed_back)
         search.effort *= SHORT_EFFORT if len(whole) <= SHORT_ROWS else 1
+        if is_rough:
+            dominant = replace(search, linear_tie=DOMINANT).linear_models()[0]
+            search.most_states = dominant.fit.dynamics.n_states + 1
         best = search.with_poles_settled(search.run())
         return TrainedLoop.of(best, training.levels, fed_back)
-
-    def _dominant(self, training: Training, loop: TrainedLoop) -> TrainedLoop:
-        """Without the states that only shape a small disturbance, which mislead a simulation."""
-        whole = Batch.sampled(subtract_levels(training)).measured()
-        search = self._innovation_search(training, whole, split_rows(whole, 0)[0], ())
-        n_states = replace(search, linear_tie=DOMINANT).linear_models()[0].fit.dynamics.n_states
-        if not 0 < n_states < loop.dynamics.n_states - MOST_HIDDEN:
-            return loop
-        search = replace(search, sizes=replace(self.sizes, n_states=n_states))
-        smaller = TrainedLoop.of(search.with_poles_settled(search.run()), training.levels)
-        return smaller if smaller.dynamics.n_integrators and smaller.dynamics.radius < 1 else loop
 
     def _innovation_search(
         self, training: Training, whole: Batch, spans: Runs, fed_back: tuple[int, ...]

@@ -225,11 +225,11 @@ class Dynamics:
         rows[:, : self.n_linear] += rows[:, self.n_linear :] * slopes @ self.mix
         return rows
 
-    def steady(self, x: Floats, integrals: Floats | float = 0.0) -> Floats:
-        """The state at which `x` holds it, with the integrators kept at these values."""
+    def steady(self, x: Floats) -> Floats:
+        """The state at which `x` holds it, with integrators kept at 0: their mean in training."""
         n = self.sums.start
         state = np.zeros(self.n_states)
-        state[n:] = integrals
+
         if self.n_units and self.radius < 1:
             held = self.copy()
             held.state_rows[n:] = np.eye(self.n_integrators, len(self.matrix.T), n)

@@ -198,9 +198,10 @@ class StateSpaceSystem(RealSystem, kinds=["state space"]):
 
     def _moved(self, change: Floats) -> Self:
         dynamics = self.dynamics.with_flat(self.dynamics.flat + change)
+        if self.integrates:
+            return replace(self, dynamics=dynamics)
         units = self.filters.units
-        integrals = self.resting_state[dynamics.sums]
-        rest = dynamics.steady((self.rest - units.centre) / units.scale, integrals)
+        rest = dynamics.steady((self.rest - units.centre) / units.scale)
         return replace(self, dynamics=dynamics, resting_state=rest)
 
     def emit(self) -> Step:
