@@ -9,6 +9,7 @@ import volterrakit as vk
 from volterrakit.analysis.identification.findings import Finding
 from volterrakit.analysis.identification.result import Candidate, Identification
 from volterrakit.analysis.modes import Modes, ModesByInput
+from volterrakit.analysis.residuals import ResidualTest
 from volterrakit.analysis.tracking import Track
 from volterrakit.analysis.validation import CrossValidation
 from volterrakit.estimators.estimator import Estimator, Regressor, ResponseMixin
@@ -16,6 +17,7 @@ from volterrakit.estimators.linear import LinearRegressor
 from volterrakit.estimators.model import FeedForwardModel, Model
 from volterrakit.estimators.network import Network
 from volterrakit.estimators.spiking import SpikingModel
+from volterrakit.system.forecast import Forecaster
 from volterrakit.system.plant import Plant
 from volterrakit.system.stream import Stream
 from volterrakit.system.system import System
@@ -45,7 +47,7 @@ GROUPS = {
     "Systems that change": ["track", Track, "AdaptiveVolterraFilter"],
     "Bases": ["Basis", "Taps", "Laguerre", "Kautz", "FilterBank"],
     "Systems, streams and scores": [System, Stream, "nmse", "cross_validate", CrossValidation],
-    "Control": [Plant],
+    "Control": [Forecaster, "residual_test", ResidualTest, Plant],
     "Files": ["read_recording", "Recording", "load"],
     "Plots": ["plot"],
     "Tools": ["penalties", "symmetry", "probe"],

@@ -27,15 +27,15 @@ def polynomial(order=2, **settings):
     return vk.VolterraRegressor(order, penalty=None, outliers="keep", **settings)
 
 
-def loop(delay, n_units=2, n_sums=0):
+def loop(delay, n_units=2, n_integrators=0):
     """A linear fit gives the frame, and then its dynamics are drawn at random."""
     model = vk.StateSpaceNetwork(1, 0, delay=delay).fit(X[:300], Y[:300])
-    rng, n = np.random.default_rng(1), 3 + n_sums
+    rng, n = np.random.default_rng(1), 3 + n_integrators
     matrix = 0.2 * rng.normal(size=(n + 2, n + 3 + n_units))
     mix = 0.3 * rng.normal(size=(n_units, n + 3))
     matrix[:n, 3:n], mix[:, 3:n] = np.eye(n)[:, 3:], 0
     curves = tuple(0.4 * rng.normal(size=5 + 2 * j) for j in range(n_units))
-    dynamics = Dynamics(n, 2, matrix, mix, curves, n_sums)
+    dynamics = Dynamics(n, 2, matrix, mix, curves, n_integrators)
     model.system_ = replace(
         model.system_,
         dynamics=dynamics,
@@ -63,7 +63,7 @@ RECIPES = {
     "threshold": lambda: vk.ThresholdClassifier(polynomial(n_lags=3)).fit(X[:, 0], COUNTS > 0),
     "loop": lambda: loop([0, 3]),
     "linear loop": lambda: loop(0, n_units=0),
-    "integrator": lambda: loop(1, n_sums=1),
+    "integrator": lambda: loop(1, n_integrators=1),
     "ahead": lambda: polynomial(basis=[LAGUERRE, vk.Taps(2)], delay=[-3, 1]).fit(X, Y[:, 1]),
     "loop ahead": lambda: loop([-2, 1]),
 }

@@ -5,6 +5,7 @@ from . import symmetry as symmetry
 from .analysis.identification.identify import identify as identify
 from .analysis.modes import principal_modes as principal_modes
 from .analysis.predistortion import predistorter as predistorter
+from .analysis.residuals import residual_test as residual_test
 from .analysis.tracking import track as track
 from .analysis.validation import cross_validate as cross_validate
 from .bases import Basis as Basis

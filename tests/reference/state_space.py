@@ -17,25 +17,59 @@ def curve(coefs, z):
     )
 
 
-def simulate(sizes, curve_sizes, parameters, x, start):
-    """Each sample's outputs and then its row, and the last state."""
+def simulate(sizes, curve_sizes, parameters, x, start, measured=None):
+    """Each sample's outputs and then its row, and the last state. Any gain comes last."""
     (n, m, p), k = sizes, len(curve_sizes)
     ends = np.cumsum([(n + p) * (n + m + 1 + k), k * (n + m + 1), *curve_sizes])
-    matrix, mix, *curves, _ = np.split(parameters, ends)
+    matrix, mix, *curves, gain = np.split(parameters, ends)
     state, rows = start, []
-    for inputs in x:
+    for t, inputs in enumerate(x):
         linear = np.r_[state, inputs, 1]
         row = np.r_[linear, list(map(curve, curves, mix.reshape(k, n + m + 1) @ linear))]
         state, y = np.split(matrix.reshape(n + p, -1) @ row, [n])
+        if measured is not None and gain.size:
+            state = state + gain.reshape(n, p) @ np.where(np.isnan(measured[t]), 0, measured[t] - y)
         rows.append(np.r_[y, row])
     return np.reshape(rows, (len(x), p + n + m + 1 + k)), state
 
 
-def jacobian(sizes, curve_sizes, parameters, x, start):
+def jacobian(sizes, curve_sizes, parameters, x, start, measured=None):
     """Slopes in the start and then the parameters: `(len(x) * n_outputs, unknowns)`."""
     unknowns, n = np.r_[start, parameters], len(start)
     columns = [
-        simulate(sizes, curve_sizes, own[n:], x, own[:n])[0][:, : sizes[2]].imag.ravel() * 1e30
+        simulate(sizes, curve_sizes, own[n:], x, own[:n], measured)[0][:, : sizes[2]].imag.ravel()
         for own in unknowns + 1e-30j * np.eye(len(unknowns))
     ]
-    return np.transpose(columns)
+    return np.transpose(columns) * 1e30
+
+
+def forecast(sizes, curve_sizes, parameters, x, y, noise, state, covariance, horizon):
+    """The extended Kalman filter: each row's forecast, and then its variances."""
+    n, _, p = sizes
+    inlets = np.vstack([parameters[len(parameters) - n * p :].reshape(n, p), np.eye(p)])
+
+    def step(state, inputs):
+        rows, following = simulate(sizes, curve_sizes, parameters + 0j, [inputs], state)
+        return np.r_[following, rows[0, :p]]
+
+    def joint(state, covariance, inputs):
+        slopes = np.reshape([step(state + h, inputs).imag for h in 1e-30j * np.eye(n)], (n, n + p))
+        spread = 1e60 * slopes.T @ covariance @ slopes
+        return step(state, inputs).real, spread + inlets @ noise @ inlets.T
+
+    beliefs = [(state, covariance)]
+    for inputs, measured in zip(x, y, strict=True):
+        mean, spread = joint(*beliefs[-1], inputs)
+        known = n + np.flatnonzero(~np.isnan(measured))
+        weights = np.linalg.solve(spread[np.ix_(known, known)], spread[known, :n]).T
+        state = mean[:n] + weights @ (measured[known - n] - mean[known])
+        beliefs.append((state, spread[:n, :n] - weights @ spread[known, :n]))
+    rows = []
+    for t in range(len(x)):
+        origin = max(0, t + 1 - horizon)
+        belief = beliefs[origin]
+        for inputs in x[origin : t + 1]:
+            mean, spread = joint(*belief, inputs)
+            belief = mean[:n], spread[:n, :n]
+        rows.append(np.r_[mean[n:], spread.diagonal()[n:]])
+    return np.reshape(rows, (len(x), 2 * p))

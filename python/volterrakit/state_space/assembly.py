@@ -54,6 +54,9 @@ class TrainedLoop:
         start = fit.starts[0] if fit.dynamics.n_integrators else 0.0
         return cls(fit.dynamics, fit.losses, best.noise, levels, fed_back, start)
 
+    def without_gain(self) -> Self:
+        return replace(self, dynamics=replace(self.dynamics, gain=None))
+
     def fit_on(self, batch: Batch) -> BatchFit:
         """With a starting state for each stretch."""
         dynamics = self.dynamics

@@ -8,27 +8,30 @@ References
 Ljung, *System Identification: Theory for the User*.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import null_space
+from scipy.linalg import null_space, solve_discrete_are
 
 from volterrakit.base.arguments import Floats
 from volterrakit.fitting.noise import CRITICAL_DEVIANCE
 from volterrakit.state_space.batch import autocorrelation_time
-from volterrakit.state_space.objective import BatchFit, ErrorObjective, without_direct_path
+from volterrakit.state_space.objective import BatchFit, ErrorObjective, constrained
 from volterrakit.state_space.search import (
     ERROR_FLOOR,
     POLISH_STEPS,
     ROUND_STEPS,
+    LoopSizes,
     ScoredFit,
     StateSpaceSearch,
     is_stable,
 )
 from volterrakit.state_space.subspace import predictor_fit
+from volterrakit.system.feedback.dynamics import Dynamics
 
-# On the way to a simulation, the gain is multiplied by this so many times before it goes.
-GAIN_STEP, N_GAIN_STEPS = 0.3, 8
+# In the log of the error one step ahead: what the states beyond the dominant ones may gain.
+DOMINANT = 1.0
 
 
 def error_covariance(errors: Floats) -> Floats:
@@ -58,6 +61,15 @@ class InnovationSearch(StateSpaceSearch):
         """Of one parameter."""
         return float(np.log(self.n_rows) / (self.n_rows * self.whole.y.shape[1]))
 
+    def roughly(self) -> ScoredFit:
+        """With the dominant states and one unit at most, since more would mislead a simulation."""
+        sizes = replace(self.sizes, n_units=0)
+        linear = replace(self, sizes=sizes, linear_tie=DOMINANT, least_gain=DOMINANT).run()
+        n_states = self.sizes.n_states or max(2, linear.fit.dynamics.n_states)
+        counts = [0, 1] if self.sizes.n_units is None else [self.sizes.n_units]
+        fits = [replace(self, sizes=LoopSizes(n_states, count)).run() for count in counts]
+        return fits[-1] if self._pays(fits[-1], fits[0]) else fits[0]
+
     def linear_start(self, n_states: int) -> BatchFit:
         batch = self.objective.batch
         fit = predictor_fit(batch, n_states, self.fed_back)
@@ -73,7 +85,8 @@ class InnovationSearch(StateSpaceSearch):
         """On outputs that are mixed so that their errors are white, which is the likelihood."""
         objective = objective or self.objective
         batch = objective.batch
-        fit = replace(fit, dynamics=without_direct_path(fit.dynamics, self.fed_back))
+        causal = constrained(fit.dynamics, self.fed_back).stabilised(objective.slowest)
+        fit = replace(fit, dynamics=_with_stable_predictor(causal))
         for n_left in range(n_steps, 0, -ROUND_STEPS):
             with np.errstate(all="ignore"):
                 covariance = error_covariance(batch.errors(fit.dynamics, fit.starts))
@@ -116,12 +129,9 @@ class InnovationSearch(StateSpaceSearch):
         # A recording cannot tell a pole from 1 if it barely decays or grows over its length.
         is_distinct = not self.stable_limit**0.25 < best.fit.dynamics.radius < 1 / self.stable_limit
         choices = [held, best] if is_distinct else [held]
-        fixed = with_integrator(best.fit)
-        if fixed:
-            integrating = self.scored(self.descend(fixed, POLISH_STEPS))
-            # A pole at 1 that the input does not drive is the disturbance's, as that of a drift is.
-            if np.isfinite(integrating.score) and self._is_driven(integrating):
-                choices.append(self.with_poles_settled(integrating))
+        integrating = self.integrating(best)
+        if integrating:
+            choices.append(integrating)
 
         def cost(choice: ScoredFit) -> float:
             dynamics = choice.fit.dynamics
@@ -129,6 +139,16 @@ class InnovationSearch(StateSpaceSearch):
             return choice.score + self.price * (dynamics.n_integrators + 2 * is_free)
 
         return min(choices, key=cost)
+
+    def integrating(self, best: ScoredFit) -> ScoredFit | None:
+        """With a pole that is too slow to measure fixed at 1, if the input drives it.
+
+        One that it does not drive is the disturbance's, as that of a drift is.
+        """
+        fixed = with_integrator(best.fit) if best.fit.dynamics.radius > self.stable_limit else None
+        scored = fixed and self.scored(self.descend(fixed, POLISH_STEPS))
+        is_kept = scored and np.isfinite(scored.score) and self._is_driven(scored)
+        return self.with_poles_settled(scored) if scored and is_kept else None
 
     def _is_driven(self, fit: ScoredFit) -> bool:
         """Whether the input's part in the newest integrator shows in an output, above the noise."""
@@ -145,19 +165,6 @@ class InnovationSearch(StateSpaceSearch):
         gains = dynamics.output_rows[:, n]
         return not driven * np.sum(gains**2) < CRITICAL_DEVIANCE * fit.noise
 
-    def without_gain(self, fit: BatchFit) -> BatchFit:
-        """A start for the simulation error. The gain falls by steps, each a small change."""
-        objective = replace(self.objective, slowest=self.stable_limit, holds_gain=True)
-        search = replace(self, slowest=self.stable_limit)
-        for _ in range(N_GAIN_STEPS):
-            assert fit.dynamics.gain is not None
-            weaker = replace(fit.dynamics, gain=GAIN_STEP * fit.dynamics.gain)
-            trial = search.descend(BatchFit(weaker, fit.starts), ROUND_STEPS, objective)
-            if not np.isfinite(trial.losses[-1]):
-                break
-            fit = replace(trial, losses=(*fit.losses, *trial.losses))
-        return replace(fit, dynamics=replace(fit.dynamics, gain=None))
-
 
 def with_integrator(fit: BatchFit) -> BatchFit | None:
     """With the pole that is nearest 1 moved there, and its mode made a state of its own."""
@@ -172,12 +179,21 @@ def with_integrator(fit: BatchFit) -> BatchFit | None:
     basis[:n, :n] = np.column_stack([null_space(mode[None]), mode / np.linalg.norm(mode)])
     turned = dynamics.transformed(basis, basis.T, np.zeros(len(basis)))
     fixed = replace(turned, n_integrators=dynamics.n_integrators + 1)
-    fixed.state_matrix[:, fixed.sums] = np.eye(len(basis))[:, fixed.sums]
-    assert fixed.gain is not None
-    reads = fixed.output_rows[:, n - 1]
-    for step in 1e-5 * 4.0 ** np.arange(8):
-        if fixed.predictor_form().radius < 1:
-            break
-        # More gain draws the predictor's pole back inside the circle.
-        fixed.gain[n - 1] += step * reads / (reads @ reads + 1e-300)
-    return BatchFit(fixed, fit.starts @ basis, fit.losses)
+    # The states are whitened, so this is each unit's share of the integrator.
+    is_minor = 2 * fixed.mix[:, n - 1] ** 2 < np.sum(fixed.mix[:, :-1] ** 2, axis=1)
+    fixed.mix[is_minor, n - 1] = 0
+    return BatchFit(constrained(fixed, ()), fit.starts @ basis, fit.losses)
+
+
+def _with_stable_predictor(dynamics: Dynamics) -> Dynamics:
+    """A Riccati equation adds the gain that reflects the predictor's unstable poles."""
+    if dynamics.gain is None or not 1 <= dynamics.predictor_form().radius < np.inf:
+        return dynamics
+    a = dynamics.predictor_form().state_matrix
+    c = dynamics.output_rows[:, : dynamics.n_states]
+    noise = np.eye(dynamics.n_outputs)
+    with suppress(np.linalg.LinAlgError, ValueError):
+        doubt = solve_discrete_are(a.T, c.T, 1e-10 * np.eye(len(a)), noise)
+        more = np.linalg.solve(c @ doubt @ c.T + noise, c @ doubt @ a.T).T
+        return replace(dynamics, gain=dynamics.gain + more)
+    return dynamics

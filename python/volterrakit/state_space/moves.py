@@ -34,7 +34,7 @@ def with_new_unit(
     drawn = rng.normal(size=(N_RANDOM_DIRECTIONS, dynamics.n_linear))
     if n:
         # An input that lies almost among the states would only blur a random direction.
-        drawn[::2, n:] = 0
+        drawn[::2, dynamics.sums.start :] = 0
     # The worst stretch has the most to show.
     powers = np.cumsum(np.nansum(errors**2, axis=1))
     first = int(np.argmax(np.r_[powers[RANKING_ROWS:] - powers[:-RANKING_ROWS], 0]))
@@ -153,6 +153,14 @@ def with_a_unit_unfiltered(fit: BatchFit, batch: Batch) -> list[BatchFit]:
     return fits
 
 
+def with_pure_units(fit: BatchFit) -> BatchFit:
+    """Each unit that reads mostly the states then reads no input."""
+    dynamics = fit.dynamics.copy()
+    states, inputs = np.hsplit(dynamics.mix[:, :-1], [dynamics.n_states])
+    inputs[np.sum(inputs**2, axis=1) < np.sum(states**2, axis=1)] = 0
+    return replace(fit, dynamics=dynamics)
+
+
 def without_a_state(fit: BatchFit) -> BatchFit:
     """Balanced truncation: of whitened states, the least observable one matters least."""
     dynamics = fit.dynamics
@@ -183,7 +191,10 @@ def tidied(fit: BatchFit, trace: Floats, slowest: float, slack: float = SLACK) -
     values, vectors = np.linalg.eigh(covariance)
     sizes = np.sqrt(np.maximum(values, 1e-10 * values.max(initial=0) + 1e-20))
     inverse = vectors / sizes @ vectors.T
-    whitened = dynamics.transformed(vectors * sizes @ vectors.T, inverse, mean)
+    root = vectors * sizes @ vectors.T
+    for matrix in root, inverse:
+        matrix[:n, n:] = matrix[n:, :n] = 0
+    whitened = dynamics.transformed(root, inverse, mean)
     whitened.state_matrix[:, n:] = np.eye(dynamics.n_states)[:, n:]
     return BatchFit(whitened, (fit.starts - mean) @ inverse, fit.losses)
 
@@ -207,8 +218,7 @@ def _tidy_unit(
     line = (np.arange(len(curve)) - 1) * 2 / (len(curve) - 3) - 1
     slope = (z - z.mean()) @ w / (z.var() * len(z))
     moved = tidy.linear_columns + slope * np.outer(column, tidy.mix[unit])
-    keeps_integrators = not (column[: tidy.n_states].any() and tidy.mix[unit, tidy.sums].any())
-    if keeps_integrators and spectral_radius(moved, tidy.sums.start) <= slowest:
+    if spectral_radius(moved, tidy.sums.start) <= slowest:
         tidy.linear_columns[:] = moved
         curve = curve - slope * line
         w = w - slope * z

@@ -86,24 +86,33 @@ def penalty_matrix(dynamics: Dynamics, noise: float, n_starts: int = 0) -> Float
 def is_free(dynamics: Dynamics, fed_back: Sequence[int]) -> NDArray[np.bool_]:
     """The parameters that may change.
 
-    Integrators keep their columns of A. An input that is fed back may not reach an output within
-    one sample, or the model would learn the controller's inverse.
+    Integrators keep their columns of A, and lie in no loop. An input that is fed back may not reach
+    an output within one sample, or the model would learn the controller's inverse. So a unit that
+    reads an integrator drives no state, and one that reads such an input drives no output.
     """
     free = np.ones(len(dynamics.flat))
     parts = dynamics.with_flat(free)
     parts.state_matrix[:, dynamics.sums] = 0
     columns = dynamics.n_states + np.array(fed_back, np.intp)
     parts.output_rows[:, columns] = 0
-    reads_input = dynamics.mix[:, columns].any(axis=1)
-    parts.unit_columns[dynamics.n_states :, reads_input] = 0
-    parts.mix[np.ix_(~reads_input, columns)] = 0
+    for read, barred in (columns, parts.output_rows), (np.r_[dynamics.sums], parts.state_rows):
+        reads = dynamics.mix[:, read].any(axis=1)
+        barred[:, dynamics.n_linear :][:, reads] = 0
+        parts.mix[np.ix_(~reads, read)] = 0
+    if dynamics.n_integrators:
+        # Errors add up in it, so no unit takes on an input for a small gain.
+        inputs = slice(dynamics.n_states, -1)
+        parts.mix[:, inputs] *= dynamics.mix[:, inputs] != 0
     return free > 0
 
 
-def without_direct_path(dynamics: Dynamics, fed_back: Sequence[int]) -> Dynamics:
-    causal = dynamics.copy()
-    causal.output_rows[:] *= dynamics.with_flat(is_free(dynamics, fed_back) * 1.0).output_rows
-    return causal
+def constrained(dynamics: Dynamics, fed_back: Sequence[int]) -> Dynamics:
+    """Without the paths that `is_free` bars."""
+    if not (fed_back or dynamics.n_integrators):
+        return dynamics
+    allowed = dynamics.with_flat(dynamics.flat * is_free(dynamics, fed_back))
+    allowed.state_matrix[dynamics.sums, dynamics.sums] = np.eye(dynamics.n_integrators)
+    return allowed
 
 
 def damping_scales(dynamics: Dynamics, diagonal: Floats) -> Floats:
@@ -129,14 +138,10 @@ class ErrorObjective:
     # Takes the cost of each step.
     advance: Callable[[float], None]
     fed_back: tuple[int, ...] = ()
-    holds_gain: bool = False
 
     def free(self, fit: BatchFit) -> NDArray[np.bool_]:
         """Which of the parameters and the starting states may change."""
-        free = np.r_[is_free(fit.dynamics, self.fed_back), np.ones(fit.starts.size, bool)]
-        if self.holds_gain and fit.dynamics.gain is not None:
-            free[: len(fit.dynamics.flat)][-fit.dynamics.gain.size :] = False
-        return free
+        return np.r_[is_free(fit.dynamics, self.fed_back), np.ones(fit.starts.size, bool)]
 
     def descend(
         self, fit: BatchFit, noise: float, n_steps: int, tolerance: float

@@ -14,7 +14,7 @@ from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
 from volterrakit.state_space import moves
 from volterrakit.state_space.batch import START_ROWS, Batch, autocorrelation_time, mean_square
-from volterrakit.state_space.objective import BatchFit, ErrorObjective
+from volterrakit.state_space.objective import BatchFit, ErrorObjective, constrained
 from volterrakit.state_space.subspace import subspace_fit
 from volterrakit.system.feedback.dynamics import MAX_STATES, MAX_UNITS, Dynamics
 
@@ -109,11 +109,11 @@ class StateSpaceSearch:
     # An error that another model has reached.
     rival: float = np.inf
     fed_back: tuple[int, ...] = ()
-    most_states: int = MAX_STATES
 
     # In the log of the error: a linear model this near the best will do, and a move must gain this.
     linear_tie: float = LINEAR_TIE
     least_gain: float = 0.03
+
     # The gain per step at which a descent ends.
     tolerance: float = 1e-3
 
@@ -139,9 +139,9 @@ class StateSpaceSearch:
             return self.pruned(self.grown(smallest))
         first = self.polished(self.successive_halving(self._units(smallest.fit)))
         # Distortion hides states from a linear fit, so larger ones get a unit too.
-        for linear in larger if wanted or first.noise > WHITE * first.held_error else []:
-            if linear.fit.dynamics.n_states <= first.fit.dynamics.n_states + MOST_HIDDEN:
-                rival = self.polished(self.successive_halving(self._units(linear.fit)))
+        for start in larger if wanted or first.noise > WHITE * first.held_error else []:
+            if start.fit.dynamics.n_states <= first.fit.dynamics.n_states + MOST_HIDDEN:
+                rival = self.polished(self.successive_halving(self._units(start.fit)))
                 first = rival if rival.score < first.score - CLEAR_GAIN else first
         best = self._forced(smallest, first) if wanted or self._pays(first, smallest) else smallest
         while best.fit.dynamics.n_units < (wanted or 0):
@@ -252,14 +252,15 @@ class StateSpaceSearch:
     @property
     def _most_states(self) -> int:
         """Each stretch has its own starting state, which must not be able to explain it all."""
-        return min(self.most_states, self.n_rows // len(self.spans) // 3)
+        return min(MAX_STATES, self.n_rows // len(self.spans) // 3)
 
     @property
     def _has_budget(self) -> bool:
         return self.spent < self.effort * BUDGET
 
     def _units(self, fit: BatchFit, count: int = N_UNIT_CANDIDATES) -> list[BatchFit]:
-        return moves.with_new_unit(fit, self.objective.batch, self.rng, count)
+        fits = moves.with_new_unit(fit, self.objective.batch, self.rng, count)
+        return list(map(moves.with_pure_units, fits)) if fit.dynamics.n_integrators else fits
 
     def _forced(self, best: ScoredFit, grown: ScoredFit) -> ScoredFit:
         """A unit that was asked for, and that is unstable, is kept without any effect."""
@@ -301,6 +302,7 @@ class StateSpaceSearch:
         objective = objective or self.objective
         tolerance = tolerance or self.tolerance
         batch = objective.batch
+        fit = replace(fit, dynamics=constrained(fit.dynamics, self.fed_back))
         for n_left in range(n_steps, 0, -ROUND_STEPS):
             errors, trace = batch.trace(fit.dynamics, fit.starts)
             before = mean_square(errors)

@@ -19,8 +19,10 @@ from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
+from volterrakit.state_space import moves
 from volterrakit.state_space.assembly import TrainedLoop, assemble, pole_limit, resting_inputs
 from volterrakit.state_space.batch import (
+    N_STRETCHES,
     SEARCH_ROWS,
     START_ROWS,
     Batch,
@@ -33,6 +35,7 @@ from volterrakit.state_space.objective import BatchFit, descend_on_all_rows
 from volterrakit.state_space.search import (
     FAR_BEHIND,
     LINEAR_TIE,
+    MOST_AUTOCORRELATION_TIME,
     POLISH_STEPS,
     WHITE,
     LoopSizes,
@@ -62,10 +65,10 @@ SHORT_ONSET = 8
 PILOT_FUNCTIONS = 8
 # A recording is clean if a simulation leaves under this share of its power.
 CLEAN = 0.01
-# In the log of the error one step ahead: what the states beyond the dominant ones may gain.
-DOMINANT = 3.0
-# The simulation of an integrator is fitted to one stretch of so many rows, with this effort.
-UNBROKEN_ROWS, UNBROKEN_EFFORT = 30_000, 0.3
+# A plant is not unstable if a stable simulation leaves under this share.
+SIMULATED = 0.25
+# An integrator's last fit is on one stretch of so many rows, after a search of this effort.
+UNBROKEN_ROWS, INTEGRATING_EFFORT = 30_000, 0.3
 
 
 @dataclass(eq=False)
@@ -85,7 +88,7 @@ class StateSpaceTrainer:
             start = self.warm_start.start
             loop = self._resumed(training, start) if start else self._chosen(training)
             training = replace(training, levels=loop.levels)
-            loop = self._finished(subtract_levels(training), loop)
+            loop = self._finished(training, loop)
         return assemble(training, loop), training
 
     def _chosen(self, training: Training) -> TrainedLoop:
@@ -98,34 +101,41 @@ class StateSpaceTrainer:
         if fed_back or self.noise == "innovation":
             return self._in_innovation_form(unlevelled, fed_back)
         record = Batch.sampled(unlevelled, n_stretches=1)
-        is_slow = wanders(record.y, record.spans)
-        rival = self._in_innovation_form(unlevelled, (), is_rough=True) if is_slow else None
-        if rival and rival.dynamics.radius >= 1 and self.noise == "auto":
-            return self._in_innovation_form(unlevelled, ())
-        if not (rival and rival.dynamics.n_integrators and rival.dynamics.radius < 1):
+        if not wanders(record.y, record.spans):
             return self._grown(training)
-        simulating = self._without_gain(unlevelled, rival)
-        error = simulating.losses[-1]
-        if simulating.noise > WHITE * error:
-            # It has not reached the noise, so a stable network may do better.
+        search = self._predictor_search(unlevelled, ())
+        rough = search.roughly()
+        settled = search.with_poles_settled(rough).fit.dynamics
+        if settled.radius >= 1 and self.noise == "auto":
+            return self._in_innovation_form(unlevelled, ())
+        start = search.integrating(rough)
+        if start is None or start.fit.dynamics.radius >= 1:
+            return self._grown(training)
+        integrating = self._integrating(unlevelled, TrainedLoop.of(start, unlevelled.levels))
+        error = integrating.losses[-1]
+        if integrating.noise > WHITE * error or not settled.n_integrators:
+            # Without the likelihood's word, a stable network must be clearly worse.
             stable = self._grown(training)
-            if stable.record_error(training) < error:
+            if stable.record_error(training) < error * (1 if settled.n_integrators else 2):
                 return stable
         is_clean = error < CLEAN or self.noise == "output"
-        return simulating if is_clean else self._in_innovation_form(unlevelled, ())
+        return integrating if is_clean else self._in_innovation_form(unlevelled, ())
 
-    def _in_innovation_form(
-        self, training: Training, fed_back: tuple[int, ...], is_rough: bool = False
-    ) -> TrainedLoop:
-        """A rough fit lacks the states that only shape a small disturbance."""
+    def _predictor_search(self, training: Training, fed_back: tuple[int, ...]) -> InnovationSearch:
         whole = Batch.sampled(subtract_levels(training)).measured()
-        spans, _ = split_rows(whole, 0)
-        search = self._innovation_search(training, whole, spans, fed_back)
+        search = self._innovation_search(training, whole, split_rows(whole, 0)[0], fed_back)
         search.effort *= SHORT_EFFORT if len(whole) <= SHORT_ROWS else 1
-        if is_rough:
-            dominant = replace(search, linear_tie=DOMINANT).linear_models()[0]
-            search.most_states = dominant.fit.dynamics.n_states + 1
+        return search
+
+    def _in_innovation_form(self, training: Training, fed_back: tuple[int, ...]) -> TrainedLoop:
+        search = self._predictor_search(training, fed_back)
         best = search.with_poles_settled(search.run())
+        if best.fit.dynamics.radius >= 1:
+            # A fit with many states can pair an unstable pole with a zero, to shape its noise.
+            stable = replace(search, slowest=search.stable_limit, spent=0).run()
+            simulation = TrainedLoop.of(stable, training.levels).without_gain()
+            is_enough = np.isfinite(stable.score) and simulation.record_error(training) < SIMULATED
+            best = stable if is_enough or stable.score < best.score else best
         return TrainedLoop.of(best, training.levels, fed_back)
 
     def _innovation_search(
@@ -147,21 +157,43 @@ class StateSpaceTrainer:
             stable_limit=pole_limit(training),
         )
 
-    def _without_gain(self, training: Training, loop: TrainedLoop) -> TrainedLoop:
-        """Fitted to the simulation of whole records, so that no error builds up over them."""
-        whole = Batch.sampled(subtract_levels(training), UNBROKEN_ROWS, 1)
-        predictor = self._innovation_search(training, whole, whole.spans, ())
-        fit = predictor.without_gain(loop.fit_on(whole))
-        search = self._search(training, whole, effort=self.warm_start.effort * UNBROKEN_EFFORT)
-        search = replace(search, spans=whole.spans, held=whole.spans[:0])
-        best = search.pruned(search.grown(search.polished(search.scored(search.descend(fit)))))
-        return TrainedLoop.of(best, training.levels)
+    def _integrating(self, training: Training, rough: TrainedLoop) -> TrainedLoop:
+        """Fitted to the simulation error, first of short stretches and then of whole records."""
+        whole = Batch.sampled(subtract_levels(training))
+        search = self._search(training, whole.cut(SEARCH_ROWS // N_STRETCHES))
+        search.effort = self.warm_start.effort * INTEGRATING_EFFORT
+        start = moves.with_pure_units(rough.without_gain().fit_on(search.objective.batch))
+        best = search.polished(search.scored(search.descend(start)))
+        if best.noise > MOST_AUTOCORRELATION_TIME * best.fit.losses[-1]:
+            # Such slow errors cannot vouch for a larger network, whose own would add up.
+            finer = moves.with_finer_curves(best.fit, search.objective.batch)[:1]
+            best = search.polished(search.scored(search.descend(finer[0]))) if finer else best
+        else:
+            best = search.pruned(search.grown(best))
+        return self._unbroken(training, TrainedLoop.of(best, training.levels))
+
+    def _search_of_all(self, training: Training, batch: Batch) -> StateSpaceSearch:
+        search = self._search(training, batch, effort=self.warm_start.effort * INTEGRATING_EFFORT)
+        return replace(search, spans=batch.spans, held=batch.spans[:0])
+
+    def _unbroken(self, training: Training, loop: TrainedLoop) -> TrainedLoop:
+        """Fitted on ever longer stretches, which is multiple shooting, until no error builds up."""
+        whole = loop.sample(training, UNBROKEN_ROWS, 1)
+        longest = rows.lengths(whole.spans).max()
+        for length in longest / 16, longest / 4, longest:
+            batch = (
+                whole.cut(max(length, SEARCH_ROWS // N_STRETCHES)) if length < longest else whole
+            )
+            search = self._search_of_all(training, batch)
+            loop = TrainedLoop.of(search.scored(search.descend(loop.fit_on(batch))), loop.levels)
+        return loop
 
     def _resumed(self, training: Training, start: StateSpaceSystem) -> TrainedLoop:
         dynamics = _converted(start, training)
         noise = start.noise
-        levels = training.levels if _is_plain(dynamics) or start.baselines is not None else None
-        if levels and _is_plain(dynamics):
+        is_plain = dynamics.gain is None and not dynamics.n_integrators
+        levels = training.levels if is_plain or start.baselines is not None else None
+        if levels and is_plain:
             search = self._search(training, Batch.sampled(subtract_levels(training)))
             search.levels = levels
             starts = search.objective.batch.starts(dynamics, noise, START_ROWS)
@@ -173,30 +205,28 @@ class StateSpaceTrainer:
 
     def _finished(self, training: Training, loop: TrainedLoop) -> TrainedLoop:
         """After steps on more rows, if the search saw only some and the result is as stable."""
-        batch = Batch.sampled(training)
+        dynamics = loop.dynamics
+        if dynamics.n_integrators and dynamics.gain is None:
+            return self._unbroken(training, loop) if self.warm_start.start else loop
+        batch = loop.sample(training)
         if not self.warm_start.start and len(batch) == rows.count(split_rows(batch, 0)[0]):
             return loop
-        dynamics = loop.dynamics
-        if _is_plain(dynamics):
-            dynamics, losses = descend_on_all_rows(
-                training, dynamics, loop.noise, pole_limit(training)
+        if dynamics.gain is None:
+            levelled = subtract_levels(training)
+            dynamics, more = descend_on_all_rows(
+                levelled, dynamics, loop.noise, pole_limit(training)
             )
-            losses = [*loop.losses, *losses]
+            losses = (*loop.losses, *more)
         else:
-            # Blocks that each start afresh would hide a drift, so these stay on the sample.
-            search = self._search(training, batch)
-            if dynamics.gain is not None:
-                batch = batch.measured()
-                search = self._innovation_search(training, batch, batch.spans, loop.fed_back)
+            search = self._innovation_search(training, batch, batch.spans, loop.fed_back)
             slowest = max(pole_limit(training), dynamics.radius) if dynamics.radius < 1 else np.inf
-            search = replace(search, spans=batch.spans, held=batch.spans[:0], slowest=slowest)
-            fit = search.descend(loop.fit_on(batch))
+            fit = replace(search, slowest=slowest).descend(loop.fit_on(batch))
             dynamics = fit.dynamics
-            losses = list(fit.losses)
+            losses = fit.losses
         rests = resting_inputs(training)
         is_sound = dynamics.radius >= 1 or is_stable(dynamics, batch.v, batch.y, rests)
         is_better = is_sound and np.isfinite(losses[-1])
-        return replace(loop, dynamics=dynamics, losses=tuple(losses)) if is_better else loop
+        return replace(loop, dynamics=dynamics, losses=losses) if is_better else loop
 
     def _prepared(self, samples: Samples, options: Options) -> Training:
         """Without glitches, with levels, and with any long dead time added to the delay."""
@@ -319,11 +349,6 @@ def median_record(
     y = np.median(outputs, axis=0)
     scatter = float(np.median(np.mean((outputs - y) ** 2, axis=(1, 2))))
     return Batch(x, y, np.arange(len(x)), batch.threads, bounds=[0, len(x)]), scatter
-
-
-def _is_plain(dynamics: Dynamics) -> bool:
-    """Whether it is a stable simulation, which forgets its start."""
-    return dynamics.gain is None and not dynamics.n_integrators
 
 
 def _converted(old: StateSpaceSystem, training: Training) -> Dynamics:
