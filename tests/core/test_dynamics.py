@@ -126,19 +126,13 @@ def test_the_gradient_is_the_slope_of_the_loss(case, rng):
         moved = _core.Dynamics(sizes, curves, parameters + t * direction)
         return np.nansum((moved.simulate(*case.stretches, False, 1)[0] - case.y) ** 2)
 
-    slope = (
-        2
-        * case.rust.normal_equations(*case.stretches, None, True, 1)[0][-1, :-1]
-        @ direction
-    )
+    slope = 2 * case.rust.normal_equations(*case.stretches, None, True, 1)[0][-1, :-1] @ direction
     assert (loss(1e-7) - loss(-1e-7)) / 2e-7 == pytest.approx(slope, rel=1e-4, abs=1e-4)
 
 
 def test_sums_are_identical_on_any_number_of_threads(rng):
     case = make_case(rng, 3, 1, 1, [9], [700] * 20)
-    one, three = (
-        case.rust.normal_equations(*case.stretches, None, True, n)[0] for n in (1, 3)
-    )
+    one, three = (case.rust.normal_equations(*case.stretches, None, True, n)[0] for n in (1, 3))
     assert np.array_equal(one, three)
 
 

@@ -169,6 +169,8 @@ def without_a_state(fit: BatchFit) -> BatchFit:
     effects = np.linalg.norm(dynamics.unit_columns, axis=0) * list(map(np.ptp, dynamics.curves))
     reads = np.vstack([dynamics.output_rows[:, :n], effects[:, None] * dynamics.mix[:, :n]])
     reads = np.vstack([reads, dynamics.state_matrix[n:, :n]])
+    # The Gramian exists only if every mode decays.
+    paths = paths / max(1, spectral_radius(paths, n) / (1 - 1e-6))
     gramian = solve_discrete_lyapunov(paths.T, reads.T @ reads)
     kept = block_diag(np.linalg.eigh(gramian)[1][:, 1:], np.eye(dynamics.n_integrators))
     smaller = dynamics.transformed(kept, kept.T, np.zeros(dynamics.n_states))

@@ -166,8 +166,8 @@ class StateSpaceTrainer:
         best = search.polished(search.scored(search.descend(start)))
         if best.noise > MOST_AUTOCORRELATION_TIME * best.fit.losses[-1]:
             # Such slow errors cannot vouch for a larger network, whose own would add up.
-            finer = moves.with_finer_curves(best.fit, search.objective.batch)[:1]
-            best = search.polished(search.scored(search.descend(finer[0]))) if finer else best
+            while finer := moves.with_finer_curves(best.fit, search.objective.batch):
+                best = search.polished(search.scored(search.descend(finer[0])))
         else:
             best = search.pruned(search.grown(best))
         return self._unbroken(training, TrainedLoop.of(best, training.levels))
