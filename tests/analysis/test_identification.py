@@ -62,7 +62,7 @@ def test_a_linear_model_that_leaves_a_square_is_not_called_linear(x, noise):
     assert "order 2" in found.conclusion
 
 
-def test_feedback_voids_the_comparison(rng):
+def test_feedback_is_named_and_gets_a_verdict(rng):
     # y(n) = 0.7 y(n - 1) + 0.3 u(n - 1) + noise, with u = reference - y.
     reference, shocks = (
         0.3 * rng.normal(size=3000),
@@ -70,7 +70,7 @@ def test_feedback_voids_the_comparison(rng):
     )
     y = lfilter([0, 0.3], [1, -0.4], reference) + lfilter([1, -0.7], [1, -0.4], shocks)
     found = quick(reference - y, y)
-    assert (found.verdict, kinds(found)[0]) == ("unexplained", "feedback")
+    assert (found.verdict, kinds(found)[0]) == ("linear", "feedback")
 
 
 @pytest.mark.parametrize("shift", [-9, 150])

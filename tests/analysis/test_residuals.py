@@ -4,10 +4,10 @@ from dataclasses import astuple
 
 import numpy as np
 import pytest
+from loops import pi_loop
 from scipy.signal import lfilter
 
 import volterrakit as vk
-from loops import pi_loop
 
 
 def recording(seed, n=1500, square=0.0, colour=0.8):

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from loops import pi_loop
 from scipy.signal import lfilter
 
-from loops import pi_loop
 from volterrakit.fitting.feedback import fed_back_inputs
 
 

@@ -4,10 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
+from loops import pi_loop
 from scipy.signal import lfilter
 
 import volterrakit as vk
-from loops import pi_loop
 from support import assert_close
 
 FREQS = np.array([0.01, 0.05, 0.2])
@@ -16,7 +16,7 @@ TRUE = 0.1 / (np.exp(2j * np.pi * FREQS) - 0.9)
 
 @pytest.fixture(scope="module")
 def unstable():
-    x, y = pi_loop(0, pole=1.05)
+    x, y = pi_loop(0, pole=1.05, colour=0)
     return x, y, vk.identify(x, y, effort="quick")
 
 
@@ -69,6 +69,7 @@ def test_an_integrator_is_found_in_a_noisy_output(rng):
     assert np.std(found.model.predict(later) - np.cumsum(later)) < 0.2
 
 
+@pytest.mark.filterwarnings("ignore:No stable model")
 def test_a_drift_that_the_input_does_not_drive_is_no_integrator(rng):
     x = rng.normal(size=3000)
     y = lfilter([0.3], [1, -0.7], x) + 0.1 * np.cumsum(rng.normal(size=3000))
@@ -84,6 +85,7 @@ def test_a_quiet_output_is_not_drowned_by_a_noisy_one_that_shares_its_noise(rng)
     assert model.linearize().A.item() == pytest.approx(0.8, abs=2e-4)
 
 
+@pytest.mark.filterwarnings("ignore:No stable model")
 def test_a_short_test_shows_that_it_cannot_determine_the_gain(rng):
     x = rng.normal(size=400)
     y = lfilter([0, 0.01], [1, -0.99], x) + 0.05 * rng.normal(size=400)

@@ -120,11 +120,17 @@ def test_a_short_record_with_coloured_noise(rng, monkeypatch):
     assert sizes[0] == 5
 
 
+def test_an_output_that_grows_gets_its_unstable_pole(rng):
+    x = rng.normal(size=3000)
+    model = Network(1).fit(x, lfilter([1], [1, -1.002], x))
+    assert model.linearize().A.item() == pytest.approx(1.002, abs=1e-5)
+
+
 @pytest.mark.parametrize("pole", [0, 1.002], ids=["unrelated", "unstable"])
 def test_an_output_that_no_stable_model_fits_gets_a_warning(rng, pole):
     x, other = rng.normal(size=(2, 3000))
     with pytest.warns(ConvergenceWarning, match="No stable model"):
-        model = Network(1).fit(x, lfilter([1], [1, -pole], x if pole else other))
+        model = Network(1, noise="output").fit(x, lfilter([1], [1, -pole], x if pole else other))
     assert np.isfinite(model.predict(x)).all()
 
 

@@ -64,7 +64,7 @@ def test_bad_arguments_are_named(model):
         model.forecast(X, Y, 0)
     with pytest.raises(ValueError, match="samples"):
         model.forecast(X, Y[:-1])
-    with pytest.raises(ValueError, match="(?i)inf"):
+    with pytest.raises(ValueError, match=r"(?i)inf"):
         model.forecast(X, np.r_[np.inf, Y[1:]])
 
 

@@ -31,6 +31,7 @@ from volterrakit.signals import runs as rows
 ORDERS = (0, 1, 2, 4, 8, 16, 32)
 # An output can stand in for a longer past of the input, so an open loop may have this order.
 LONG_ORDER = 128
+N_KNOTS = 11
 # A lead of up to this many samples is as simple an explanation as a controller.
 SHORT_LEAD = 3
 # The dependence is one way if the inputs foretell the outputs this much less than the reverse.
@@ -92,7 +93,12 @@ def fed_back_inputs(x: Floats, y: Floats) -> tuple[int, ...]:
     calm = _Regressions(values, n_inputs, order, is_calm)
     least = max(LEAST_DEVIANCE, LEAST_GAIN * whole.n_rows)
     gains = [max(whole.loop_gain(i), calm.loop_gain(i)) - least for i in range(n_inputs)]
-    suspects = [i for i, gain in enumerate(gains) if 0 < gain > _long_gain(values[:, [i]], order)]
+    suspects = [
+        index
+        for index, gain in enumerate(gains)
+        if 0 < gain > _long_gain(values[:, [index]], order)
+        and gain > _curved_gain(values[:, index], order, is_used)
+    ]
     if not (suspects and whole.is_disturbed()):
         return ()
     wide = _Regressions(values, n_inputs, order, is_used, ahead=order)
@@ -105,6 +111,19 @@ def _long_gain(x: Floats, order: int) -> float:
     regressions = _Regressions(x, 1, longest, rows_with_past(x, 1 + longest))
     lags = [[lag] for lag in range(1, 1 + longest)]
     return regressions.least([0], [[]], lags[:order]) - regressions.least([0], [[]], lags)
+
+
+def _curved_gain(x: Floats, order: int, is_used: NDArray[np.bool_]) -> float:
+    """The same for a curve of its last value, which a distorted output could stand in for."""
+    at = np.flatnonzero(is_used)
+    past = np.column_stack([np.ones(len(at)), x[at[:, None] - np.arange(1, 1 + order)]])
+    knots = np.quantile(x[at], np.linspace(0, 1, N_KNOTS + 2)[1:-1])
+    curved = np.column_stack([past, abs(x[at - 1, None] - knots)])
+    before, after = (
+        NOISE_FLOOR + np.mean((x[at] - columns @ np.linalg.lstsq(columns, x[at])[0]) ** 2)
+        for columns in (past, curved)
+    )
+    return float(len(at) * np.log(before / after) - N_KNOTS * np.log(len(at)))
 
 
 def _jumps(x: Floats, order: int, is_used: NDArray[np.bool_]) -> NDArray[np.bool_]:

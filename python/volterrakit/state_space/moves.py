@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.linalg import block_diag, solve_discrete_lyapunov
+from scipy.linalg import block_diag
 
 from volterrakit.base.arguments import Floats
 from volterrakit.state_space.batch import Batch
@@ -169,9 +169,14 @@ def without_a_state(fit: BatchFit) -> BatchFit:
     effects = np.linalg.norm(dynamics.unit_columns, axis=0) * list(map(np.ptp, dynamics.curves))
     reads = np.vstack([dynamics.output_rows[:, :n], effects[:, None] * dynamics.mix[:, :n]])
     reads = np.vstack([reads, dynamics.state_matrix[n:, :n]])
-    # The Gramian exists only if every mode decays.
-    paths = paths / max(1, spectral_radius(paths, n) / (1 - 1e-6))
-    gramian = solve_discrete_lyapunov(paths.T, reads.T @ reads)
+    # Smith's doubling sums the Gramian over 2¹⁴ samples, so poles at 1 do no harm.
+    paths = paths / max(1, spectral_radius(paths, n))
+    gramian = reads.T @ reads
+    for _ in range(14):
+        gramian = gramian + paths.T @ gramian @ paths
+        paths = paths @ paths
+        if not abs(paths).max() < 1e6:
+            break
     kept = block_diag(np.linalg.eigh(gramian)[1][:, 1:], np.eye(dynamics.n_integrators))
     smaller = dynamics.transformed(kept, kept.T, np.zeros(dynamics.n_states))
     return BatchFit(smaller, fit.starts @ kept, fit.losses)

@@ -254,7 +254,11 @@ class StateSpaceTrainer:
         for delays in dict.fromkeys([options.delays, *(tuple(d.tolist()) for d in later)]):
             filters = replace(training.filters, delays=delays)
             delayed = subtract_levels(training.with_filters(filters))
-            search = self._search(delayed, Batch.sampled(delayed, SEARCH_ROWS // 2, 1))
+            batch = Batch.sampled(delayed, SEARCH_ROWS // 2, 1)
+            search = self._search(delayed, batch)
+            if wanders(batch.y, batch.spans):
+                # No stable simulation fits an integrator, at any delay.
+                search = self._predictor_search(replace(delayed, levels=None), ())
             search.sizes = LoopSizes(self.sizes.n_states or 4, 0)
             scores[delays] = search.linear_models()[0].score
         # The shortest of equals cuts nothing off.
