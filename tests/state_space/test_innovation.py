@@ -87,12 +87,13 @@ def test_a_quiet_output_is_not_drowned_by_a_noisy_one_that_shares_its_noise(rng)
 
 @pytest.mark.filterwarnings("ignore:No stable model")
 def test_a_short_test_shows_that_it_cannot_determine_the_gain(rng):
-    x = rng.normal(size=400)
-    y = lfilter([0, 0.01], [1, -0.99], x) + 0.05 * rng.normal(size=400)
-    model = vk.StateSpaceNetwork(1, 0).fit(x, y)
-    steady, fast = (model.frequency_response_std(1, [0, 0.05]) / [1, 0.032]).tolist()
-    assert steady > 2 * fast
-    assert model.kernel_std(1, 5).shape == (5,)
+    x = rng.normal(size=20_000)
+    y = lfilter([0, 0.02], [1, -0.98], x) + 0.05 * rng.normal(size=len(x))
+    short, long = (vk.StateSpaceNetwork(1, 0).fit(x[:n], y[:n]) for n in (400, len(x)))
+    std = short.frequency_response_std(1, [0])
+    assert std > 4 * long.frequency_response_std(1, [0])
+    assert abs(short.frequency_response(1, [0]) - 1) < 3 * std
+    assert short.kernel_std(1, 5).shape == (5,)
 
 
 def test_the_band_of_a_prediction_has_the_size_of_its_error():

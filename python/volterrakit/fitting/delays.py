@@ -76,8 +76,8 @@ def choose_delays(
 
     given = training_at(none)
     leads, lags = np.transpose(signed_onsets(given))
-    if leads.any() and not samples.x.signal.is_complex and fed_back_in(given):
-        # What comes before the input is then the controller's doing, and hides any dead time.
+    if leads.any() and not samples.x.signal.is_complex and fed_back_in(given, or_curved=True):
+        # The output then foretells the input without being early, which also hides any dead time.
         return none
     if not (leads.any() or (lags.any() and not only_leads)):
         return none

@@ -71,15 +71,15 @@ def standardised(x: Floats) -> Floats:
     return (x - np.nanmean(x, axis=0)) / (np.nanstd(x, axis=0) + 1e-300)
 
 
-def fed_back_in(training: Training) -> tuple[int, ...]:
+def fed_back_in(training: Training, or_curved: bool = False) -> tuple[int, ...]:
     samples = training.samples
     runs = training.activity().spread(training.scan.usable(samples, 0), MOST_ROWS, N_STRETCHES)
     excerpt = samples.stretches(runs, 0, training.work)
-    return fed_back_inputs(excerpt.x, excerpt.y)
+    return fed_back_inputs(excerpt.x, excerpt.y, or_curved)
 
 
-def fed_back_inputs(x: Floats, y: Floats) -> tuple[int, ...]:
-    """Both hold NaN in gaps."""
+def fed_back_inputs(x: Floats, y: Floats, or_curved: bool = False) -> tuple[int, ...]:
+    """Both hold NaN in gaps. With `or_curved`, inputs that follow a curve of their past count."""
     n_inputs = min(x.shape[1], MOST_INPUTS)
     values = standardised(np.hstack([x[:, :n_inputs], y[:, :MOST_OUTPUTS]]))[:MOST_ROWS]
     n_known = np.count_nonzero(rows_with_past(values, 1))
@@ -93,12 +93,11 @@ def fed_back_inputs(x: Floats, y: Floats) -> tuple[int, ...]:
     calm = _Regressions(values, n_inputs, order, is_calm)
     least = max(LEAST_DEVIANCE, LEAST_GAIN * whole.n_rows)
     gains = [max(whole.loop_gain(i), calm.loop_gain(i)) - least for i in range(n_inputs)]
-    suspects = [
-        index
-        for index, gain in enumerate(gains)
-        if 0 < gain > _long_gain(values[:, [index]], order)
-        and gain > _curved_gain(values[:, index], order, is_used)
-    ]
+    suspects = [i for i, gain in enumerate(gains) if 0 < gain > _long_gain(values[:, [i]], order)]
+    curved = [i for i in suspects if gains[i] < _curved_gain(values[:, i], order, is_used)]
+    if curved and or_curved:
+        return tuple(curved)
+    suspects = [index for index in suspects if index not in curved]
     if not (suspects and whole.is_disturbed()):
         return ()
     wide = _Regressions(values, n_inputs, order, is_used, ahead=order)
