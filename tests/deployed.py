@@ -7,7 +7,7 @@ import numpy as np
 from scipy.signal import lfilter
 
 import volterrakit as vk
-from volterrakit.system.feedback.dynamics import Dynamics
+from volterrakit.system.dynamics import Dynamics
 from volterrakit.system.series import LEVELS
 
 RNG = np.random.default_rng(0)

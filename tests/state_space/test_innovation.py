@@ -109,3 +109,21 @@ def test_the_band_of_a_prediction_has_the_size_of_its_error():
 def test_an_unknown_form_of_noise_is_refused(rng):
     with pytest.raises(ValueError, match="noise"):
         vk.StateSpaceNetwork(noise="pink").fit(*rng.normal(size=(2, 100)))
+
+
+def test_the_report_of_an_unstable_plant_draws_its_forecast(unstable, tmp_path):
+    x, y, found = unstable
+    found.report(tmp_path / "report.html")
+    assert "unstable" in (tmp_path / "report.html").read_text("utf-8")
+    line = next(
+        each
+        for each in vk.plot.prediction(found.model, x, y, start=0).lines
+        if each.get_label() == "one step ahead"
+    )
+    assert_close(line.get_ydata()[10:], found.model.forecast(x, y)[10:])
+
+
+def test_a_stable_plant_in_a_short_loop_stays_stable():
+    for seed in range(4):
+        model = vk.StateSpaceNetwork(n_units=0).fit(*pi_loop(seed, 1000, probe=1.0))
+        assert abs(np.linalg.eigvals(model.linearize().A)).max() < 1

@@ -12,7 +12,7 @@ from volterrakit.state_space import moves
 from volterrakit.state_space.batch import Batch
 from volterrakit.state_space.objective import BatchFit, ErrorObjective
 from volterrakit.state_space.subspace import subspace_fit
-from volterrakit.system.feedback.dynamics import Dynamics, spline_columns
+from volterrakit.system.dynamics import Dynamics, spline_columns
 
 SLOWEST = 0.999
 

@@ -12,7 +12,7 @@ from volterrakit.base.work import Work
 from volterrakit.state_space import search, trainer
 from volterrakit.state_space.batch import Batch, split_rows
 from volterrakit.state_space.search import LoopSizes, StateSpaceSearch, is_stable
-from volterrakit.system.feedback.dynamics import Dynamics
+from volterrakit.system.dynamics import Dynamics
 
 Network = vk.StateSpaceNetwork
 

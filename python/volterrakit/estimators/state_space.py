@@ -11,7 +11,7 @@ from volterrakit.fitting.training import Training
 from volterrakit.signals.samples import Samples
 from volterrakit.state_space.search import LoopSizes
 from volterrakit.state_space.trainer import StateSpaceTrainer
-from volterrakit.system.feedback.dynamics import MAX_CHANNELS, MAX_STATES, MAX_UNITS
+from volterrakit.system.dynamics import MAX_CHANNELS, MAX_STATES, MAX_UNITS
 from volterrakit.system.feedback.running import MOST_START_ROWS
 from volterrakit.system.feedback.system import Paths
 

@@ -38,7 +38,8 @@ def prediction(
     """The recorded output, the prediction and their difference.
 
     A long record is read in blocks and drawn as envelopes, so no peak is lost. For a threshold,
-    it shows the spikes and their predicted probability.
+    it shows the spikes and their predicted probability. For a closed loop or an unstable plant, the
+    prediction is the forecast one step ahead, as it is in `residuals`.
 
     Parameters
     ----------
@@ -66,7 +67,8 @@ def prediction(
         _trace(axes, times, predicted, width, link.mean_name, style.MODEL, 1.0)
     else:
         _trace(axes, times, recorded, width, "recorded", "#b4b4b4", 2.6)
-        _trace(axes, times, predicted, width, "predicted", style.MODEL, 1.0)
+        words = "one step ahead" if record.view.system.is_judged_one_step_ahead else "predicted"
+        _trace(axes, times, predicted, width, words, style.MODEL, 1.0)
         offset = _error_offset(np.fmin.reduce(recorded[0]), np.fmax.reduce(recorded[1]))
         words = f"error {'+' if offset > 0 else '−'} {abs(offset):.10g}" if offset else "error"
         _trace(axes, times, error + offset, width, words, style.ERROR, 0.8)

@@ -125,6 +125,8 @@ class _Subject:
         data = self.result.data
         system = self.result.winner.model.system_
         is_scored = data.is_held if data.is_held.any() else data.settled([system])
+        if data.is_one_step or system.pole_size >= 1:
+            return system, data.y, runs.from_mask(is_scored)
         y_hat, levels = data.predicted(system)
         # A system with a state was scored from a measured start, but is drawn from rest.
         levels += np.nan_to_num(y_hat - data.simulated(system, from_rest=True))

@@ -12,6 +12,7 @@ from volterrakit.base.arguments import Floats, integer
 from volterrakit.plot.style import Unit, as_text
 from volterrakit.signals.arrays import as_columns, as_signal, check_paired
 from volterrakit.system.filters import InputFilters
+from volterrakit.system.forecast import Forecaster
 from volterrakit.system.output import HasKernels
 from volterrakit.system.real import About, RealSystem, system_of
 
@@ -195,8 +196,17 @@ class Record:
         span = slice(start - lead, stop + system.lookahead)
         kept = slice(lead, lead + stop - start)
         x = as_columns(self.x[span])
-        y = as_columns(self.y[span])[:, self.view.output]
-        y_hat = as_columns(system.predict(x, skip_missing=True, spikes=y))[kept, self.view.output]
+        outputs = as_columns(self.y[span])
+        y = outputs[:, self.view.output]
+        if system.is_judged_one_step_ahead:
+            # A gap in y starts the forecast afresh. Its first rows, still in doubt, are left out.
+            inputs = np.where(np.isnan(y)[:, None], np.nan, x)
+            both = Forecaster(system, 1, True, True).advance(inputs, outputs)
+            y_hat, std = both[kept, self.view.output :: system.n_outputs].T
+            y_hat = np.where(std < 2 * np.fmin.reduce(std), y_hat, np.nan)
+        else:
+            predicted = system.predict(x, skip_missing=True, spikes=y)
+            y_hat = as_columns(predicted)[kept, self.view.output]
         return x[kept], system.link.observed(y[kept]) if system.link else y[kept], y_hat
 
     def stretches(self) -> list[tuple[int, int]]:

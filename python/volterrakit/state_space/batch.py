@@ -17,7 +17,7 @@ from volterrakit.signals.activity import Activity
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt
 from volterrakit.signals.scan import Units
-from volterrakit.system.feedback.dynamics import Dynamics
+from volterrakit.system.dynamics import Dynamics
 from volterrakit.system.feedback.running import estimate_starts, gap_rows, inner_inputs
 from volterrakit.system.filters import InputFilters
 

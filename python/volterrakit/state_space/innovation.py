@@ -28,7 +28,7 @@ from volterrakit.state_space.search import (
     is_stable,
 )
 from volterrakit.state_space.subspace import predictor_fit
-from volterrakit.system.feedback.dynamics import Dynamics
+from volterrakit.system.dynamics import Dynamics
 
 # In the log of the error one step ahead: what the states beyond the dominant ones may gain.
 DOMINANT = 1.0

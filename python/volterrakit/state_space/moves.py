@@ -10,7 +10,7 @@ from volterrakit.base.arguments import Floats
 from volterrakit.state_space.batch import Batch
 from volterrakit.state_space.objective import UNIT_PENALTY, BatchFit, roughness
 from volterrakit.state_space.subspace import loaded_solution, ridge_solution
-from volterrakit.system.feedback.dynamics import Dynamics, spectral_radius, spline_columns
+from volterrakit.system.dynamics import Dynamics, spectral_radius, spline_columns
 
 FIRST_INTERVALS, MOST_INTERVALS = 6, 96
 N_RANDOM_DIRECTIONS = 14

@@ -20,7 +20,7 @@ from volterrakit.fitting.training import Training
 from volterrakit.signals.samples import Excerpt
 from volterrakit.signals.scan import Units
 from volterrakit.state_space.batch import Batch, mean_square
-from volterrakit.system.feedback.dynamics import Dynamics
+from volterrakit.system.dynamics import Dynamics
 from volterrakit.system.filters import InputFilters
 
 # In units of the noise on one independent row: the penalty on what a unit adds to the states and

@@ -47,4 +47,4 @@ def parameter_root(
     changes = np.zeros((N_DRAWS, len(free)))
     changes[:, free] = linalg.solve(factor, gradients) * np.sqrt(share / N_DRAWS)
     size = len(dynamics.flat) - (0 if dynamics.gain is None else dynamics.gain.size)
-    return np.linalg.qr(changes[:, :size], mode="r")
+    return np.asarray(np.linalg.qr(changes[:, :size], mode="r"))

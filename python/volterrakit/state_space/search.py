@@ -16,7 +16,7 @@ from volterrakit.state_space import moves
 from volterrakit.state_space.batch import START_ROWS, Batch, autocorrelation_time, mean_square
 from volterrakit.state_space.objective import BatchFit, ErrorObjective, constrained
 from volterrakit.state_space.subspace import subspace_fit
-from volterrakit.system.feedback.dynamics import MAX_STATES, MAX_UNITS, Dynamics
+from volterrakit.system.dynamics import MAX_STATES, MAX_UNITS, Dynamics
 
 LINEAR_SIZES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 LINEAR_TIE = 0.05
@@ -67,6 +67,9 @@ class LoopSizes:
     @property
     def is_fixed(self) -> bool:
         return None not in (self.n_states, self.n_units)
+
+    def allowed_states(self, sizes: Sequence[int]) -> Sequence[int]:
+        return sizes if self.n_states is None else [self.n_states]
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,7 +154,7 @@ class StateSpaceSearch:
     def linear_models(self) -> list[ScoredFit]:
         """The smallest that is nearly the best, and the next two sizes."""
         models: list[ScoredFit] = []
-        for size in LINEAR_SIZES if self.sizes.n_states is None else [self.sizes.n_states]:
+        for size in self.sizes.allowed_states(LINEAR_SIZES):
             last = models[-1].fit if models else None
             is_too_large = 2 * size * (1 + self.whole.v.shape[1]) > self.n_rows / 3
             if last and (is_too_large or size > self._most_states):

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from volterrakit.base.arguments import Floats
 from volterrakit.state_space.batch import Batch
 from volterrakit.state_space.objective import BatchFit
-from volterrakit.system.feedback.dynamics import Dynamics
+from volterrakit.system.dynamics import Dynamics
 
 LEAST_HORIZON = 12
 SLOWEST_PREDICTOR = 0.999

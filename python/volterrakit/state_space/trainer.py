@@ -34,6 +34,7 @@ from volterrakit.state_space.innovation import InnovationSearch
 from volterrakit.state_space.objective import BatchFit, descend_on_all_rows
 from volterrakit.state_space.search import (
     FAR_BEHIND,
+    LINEAR_SIZES,
     LINEAR_TIE,
     MOST_AUTOCORRELATION_TIME,
     POLISH_STEPS,
@@ -43,7 +44,7 @@ from volterrakit.state_space.search import (
     StateSpaceSearch,
     is_stable,
 )
-from volterrakit.system.feedback.dynamics import Dynamics
+from volterrakit.system.dynamics import Dynamics
 from volterrakit.system.feedback.system import StateSpaceSystem
 
 # A record with fewer independent rows than this for each parameter gets a committee.
@@ -132,10 +133,17 @@ class StateSpaceTrainer:
         best = search.with_poles_settled(search.run())
         if best.fit.dynamics.radius >= 1:
             # A fit with many states can pair an unstable pole with a zero, to shape its noise.
-            stable = replace(search, slowest=search.stable_limit, spent=0).run()
-            simulation = TrainedLoop.of(stable, training.levels).without_gain()
-            is_enough = np.isfinite(stable.score) and simulation.record_error(training) < SIMULATED
-            best = stable if is_enough or stable.score < best.score else best
+            stable = replace(search, slowest=search.stable_limit, spent=0)
+            sizes = [n for n in LINEAR_SIZES[1:] if n <= best.fit.dynamics.n_states]
+
+            def simulation_error(n_states: int) -> float:
+                fit = stable.scored(stable.descend(stable.linear_start(n_states)))
+                return TrainedLoop.of(fit, training.levels).without_gain().record_error(training)
+
+            errors = {n: simulation_error(n) for n in self.sizes.allowed_states(sizes)}
+            n_states = min(errors, key=errors.__getitem__)
+            if errors[n_states] < SIMULATED:
+                best = replace(stable, sizes=replace(self.sizes, n_states=n_states)).run()
         return TrainedLoop.of(best, training.levels, fed_back)
 
     def _innovation_search(

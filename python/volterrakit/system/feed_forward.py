@@ -21,8 +21,8 @@ from volterrakit.signals.samples import BLOCK_VALUES, Excerpt, Samples
 from volterrakit.signals.scan import scan_samples
 from volterrakit.system.distortion import N_PHASES, sinusoids
 from volterrakit.system.disturbance import Autoregression
+from volterrakit.system.dynamics import Dynamics
 from volterrakit.system.fading_memory import FadingMemorySystem
-from volterrakit.system.feedback.dynamics import Dynamics
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.forecast import InnovationForm
 from volterrakit.system.links import Conversion, SpikeHistory, check_outcomes, read_link

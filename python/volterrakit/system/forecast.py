@@ -21,7 +21,7 @@ from volterrakit.signals.arrays import as_columns, as_signal
 from volterrakit.signals.samples import Excerpt, Samples
 from volterrakit.signals.scan import check_values, scan_samples
 from volterrakit.system.disturbance import Autoregression
-from volterrakit.system.feedback.dynamics import Dynamics
+from volterrakit.system.dynamics import Dynamics
 from volterrakit.system.prediction import Block, Request, check_out, write_blocks
 
 MAX_HORIZON = 100_000
@@ -141,7 +141,7 @@ class Forecaster:
         width = self._form.dynamics.n_inputs
         drive = np.reshape(self._drive.process(np.ascontiguousarray(x)), (-1, width))
         values = np.full((len(x), len(units.scale) * (1 + self._has_std)), np.nan)
-        is_known = ~np.isnan(drive).any(axis=1)
+        is_known = np.asarray(~np.isnan(drive).any(axis=1))
         is_known[: max(0, -self._n_inputs)] = False
         for start, end in rows.from_mask(is_known).tolist():
             if self._first + len(self._x) != self._n_inputs + start:

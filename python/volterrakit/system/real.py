@@ -242,6 +242,11 @@ class RealSystem(System):
             raise ValueError(f"dt must be above 0, but is {dt}.")
         return StateSpace(*realisation, dt=dt)
 
+    @property
+    def is_judged_one_step_ahead(self) -> bool:
+        """Where the error of a simulation says little of the model."""
+        return False
+
     def innovation_form(self) -> InnovationForm:
         form = self.plain_form()
         if form.dynamics.gain is not None:

@@ -34,7 +34,7 @@ from volterrakit.signals.baseband import is_complex
 from volterrakit.signals.pairs import baseband_samples, open_samples
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
-from volterrakit.system.feedback.dynamics import MAX_CHANNELS
+from volterrakit.system.dynamics import MAX_CHANNELS
 
 N_FAMILIES = 7
 

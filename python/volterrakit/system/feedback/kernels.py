@@ -20,7 +20,7 @@ from scipy.special import factorial
 
 from volterrakit.base.arguments import Floats
 from volterrakit.bases.realisation import Realisation
-from volterrakit.system.feedback.dynamics import Dynamics, spline_columns
+from volterrakit.system.dynamics import Dynamics, spline_columns
 from volterrakit.system.series import MASSES
 
 Array = NDArray[Any]

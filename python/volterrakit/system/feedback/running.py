@@ -13,7 +13,7 @@ from volterrakit.base.arguments import Floats
 from volterrakit.signals import runs as rows
 from volterrakit.signals.samples import Excerpt
 from volterrakit.signals.scan import Units
-from volterrakit.system.feedback.dynamics import Dynamics
+from volterrakit.system.dynamics import Dynamics
 from volterrakit.system.filters import InputFilters
 from volterrakit.system.prediction import Block, Request
 

@@ -9,7 +9,7 @@ from volterrakit.base.arguments import Floats
 from volterrakit.base.warn import warn
 from volterrakit.bases.realisation import Realisation
 from volterrakit.system.distortion import N_PHASES, sinusoids
-from volterrakit.system.feedback.dynamics import Dynamics
+from volterrakit.system.dynamics import Dynamics
 from volterrakit.system.feedback.running import Simulator
 
 # A period has up to this many samples, unless one cycle needs more.

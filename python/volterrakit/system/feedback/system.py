@@ -21,7 +21,7 @@ from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.scan import check_values
 from volterrakit.system.disturbance import Autoregression
-from volterrakit.system.feedback.dynamics import Dynamics, spectral_radius, spline_columns
+from volterrakit.system.dynamics import Dynamics, spectral_radius, spline_columns
 from volterrakit.system.feedback.kernels import LoopKernels, impulse_responses
 from volterrakit.system.feedback.running import (
     MOST_START_ROWS,
@@ -90,6 +90,10 @@ class StateSpaceSystem(RealSystem, kinds=["state space"]):
     @property
     def pole_size(self) -> float:
         return self.dynamics.radius
+
+    @property
+    def is_judged_one_step_ahead(self) -> bool:
+        return bool(self.fed_back) or self.pole_size >= 1
 
     @property
     def integrates(self) -> bool:

@@ -17,6 +17,7 @@ from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from volterrakit import _core
@@ -115,7 +116,7 @@ class Dynamics:
         matrix = np.vstack([self.state_rows - self.gain @ self.output_rows, self.output_rows])
         return replace(self, matrix=matrix, n_integrators=0, gain=None)
 
-    def with_outputs_mixed(self, mixing: Floats) -> Self:
+    def with_outputs_mixed(self, mixing: NDArray[np.floating]) -> Self:
         """The same network, for the outputs `mixing @ y`."""
         matrix = np.vstack([self.state_rows, mixing @ self.output_rows])
         gain = None if self.gain is None else self.gain @ np.linalg.inv(mixing)
@@ -160,7 +161,7 @@ class Dynamics:
 
     @cached_property
     def flat(self) -> Floats:
-        gain = [] if self.gain is None else self.gain.ravel()
+        gain: Floats | None = [] if self.gain is None else self.gain.ravel()
         return np.concatenate([self.matrix.ravel(), self.mix.ravel(), *self.curves, gain])
 
     def with_flat(self, flat: Floats) -> Self:
