@@ -41,6 +41,7 @@ def loop(delay, n_units=2, n_integrators=0):
         dynamics=dynamics,
         quantiles=np.tile(2 * LEVELS - 1, (n_units, 1)),
         resting_state=dynamics.steady(np.zeros(2)),
+        error_bars=None,
     )
     return model
 

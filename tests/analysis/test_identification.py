@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from scipy.interpolate import CubicSpline
 from scipy.signal import butter, chirp, lfilter
+from sklearn.base import clone
 
 import volterrakit as vk
 from support import assert_close, nmse
@@ -225,3 +226,11 @@ def test_a_model_that_follows_a_ramp_gains_nothing_over_one_that_sets_it_aside(r
     found = quick(x, x + np.linspace(-4, 4, len(x)) + 0.5 * rng.normal(size=len(x)))
     assert (found.verdict, kinds(found)) == ("linear", ["drift"])
     assert nmse(found.model, x, x, 50) < 0.02
+
+
+def test_error_bars_allow_for_the_basis_that_was_chosen(x, noise):
+    y = np.convolve(x, [1, -0.5, 0.8, 0.1, -0.7, 0.4])[: len(x)] + 0.3 * x**2 + noise
+    found = quick(x, y)
+    assert found.winner.family == "volterra"
+    given = clone(found.model).fit(x, y)
+    assert np.allclose(found.model.kernel_std(1), np.sqrt(1.5) * given.kernel_std(1))

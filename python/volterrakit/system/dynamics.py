@@ -161,7 +161,7 @@ class Dynamics:
 
     @cached_property
     def flat(self) -> Floats:
-        gain: Floats | None = [] if self.gain is None else self.gain.ravel()
+        gain = np.empty(0) if self.gain is None else self.gain.ravel()
         return np.concatenate([self.matrix.ravel(), self.mix.ravel(), *self.curves, gain])
 
     def with_flat(self, flat: Floats) -> Self:

@@ -275,7 +275,8 @@ def set_up_refit(
     else:
         settings["basis"] = system.filters.public_bases()
     inner(model).set_params(**settings)
-    return model, WarmStart(None if isinstance(inner(model), VolterraRegressor) else system)
+    is_polynomial = isinstance(inner(model), VolterraRegressor)
+    return model, WarmStart(is_basis_chosen=True) if is_polynomial else WarmStart(system)
 
 
 class Verdict(NamedTuple):
