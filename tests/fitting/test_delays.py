@@ -9,6 +9,7 @@ from scipy.signal import butter, lfilter
 import volterrakit as vk
 from reference.volterra import smooth_kernels, volterra
 from support import assert_close
+from volterrakit.fitting.onset import find_onset
 
 KERNELS = smooth_kernels(4)
 
@@ -119,3 +120,11 @@ def test_a_causal_system_gets_no_lead(rng, kind):
 def test_partial_fit_needs_a_given_delay():
     with pytest.raises(ValueError, match="delay_"):
         vk.VolterraRegressor(n_lags=2, delay="auto").partial_fit([1.0], [1.0])
+
+
+@pytest.mark.parametrize("delay", [0, 40])
+def test_an_integrator_s_onset_shows_through_its_ramp(delay):
+    for seed in range(20):
+        x, noise = np.random.default_rng(seed).normal(size=(2, 4000))
+        y = np.cumsum(1 + np.roll(x, delay)) + 0.05 * noise
+        assert find_onset(x, y) == (0, delay)

@@ -10,6 +10,8 @@ from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 
 WHITENING_LAGS = 16
+# The share of a signal's power that keeps its empty bands from being amplified without limit.
+LOAD = 1e-3
 # Noise passes this many standard deviations at one lag in 25 million.
 SIGNIFICANT = 5.5
 LEAST_LENGTH = 100
@@ -49,6 +51,10 @@ def find_onset(x: Floats, y: Floats) -> tuple[int, int]:
     """
     if np.isfinite(x + y).sum() < LEAST_LENGTH:
         return 0, 0
+    changes = np.diff(y, prepend=np.nan)
+    if 0 < np.nansum(changes**2) < LOAD * np.nansum((y - np.nanmean(y)) ** 2):
+        # An integrator's ramp would hide its whole response under the load.
+        y = changes
     x = _winsorised(x)
     n = len(x)
     most = n // 4
@@ -86,6 +92,5 @@ def _whitened(signal: Floats) -> Floats:
     """The input's colour would smear the onset, and the output's would spread it over many lags."""
     n = len(signal)
     moments = np.array([signal[lag:] @ signal[: n - lag] for lag in range(WHITENING_LAGS + 1)])
-    # The load keeps empty bands from being amplified without limit.
-    loaded = np.r_[moments[0] * (1 + 1e-3) + 1e-300, moments[1:-1]]
+    loaded = np.r_[moments[0] * (1 + LOAD) + 1e-300, moments[1:-1]]
     return np.convolve(signal, np.r_[1, -solve_toeplitz(loaded, moments[1:])], "valid")
