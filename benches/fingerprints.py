@@ -103,6 +103,8 @@ def views(model: Any, x: Any, y: Any) -> Iterator[tuple[str, Any]]:
         "harmonics": lambda: abs(readout.harmonics(0.05, 1.0)),
         "baselines": lambda: readout.baselines_,
     }
+    if isinstance(readout, vk.SeparableVolterraNetwork | vk.ThreeLayerPerceptron):
+        del calls["errors"]
     for name, call in calls.items():
         try:
             yield name, call()
