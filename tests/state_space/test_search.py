@@ -11,7 +11,8 @@ from support import assert_close, nmse
 from volterrakit.base.work import Work
 from volterrakit.state_space import search, trainer
 from volterrakit.state_space.batch import Batch, split_rows
-from volterrakit.state_space.search import LoopSizes, StateSpaceSearch, is_stable
+from volterrakit.state_space.search import LoopSizes, StateSpaceSearch
+from volterrakit.state_space.stability import is_stable
 from volterrakit.system.dynamics import Dynamics
 
 Network = vk.StateSpaceNetwork

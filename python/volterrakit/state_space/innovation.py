@@ -25,8 +25,8 @@ from volterrakit.state_space.search import (
     LoopSizes,
     ScoredFit,
     StateSpaceSearch,
-    is_stable,
 )
+from volterrakit.state_space.stability import is_stable
 from volterrakit.state_space.subspace import predictor_fit
 from volterrakit.system.dynamics import Dynamics
 
@@ -116,7 +116,11 @@ class InnovationSearch(StateSpaceSearch):
         return ScoredFit(fit, error, float(score), error * autocorrelation_time(errors))
 
     def with_poles_settled(self, best: ScoredFit) -> ScoredFit:
-        """Each pole that is too slow to measure is held at the limit, fixed at 1, or left free.
+        """Each pole that is too slow to measure is held at the limit, fixed at 1, or left free."""
+        return self.likeliest(best, self.integrating(best))
+
+    def likeliest(self, best: ScoredFit, integrating: ScoredFit | None) -> ScoredFit:
+        """Of `best`, of that with its poles held at the limit, and of its integrating form.
 
         An integrator costs what a parameter does, and a free pole twice that. So the plant is
         stable unless the data speak against it.
@@ -129,7 +133,6 @@ class InnovationSearch(StateSpaceSearch):
         # A recording cannot tell a pole from 1 if it barely decays or grows over its length.
         is_distinct = not self.stable_limit**0.25 < best.fit.dynamics.radius < 1 / self.stable_limit
         choices = [held, best] if is_distinct else [held]
-        integrating = self.integrating(best)
         if integrating:
             choices.append(integrating)
 

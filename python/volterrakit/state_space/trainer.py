@@ -42,8 +42,8 @@ from volterrakit.state_space.search import (
     LoopSizes,
     ScoredFit,
     StateSpaceSearch,
-    is_stable,
 )
+from volterrakit.state_space.stability import is_stable
 from volterrakit.system.dynamics import Dynamics
 from volterrakit.system.feedback.system import StateSpaceSystem
 
@@ -106,10 +106,10 @@ class StateSpaceTrainer:
             return self._grown(training)
         search = self._predictor_search(unlevelled, ())
         rough = search.roughly()
-        settled = search.with_poles_settled(rough).fit.dynamics
+        start = search.integrating(rough)
+        settled = search.likeliest(rough, start).fit.dynamics
         if settled.radius >= 1 and self.noise == "auto":
             return self._in_innovation_form(unlevelled, ())
-        start = search.integrating(rough)
         if start is None or start.fit.dynamics.radius >= 1:
             return self._grown(training)
         integrating = self._integrating(unlevelled, TrainedLoop.of(start, unlevelled.levels))
@@ -263,10 +263,12 @@ class StateSpaceTrainer:
             filters = replace(training.filters, delays=delays)
             delayed = subtract_levels(training.with_filters(filters))
             batch = Batch.sampled(delayed, SEARCH_ROWS // 2, 1)
-            search = self._search(delayed, batch)
-            if wanders(batch.y, batch.spans):
-                # No stable simulation fits an integrator, at any delay.
-                search = self._predictor_search(replace(delayed, levels=None), ())
+            # No stable simulation fits an integrator, at any delay.
+            search = (
+                self._predictor_search(replace(delayed, levels=None), ())
+                if wanders(batch.y, batch.spans)
+                else self._search(delayed, batch)
+            )
             search.sizes = LoopSizes(self.sizes.n_states or 4, 0)
             scores[delays] = search.linear_models()[0].score
         # The shortest of equals cuts nothing off.

@@ -80,6 +80,7 @@ class RealSystem(System):
         """Of each entry of an output's kernel, if there are standard errors."""
         return None
 
+    @abstractmethod
     def prediction_std(
         self,
         x: Any,
@@ -91,11 +92,10 @@ class RealSystem(System):
         initial_output: Any = None,
     ) -> Any:
         """The standard error of the noise-free prediction, arranged as `predict` arranges that."""
-        raise ValueError(NO_STANDARD_ERRORS)
 
+    @abstractmethod
     def autoregressions(self) -> tuple[Autoregression, ...] | None:
         """Of each output's errors, with any drift and without the baselines, if it keeps them."""
-        return None
 
     @abstractmethod
     def plain_form(self) -> InnovationForm:
