@@ -1,175 +1,189 @@
-"""How far the defaults fall short of the best hand-picked setting, over many simulated recordings.
+"""How the automatic choices fare on the simulated recordings of `benches.family`.
 
-A case is a filter, a nonlinearity, an input, a noise and a length, drawn from its seed. Its
-*regret* is the default's error on new input over the least error of any hand-picked setting. Those
-are told the true dead time and order, see no ramp or glitch, and are chosen on the test itself.
-Errors include the white noise, so a regret of 1.1 means predictions that are 10% worse in power.
+A case's *regret* is the error on a new recording, over the least error of any hand-picked model.
+Those are told the true dead time and order, see no ramp, levels or glitch, and are chosen on the
+test itself. Both errors are against the undisturbed output, plus the white noise. So a regret of 1.1
+means predictions that are 10% worse in power.
 
-    python -m benches.regret [--cases N] [--without NAME...]
+    python -m benches.regret [--seeds FIRST END] [--subject NAME...] [--without NAME...]
 """
 
 import argparse
+import json
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from scipy.signal import butter, lfilter
+from joblib import Memory, Parallel, delayed
 
 import volterrakit as vk
+from benches.arx import best_arx
+from benches.family import Case, Recording, draw_case
 from volterrakit.base.arguments import Floats
 
-Generator = np.random.Generator
-N_CASES, N_TEST, SETTLING = 120, 6000, 1000
-
-
-def _resonance(rng: Generator) -> Floats:
-    pole = rng.uniform(0.85, 0.98) * np.exp(1j * rng.uniform(0.1, 2))
-    return np.poly([pole, pole.conjugate()]).real
-
-
-FILTERS: dict[str, Callable[[Generator], tuple[Any, Any]]] = {
-    "low-pass": lambda rng: ([1], np.poly(rng.uniform(0.2, 0.9, 2))),
-    "resonance": lambda rng: ([1], _resonance(rng)),
-    "two resonances": lambda rng: ([1, 0, 0.5], np.convolve(_resonance(rng), _resonance(rng))),
-    "fast and slow": lambda rng: (
-        [1, -rng.uniform(0.8, 0.93)],
-        np.poly([0.3, rng.uniform(0.95, 0.98)]),
-    ),
-    "rough": lambda rng: (rng.normal(size=rng.integers(3, 15)), [1]),
+# The defaults were developed on lower seeds than these.
+REPORTED_SEEDS = 1000, 1120
+SUBJECTS: dict[str, Callable[..., Any]] = {
+    "identify": vk.identify,
+    "VolterraRegressor": partial(vk.VolterraRegressor, 3),
+    "StateSpaceNetwork": vk.StateSpaceNetwork,
 }
-# Each takes the filter and the input, and has the order beside it.
-CURVES: dict[str, tuple[int, Callable[[Any, Floats], Floats]]] = {
-    "linear": (1, lambda h, x: h(x)),
-    "weak square": (2, lambda h, x: h(x) + 0.1 * h(x) ** 2),
-    "square, then filter": (2, lambda h, x: lfilter([0.5], [1, -0.5], h(x) + 0.5 * h(x) ** 2)),
-    "square alone": (2, lambda h, x: h(x) ** 2),
-    "cube": (3, lambda h, x: h(x) - 0.15 * h(x) ** 3),
-    "saturation": (3, lambda h, x: np.tanh(h(x))),
-}
-INPUTS: dict[str, Callable[[Generator, int], Floats]] = {
-    "white": lambda rng, n: rng.normal(size=n),
-    "slow": lambda rng, n: lfilter([0.44], [1, -0.9], rng.normal(size=n)),
-    "band": lambda rng, n: lfilter(*butter(4, 0.4), 1.6 * rng.normal(size=n)),
-    "heavy tails": lambda rng, n: rng.standard_t(5, n) / 1.3,
-}
-FLAWS = ["none", "none", "drifting noise", "drifting noise", "burst", "ramp", "glitch", "gaps"]
+SETTINGS = {"missing": "skip", "n_jobs": 1, "progress": False}
+# What to set, to take each safeguard or step away.
+WITHOUT: dict[str, dict[str, Any]] = {}
 
 
 @dataclass(frozen=True)
-class Case:
+class Outcome:
+    seed: int
     words: str
-    order: int
-    dead_time: int
-    # Each is an input and an output. The second has been cleaned by hand.
-    recording: tuple[Floats, Floats]
-    cleaned: tuple[Floats, Floats]
-    x_test: Floats
-    y_test: Floats
-    noise: float
-
-    def error(self, model: Any, by_hand: bool = False) -> float:
-        model.set_params(missing="skip").fit(*(self.cleaned if by_hand else self.recording))
-        predicted = model.predict(self.x_test)
-        return float(np.mean((predicted - self.y_test)[SETTLING:] ** 2) + self.noise**2)
+    regret: float
+    seconds: float
+    # The rest is of `identify` alone. `surprise` is the real RMS error over the reported one.
+    family: str = ""
+    surprise: float = np.nan
+    false_verdict: str = ""
+    false_findings: tuple[str, ...] = ()
 
 
-def draw_case(seed: int) -> Case:
-    rng = np.random.default_rng([7, seed])
-    names = [str(rng.choice(list(each))) for each in (FILTERS, CURVES, INPUTS, FLAWS)]
-    (b, a), (order, curve), source = FILTERS[names[0]](rng), CURVES[names[1]], INPUTS[names[2]]
-    n, dead_time = int(rng.choice([400, 2000, 10_000])), int(rng.choice([0, 0, 0, 3, 40]))
-    x, x_test = source(rng, n + SETTLING), source(rng, N_TEST)
-    gain = 1 / lfilter(b, a, x_test).std()
-
-    def system(x: Floats) -> Floats:
-        return curve(lambda u: gain * lfilter(np.r_[np.zeros(dead_time), b], a, u), x)
-
-    if names[3] == "burst":
-        n *= 4
-        x = np.r_[np.zeros(SETTLING + n // 3), x[: n // 6], np.zeros(n - n // 3 - n // 6)]
-    y_test, decibels = system(x_test), int(rng.choice([5, 20, 40]))
-    noise = y_test.std() * 10 ** (-decibels / 20)
-    x, y = x[SETTLING:], system(x)[SETTLING:] + noise * rng.normal(size=n)
-    if names[3] == "drifting noise":
-        y += 2 * noise * lfilter([0.24], [1, -0.97], rng.normal(size=n + SETTLING))[SETTLING:]
-    elif names[3] == "gaps":
-        x[rng.integers(n, size=n // 300)] = np.nan
-    cleaned = x.copy(), y.copy()
-    if names[3] == "ramp":
-        y += y.std() * np.linspace(-2, 2, n)
-    elif names[3] == "glitch":
-        (x, y)[rng.integers(2)][rng.integers(n)] = 100 * y.std()
-    words = f"{', '.join(names)}, {n} samples at {decibels} dB, dead time {dead_time}"
-    return Case(words, order, dead_time, (x, y), cleaned, x_test, y_test, noise)
+def _predicted(model: Any, recording: Recording) -> Floats:
+    return np.vstack(model.predict(recording.x, history=recording.history))
 
 
-def hand_picked(case: Case) -> Iterator[Any]:
-    large = [24, 14, 8][: case.order]
-    bases = [vk.Laguerre(8), vk.Laguerre(large), vk.Kautz(4), vk.Kautz(8), vk.Taps(16)]
-    yield vk.VolterraRegressor(1, basis=vk.Laguerre(12), delay=case.dead_time)
-    yield from (
-        vk.VolterraRegressor(case.order, basis=each, delay=case.dead_time) for each in bases
-    )
-    yield vk.VolterraRegressor(case.order, basis=vk.Laguerre(6), delay=case.dead_time, penalty=None)
+def _error(case: Case, predicted: Floats) -> float:
+    powers = np.mean((predicted - np.vstack(case.test.response)) ** 2, axis=0)
+    return float(np.nan_to_num(np.mean(1 + powers / case.noise**2), nan=np.inf))
 
 
-@cache
+def _hand_picked(case: Case) -> Iterator[Any]:
+    settings = SETTINGS | {"delay": case.dead_time, "baseline": "shared", "outliers": "keep"}
+    for n_states in 2, 4:
+        for noise in "output", "innovation":
+            yield vk.StateSpaceNetwork(n_states, 0, noise=noise, **settings)
+    if case.is_closed:
+        return
+    order = max(case.order, 1)
+    bases = [vk.Laguerre(4), vk.Laguerre(8), vk.Kautz(4), vk.Taps([50, 14, 8][:order])]
+    yield vk.VolterraRegressor(1, basis=vk.Laguerre(12), **settings)
+    yield from (vk.VolterraRegressor(order, basis=basis, **settings) for basis in bases)
+
+
 def least_error(seed: int) -> float:
-    case, errors = draw_case(seed), []
-    for model in hand_picked(case):
-        with suppress(ValueError):
-            errors.append(case.error(model, by_hand=True))
+    case = draw_case(seed)
+    x, y = case.cleaned.x, case.cleaned.y
+    # Where there is no relation, the best model is the mean.
+    errors = [_error(case, np.vstack(y).mean(axis=0))]
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        for model in _hand_picked(case) if case.order else ():
+            with suppress(ValueError):
+                errors.append(_error(case, _predicted(model.fit(x, y), case.test)))
+        if case.order and not (case.is_closed or np.isnan(x).any()):
+            arx = best_arx(np.array(x), np.array(y))
+            pairs = zip(case.test.history, case.test.x, strict=True)
+            simulated = [arx.simulate(np.vstack(pair))[-len(pair[1]) :] for pair in pairs]
+            errors.append(_error(case, np.vstack(simulated)))
     return min(errors)
 
 
-# What to set, to take each safeguard or step away.
-WITHOUT: dict[str, dict[str, Any]] = {
-    "the test of orders": {"linear.auto.search.CRITICAL_DEVIANCE": -np.inf},
-    "the noise model in that test": {"fitting.noise.Noise.peak_ratio": 1.0},
-    "the cap on an order's power": {"linear.auto.search.EXCESS_WEIGHT": 0.0},
-    "tilts": {"linear.auto.prior.TILT_SPREAD": 1e-3, "linear.auto.search.TILT_SPREAD": 1e-3},
-    "folds by energy": {"signals.activity.QUIET": 1e9},
-    "levels": {"fitting.level_search.LEAST_GAIN": np.inf},
-    "glitches": {"fitting.outliers.FAR": np.inf},
-    "the bound": {"fitting.finishing.TRUSTED_RATIO": 1e-6},
-    "Kautz poles": {"fitting.default_basis.STATE_COUNTS": ()},
-}
-
-
-def regrets(n_cases: int, without: str | None = None) -> Floats:
-    """Of `VolterraRegressor(order=3)` with every other setting at its default."""
+def outcome_of(subject: str, seed: int, without: str | None, cache: Path | None) -> Outcome:
+    case = draw_case(seed)
+    least = Memory(cache, verbose=0).cache(least_error)(seed)
+    x, y = case.training.x, case.training.y
     with warnings.catch_warnings(action="ignore"), ExitStack() as changes:
-        least = [least_error(seed) for seed in range(n_cases)]
         for name, value in WITHOUT.get(without or "", {}).items():
             changes.enter_context(patch(f"volterrakit.{name}", value))
-        return np.divide(
-            [draw_case(s).error(vk.VolterraRegressor(3)) for s in range(n_cases)], least
-        )
+        start = time.perf_counter()
+        make = partial(SUBJECTS[subject], **SETTINGS)
+        found = make(x, y) if subject == "identify" else None
+        model = found.model if found else make().fit(x, y)
+        seconds = time.perf_counter() - start
+    try:
+        predicted = _predicted(model, case.test)
+    except ValueError:
+        # Its simulation runs away.
+        predicted = np.full(1, np.inf)
+    regret = _error(case, predicted) / least
+    if found is None:
+        return Outcome(seed, case.words, regret, seconds)
+    real = np.sqrt(np.mean((predicted - np.vstack(case.test.y)) ** 2, axis=0))
+    return Outcome(
+        seed,
+        case.words,
+        regret,
+        seconds,
+        found.winner.family,
+        float(np.mean(real / found.rms)),
+        found.verdict * (found.verdict != case.verdict),
+        tuple(each.kind for each in found.findings if each.kind not in case.findings),
+    )
 
 
-def table_rows(n_cases: int = N_CASES, without: Sequence[str] = ()) -> Iterator[list[str]]:
-    for name in [None, *without]:
-        found = np.sort(regrets(n_cases, name))
-        tenth = np.exp(np.log(found[-max(1, n_cases // 10) :]).mean())
-        figures = np.median(found), np.quantile(found, 0.9), tenth, found[-1]
-        yield [f"without {name}" if name else "the default", *(f"{each:.3g}" for each in figures)]
+def regret_cells(outcomes: Sequence[Outcome]) -> list[str]:
+    regrets = np.sort([outcome.regret for outcome in outcomes])
+    tenth = np.exp(np.log(regrets[-max(1, len(regrets) // 10) :]).mean())
+    figures = np.median(regrets), np.quantile(regrets, 0.9, method="lower"), tenth, regrets[-1]
+    return [f"{each:.3g}" for each in figures]
 
 
-HEADINGS = ["", "Median", "9 in 10 are below", "Worst tenth, geometric mean", "Worst"]
+def honesty_rows(outcomes: Sequence[Outcome]) -> list[list[str]]:
+    surprises = np.array([outcome.surprise for outcome in outcomes])
+    verdicts = [outcome.false_verdict for outcome in outcomes]
+    counts = (f"{verdicts.count(word)} {word}" for word in sorted(set(verdicts) - {""}))
+    return [
+        ["real RMS error over the reported one, median", f"{np.nanmedian(surprises):.2f}"],
+        ["cases in which that is under 2", f"{np.mean(surprises < 2):.0%}"],
+        ["false verdicts", f"{np.mean(list(map(bool, verdicts))):.0%}: {', '.join(counts)}"],
+        [
+            "cases with a false finding",
+            f"{np.mean([bool(o.false_findings) for o in outcomes]):.0%}",
+        ],
+    ]
 
-if __name__ == "__main__":
+
+HEADINGS = ["Regret", "Median", "9 in 10 are below", "Worst tenth, geometric mean", "Worst"]
+
+
+def main() -> None:
     from benches import page
 
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--cases", type=int, default=N_CASES)
+    parser.add_argument("--seeds", type=int, nargs=2, default=REPORTED_SEEDS)
+    parser.add_argument("--subject", nargs="+", choices=SUBJECTS, default=list(SUBJECTS))
     parser.add_argument("--without", nargs="+", choices=WITHOUT, default=[])
+    parser.add_argument("--jobs", type=int, default=-1, help="the cases that run at once")
+    parser.add_argument("--cache", type=Path, help="keeps the hand-picked errors in this folder")
+    parser.add_argument("--log", type=Path, help="adds a line of JSON for each case to this file")
+    parser.add_argument("--write", action="store_true", help="rewrites the tables in the docs")
     arguments = parser.parse_args()
-    table = page.table(HEADINGS, list(table_rows(arguments.cases, arguments.without)))
-    print(table)
-    if not arguments.without:
-        page.fill("regret", f"Over {arguments.cases} cases:\n\n{table}")
+    seeds = range(*arguments.seeds)
+    regrets = []
+    honesty = []
+    for subject in arguments.subject:
+        for without in arguments.without or [None]:
+            calls = (delayed(outcome_of)(subject, s, without, arguments.cache) for s in seeds)
+            outcomes = []
+            for outcome in Parallel(arguments.jobs, return_as="generator")(calls):
+                outcomes.append(outcome)
+                if arguments.log:
+                    with arguments.log.open("a", encoding="utf-8") as log:
+                        print(json.dumps({"subject": subject} | asdict(outcome)), file=log)
+            label = f"`{subject}`" + (f" without {without}" if without else "")
+            regrets.append([label, *regret_cells(outcomes)])
+            print(*regrets[-1], sep=" | ", flush=True)
+            if subject == "identify":
+                honesty = honesty_rows(outcomes)
+                print(*map(": ".join, honesty), sep="\n", flush=True)
+    if arguments.write:
+        page.fill("regret", f"Over {len(seeds)} cases:\n\n{page.table(HEADINGS, regrets)}")
+        page.fill("verdicts", page.table(["`identify`", "Result"], honesty))
+
+
+if __name__ == "__main__":
+    main()

@@ -9,7 +9,8 @@ from scipy.signal import butter, lfilter
 import volterrakit as vk
 from reference.volterra import smooth_kernels, volterra
 from support import assert_close
-from volterrakit.fitting.onset import find_onset
+from volterrakit.base.work import Work
+from volterrakit.fitting.onset import onsets_in
 
 KERNELS = smooth_kernels(4)
 
@@ -127,4 +128,4 @@ def test_an_integrator_s_onset_shows_through_its_ramp(delay):
     for seed in range(20):
         x, noise = np.random.default_rng(seed).normal(size=(2, 4000))
         y = np.cumsum(1 + np.roll(x, delay)) + 0.05 * noise
-        assert find_onset(x, y) == (0, delay)
+        assert onsets_in(x[:, None], y[:, None], Work()) == [(0, delay)]

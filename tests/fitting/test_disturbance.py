@@ -6,7 +6,7 @@ from scipy.signal import lfilter
 
 import volterrakit as vk
 from support import assert_close
-from volterrakit.fitting.noise import autoregression_of
+from volterrakit.fitting.noise import Noise
 
 
 def coloured(rng, n, pole=0.9):
@@ -35,7 +35,7 @@ def assert_found(model, pole=0.9, deviation=0.1, output=0):
 def test_no_lag_spans_a_gap(rng, length):
     times = np.flatnonzero(np.arange(16_000) % (2 * length) < length)
     errors = lfilter([2], [1, -1.5, 0.7], rng.normal(size=16_000))
-    fitted = autoregression_of(errors[times], times)
+    fitted = Noise.of(errors[times], times)
     assert fitted.whitener == pytest.approx([1, -1.5, 0.7], abs=0.03)
     assert fitted.innovation == pytest.approx(4, rel=0.05)
 
@@ -44,7 +44,7 @@ def test_no_lag_spans_a_gap(rng, length):
 def test_slow_errors_are_forecast_nearly_as_well_as_is_possible(rng, pole, slope):
     errors = coloured(rng, 12_000, pole) + slope * (np.arange(12_000) - 3000)
     times = np.flatnonzero(np.arange(6000) % 300 < 200)
-    whitener = autoregression_of(errors[times], times).whitener
+    whitener = Noise.of(errors[times], times).whitener
     missed = lfilter(whitener, 1, errors)[6000:]
     # From 16 noisy samples, the best straight line misses the next by 1.13 times their noise.
     assert np.sqrt(np.mean(missed**2)) < 0.1 * (1.16 if slope == 0.1 else 1.06 if slope else 1.02)
@@ -53,7 +53,7 @@ def test_slow_errors_are_forecast_nearly_as_well_as_is_possible(rng, pole, slope
 
 @pytest.mark.parametrize("errors", [np.zeros(99), np.ones(99), np.arange(99.0), np.ones(1)])
 def test_errors_with_nothing_random_in_them(errors):
-    fitted = autoregression_of(errors, np.arange(len(errors)))
+    fitted = Noise.of(errors, np.arange(len(errors)))
     missed = lfilter(fitted.whitener, 1, errors)[len(fitted.whitener) - 1 :]
     assert fitted.innovation == pytest.approx(np.mean(missed**2), abs=1e-9)
     assert fitted.innovation < 1e-3 or len(errors) == 1

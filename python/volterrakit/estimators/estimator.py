@@ -132,8 +132,8 @@ class Regressor(RegressorMixin, Estimator):
     def score(self, x: Any, y: Any, history: Any = None, sample_weight: Any = None) -> float:
         """R² without the warm-up, which `history` shortens by its length.
 
-        If the records had their own constants in the fit, each record here gets its own too. For
-        complex signals it is 1 - `vk.nmse`.
+        If the records had their own constants in the fit, each record here gets its own too, and
+        those leave the variance as well. For complex signals it is 1 - `vk.nmse`.
         """
         samples = self.system_.check_pair(x, y, history, self, sample_weight)
         return self.system_.errors(samples, skips_missing(self.missing), self._work()).score

@@ -27,8 +27,7 @@ from volterrakit.system.terms import TermLayout
 # A response is under way before it stands out from the noise, so dead times this much shorter are
 # tried.
 MARGINS = (0, 1, 2, 4, 8, 32)
-# More outputs than these are represented by a few.
-N_OUTPUTS = 8
+
 # A pilot that decides only a warning has this many rows, which show levels of 1% of the error.
 WARNING_ROWS = 5000
 
@@ -91,12 +90,27 @@ class BasisSearch:
 
     @property
     def scorer(self) -> Pilot:
-        step = -(-len(self.pilot.output_units.scale) // N_OUTPUTS)
-        return self.pilot.only_outputs(slice(None, None, step))
+        return self.pilot.few_outputs()
 
     def ridge_fit(self, filters: InputFilters) -> RidgeFit:
+        """No record vouches for the part of a response that outlasts it, so that counts as error."""
         self.advance(1)
-        return self.scorer.fit(filters, self.layout(filters))
+        fit = self.scorer.fit(filters, self.layout(filters))
+        longest = int(self.training.lengths.max())
+        order = fit.readouts[0].layout.orders[0]
+        if filters.n_lags <= longest or order.degree > 1:
+            return fit
+        weights = np.zeros((len(fit.readouts), filters.width))
+        weights[:, order.variables] = [readout.coefs[order.span] for readout in fit.readouts]
+        parts = np.hsplit(weights, np.cumsum(filters.widths)[:-1])
+        unseen = sum(
+            np.sum((part @ basis.impulse_responses(filters.n_lags)[:, longest:]) ** 2, axis=1)
+            for part, basis in zip(parts, filters.bases, strict=True)
+        )
+        return replace(fit, errors=fit.errors + self.pilot.n_rows * unseen)
+
+    def error_of(self, filters: InputFilters) -> float:
+        return self.scorer.score(self.ridge_fit(filters), filters).error
 
     def _with_pole(self, filters: InputFilters, indexes: list[int], pole: complex) -> InputFilters:
         for index in indexes:
@@ -109,7 +123,7 @@ class BasisSearch:
             return 0.0
         trial = self._with_pole(filters, indexes, pole)
         is_allowed = all(is_short(trial.bases[i]) for i in indexes)
-        return self.ridge_fit(trial).error if is_allowed else np.inf
+        return self.error_of(trial) if is_allowed else np.inf
 
     def refined(self) -> InputFilters:
         filters = self.rough()

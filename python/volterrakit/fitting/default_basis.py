@@ -3,28 +3,29 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
 
 from volterrakit import _core
 from volterrakit.base import packed
 from volterrakit.base.caching import cached
-from volterrakit.bases.recursive import Kautz, Laguerre, Recursive, Unchosen
+from volterrakit.bases.recursive import MAX_FUNCTIONS, Kautz, Laguerre, Recursive, Unchosen
 from volterrakit.fitting.basis_search import MARGINS, BasisConstraints, BasisSearch, is_short
 from volterrakit.fitting.levels import Levels
-from volterrakit.fitting.noise import CRITICAL_DEVIANCE, DECISIVE, Noise, adjusted_deviance
-from volterrakit.fitting.onset import find_onsets
+from volterrakit.fitting.onset import clear_lags, find_onsets
+from volterrakit.fitting.pilot import PILOT_TERMS
+from volterrakit.fitting.plain_taps import find_span
 from volterrakit.fitting.poles import (
     best_complex,
     best_real,
     coarse_real,
     linear_poles,
-    pole_size,
-    pole_speed,
 )
 from volterrakit.fitting.ridge import RidgeFit
+from volterrakit.fitting.selection import CRITICAL_DEVIANCE, Score, log_error, simplest
 from volterrakit.fitting.training import Training
+from volterrakit.signals import runs as rows
 from volterrakit.system.filters import InputFilters
 
 # Functions at orders 1 and 2. Poles are compared at TRIAL, and the winners climb the ladder.
@@ -91,7 +92,7 @@ class DefaultSearch(BasisSearch):
     ) -> None:
         self.onsets = find_onsets(training)
         self.fit = cached(self._fit)
-        self.noises = cached(self._noises)
+        self.score = cached(self._score)
         super().__init__(training, constraints, advance, self.onsets)
 
     def rough(self) -> InputFilters:
@@ -100,32 +101,33 @@ class DefaultSearch(BasisSearch):
     def set_levels(self, levels: Levels | None) -> None:
         super().set_levels(levels)
         self.fit.cache_clear()
+        self.score.cache_clear()
 
     def refined(self) -> InputFilters:
         starts = [self._coarse(start) for start in self._starts(TRIAL)]
-        real = self._first_best([self._refined(start) for start in starts])
+        real = self._simplest([self._refined(start) for start in starts])
         rational = [c for start in starts for c in self._rational(start, STATE_COUNTS[:2])]
-        finalists = [real, self._first_best(rational)]
+        finalists = [real, self._simplest(rational)]
         if self.constraints.order > 1 and self._is_mostly_nonlinear(real):
             # With no linear part there are no poles to find, so one is searched for.
             small = replace(real, sizes=(4, 4))
             pole = best_complex(lambda pole: self.error(small.shared(pole)), self.slowest)
             finalists.append(real.shared(pole))
-        best = self._first_best([self._sized(self._shortened(self._pruned(c))) for c in finalists])
+        best = self._simplest([self._sized(self._shortened(self._pruned(c))) for c in finalists])
         # With the nonlinear part of the output known, weaker poles stand out.
         rivals = [replace(c, sizes=best.sizes) for c in self._rational(best, STATE_COUNTS, True)]
-        rival = self._first_best([best, *rivals])
+        rival = self._simplest([best, *rivals])
         if rival is not best:
-            best = self._first_best([best, self._sized(self._pruned(rival))])
+            best = self._simplest([best, self._sized(self._pruned(rival))])
         if any(best.dead_times):
             # A shorter dead time may pay only with more functions.
             larger = next((rung for rung in LADDER if rung > best.sizes), best.sizes)
             rival = self._shortened(replace(best, sizes=larger))
             if rival.dead_times != best.dead_times:
-                best = self._first_best([best, self._sized(rival)])
+                best = self._simplest([best, self._sized(rival)])
         if all(len(poles) == 1 and not poles[0].imag for poles in best.poles):
-            best = self._quickened(self._refined(best))
-        filters = self._filters(self._separate_poles(best))
+            best = self._refined(best)
+        filters = self._filters(self._or_taps(self._separate_poles(best)))
         if self.constraints.sizes_by_order:
             return filters
         bases = tuple(basis.set_params(n_functions=basis.size) for basis in filters.bases)
@@ -146,13 +148,6 @@ class DefaultSearch(BasisSearch):
         pole = best_real(lambda pole: self.error(start.shared(pole)), self.slowest, near)
         return start.shared(pole)
 
-    def _quickened(self, best: BasisCandidate) -> BasisCandidate:
-        """Past the longest record nothing decides a kernel, so the fastest of equal poles wins."""
-        if self._filters(best).n_lags <= self.training.lengths.max():
-            return best
-        speeds = pole_speed(best.poles[0][0].real) - np.arange(3, 0, -0.5)
-        return self._first_best([*(best.shared(pole_size(s)) for s in speeds[speeds > 0]), best])
-
     def _separate_poles(self, best: BasisCandidate) -> BasisCandidate:
         """Lets each of a few inputs swap the shared poles for a real one of its own."""
         n_inputs = len(best.poles)
@@ -166,8 +161,34 @@ class DefaultSearch(BasisSearch):
             pole = coarse_real(partial(error, small, index), self.slowest)
             gain = self.error(small) - error(small, index, pole)
             if gain * self.pilot.n_rows > CRITICAL_DEVIANCE:
-                best = self._first_best([best, best.with_pole(index, pole)])
+                best = self._simplest([best, best.with_pole(index, pole)])
         return best
+
+    def _or_taps(self, best: BasisCandidate) -> BasisCandidate:
+        """Plain taps, over all the lags that carry anything, if those clearly do better."""
+        pilot = self.scorer
+        fit = self.fit(best)
+        if fit is None:
+            return best
+        errors = np.full(pilot.excerpt.y.shape, np.nan)
+        residuals = pilot.residuals(self._filters(best), fit.readouts)
+        errors[rows.indices(pilot.excerpt.runs)] = pilot.centred(residuals)
+        missed = clear_lags(pilot.excerpt.x, errors, pilot.work)
+        triples = zip(missed, self.filters.delays, best.dead_times, strict=True)
+        known = [[dead_time, *(lags[lags >= delay] - delay)] for lags, delay, dead_time in triples]
+        span = find_span(pilot, self.filters, known)
+        rivals = []
+        for dead_times in dict.fromkeys([(0,) * len(known), span.firsts]):
+            size = max(np.subtract(span.ends, dead_times).tolist())
+            taps = BasisCandidate(best.shared(0j).poles, dead_times, (size, best.sizes[1]))
+            if size <= MAX_FUNCTIONS and self._is_allowed(taps):
+                rivals.append(taps)
+        few = [taps for taps in rivals if taps.sizes[0] * len(known) < PILOT_TERMS]
+        if rivals and not few:
+            # No pilot has so many terms.
+            return rivals[-1] if span.score.beats(self.score(best)) else best
+        taps = self._simplest([best, *few])
+        return best if taps is best else self._simplest([taps, self._sized(taps, taps.sizes[0])])
 
     def _rational(
         self, start: BasisCandidate, counts: Sequence[int], cleans: bool = False
@@ -204,7 +225,8 @@ class DefaultSearch(BasisSearch):
         """Whether a linear model explains nothing, or under half of what the nonlinear one does."""
         filters = self._filters(candidate)
         linear_fit = self.scorer.fit(filters, self.layout(filters).keep([1]))
-        linear, both = 1 - np.exp([linear_fit.error, self.error(candidate)])
+        errors = np.array([self.scorer.score(linear_fit, filters).error, self.error(candidate)])
+        linear, both = 1 - np.exp(errors - log_error(linear_fit.variations / self.pilot.n_rows))
         return bool(linear < max(both / 2, CRITICAL_DEVIANCE / self.pilot.n_rows))
 
     def _pruned(self, best: BasisCandidate) -> BasisCandidate:
@@ -212,7 +234,7 @@ class DefaultSearch(BasisSearch):
         for pole in best.poles[0][1:]:
             others = [other for other in best.poles[0] if other != pole]
             if len(others) > 1:
-                best = self._first_best([best.shared(*others), best])
+                best = self._simplest([best.shared(*others), best])
         return best
 
     def _shortened(self, best: BasisCandidate) -> BasisCandidate:
@@ -220,16 +242,17 @@ class DefaultSearch(BasisSearch):
         if not any(best.dead_times):
             return best
         times = [tuple(max(0, onset - margin) for onset in self.onsets) for margin in MARGINS[::-1]]
-        return self._first_best([replace(best, dead_times=t) for t in dict.fromkeys(times)])
+        return self._simplest([replace(best, dead_times=t) for t in dict.fromkeys(times)])
 
-    def _sized(self, best: BasisCandidate) -> BasisCandidate:
-        """Climbs the ladder until two rungs in a row gain nothing."""
+    def _sized(self, best: BasisCandidate, n_linear: int = 0) -> BasisCandidate:
+        """Climbs the ladder until two rungs in a row gain nothing. `n_linear` fixes order 1."""
         ladder = LADDER[2:] if self.constraints.is_penalised else LADDER
-        rungs = list(filter(self._is_allowed, (replace(best, sizes=rung) for rung in ladder)))
+        sized = (replace(best, sizes=(n_linear or first, second)) for first, second in ladder)
+        rungs = list(filter(self._is_allowed, sized))
         best = rungs[0] if rungs else replace(best, sizes=LADDER[0])
         n_idle = 0
         for rung in rungs[1:]:
-            best = self._first_best([best, rung])
+            best = self._simplest([best, rung])
             n_idle = 0 if best is rung else n_idle + 1
             if n_idle == 2:
                 break
@@ -245,31 +268,20 @@ class DefaultSearch(BasisSearch):
         fits = is_narrow and self.layout(filters).n_terms <= most
         return fits and all(map(is_short, filters.bases))
 
-    def _first_best(self, candidates: Sequence[BasisCandidate]) -> BasisCandidate:
-        """The first that the best does not surely beat."""
-        best = min(candidates, key=self.error)
-        n_rows = self.pilot.n_rows
-
-        def is_beaten(other: BasisCandidate) -> bool:
-            gain = n_rows * (self.error(other) - self.error(best)) if other != best else 0
-            if not gain > CRITICAL_DEVIANCE:
-                return False
-            if gain > DECISIVE * n_rows:
-                return True
-            pairs = zip(self.noises(best), self.noises(other), strict=True)
-            return max(adjusted_deviance(gain, *pair, n_rows) for pair in pairs) > CRITICAL_DEVIANCE
-
-        return next(candidate for candidate in candidates if not is_beaten(candidate))
-
-    def _noises(self, candidate: BasisCandidate) -> list[Noise]:
-        return self.scorer.noises(cast(RidgeFit, self.fit(candidate)), self._filters(candidate))
+    def _simplest(self, candidates: Sequence[BasisCandidate]) -> BasisCandidate:
+        return simplest(candidates, self.score)
 
     def _filters(self, candidate: BasisCandidate) -> InputFilters:
         return replace(self.filters, bases=candidate.bases(self.constraints.n_orders))
 
     def error(self, candidate: BasisCandidate) -> float:
+        return self.score(candidate).error
+
+    def _score(self, candidate: BasisCandidate) -> Score:
         fit = self.fit(candidate)
-        return fit.error if fit else np.inf
+        if fit is None:
+            return Score(np.inf, self.pilot.n_rows)
+        return self.scorer.score(fit, self._filters(candidate))
 
     def _fit(self, candidate: BasisCandidate) -> RidgeFit | None:
         filters = self._filters(candidate)
@@ -286,5 +298,5 @@ def basis_for_windows(
     searches = [search_for(window, constraints, advance) for window in training.windows(N_WINDOWS)]
     return min(
         (search.best() for search in searches),
-        key=lambda filters: sum(search.ridge_fit(filters).error for search in searches),
+        key=lambda filters: sum(search.error_of(filters) for search in searches),
     )

@@ -5,7 +5,7 @@ that lag, since a response is well under way before it stands out from the noise
 """
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -13,18 +13,17 @@ import numpy as np
 from volterrakit.base.arguments import is_auto
 from volterrakit.base.caching import cached
 from volterrakit.base.work import Work
-from volterrakit.bases.basis import Basis
 from volterrakit.bases.recursive import Laguerre
 from volterrakit.fitting.basis_search import MARGINS
 from volterrakit.fitting.default_basis import N_SEPARATE_POLES, TRIAL
 from volterrakit.fitting.feedback import fed_back_in
 from volterrakit.fitting.glitches import without_suspects
-from volterrakit.fitting.noise import CRITICAL_DEVIANCE, adjusted_deviance
 from volterrakit.fitting.onset import signed_onsets
 from volterrakit.fitting.options import Options, SpikeOutput
-from volterrakit.fitting.pilot import Pilot
+from volterrakit.fitting.pilot import PILOT_TERMS, Pilot
+from volterrakit.fitting.plain_taps import find_span
 from volterrakit.fitting.poles import coarse_real, slowest_pole
-from volterrakit.fitting.ridge import RidgeFit
+from volterrakit.fitting.selection import Score, simplest
 from volterrakit.fitting.training import Training
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.scan import scan_samples
@@ -35,10 +34,7 @@ from volterrakit.system.terms import TermLayout
 SETTLING = 100
 # A given basis is tried as it is, if it has no more functions than this.
 MOST_FUNCTIONS = 100
-# An output that leads its input is unusual, so a lead must lower the log of the error by this.
-LEAD_GAIN = 0.02
-# Another delay swaps a dozen terms for others, which can gain this much deviance by chance.
-SWAP_GAIN = 3 * CRITICAL_DEVIANCE
+
 
 Delays = tuple[int, ...]
 
@@ -83,64 +79,70 @@ def choose_delays(
         return none
     ahead = MARGINS[-1] - int(leads.min()) if leads.any() else 0
     try:
-        trials = _Trials(training_at((-ahead,) * len(none)), int(lags.max()))
+        trials = _Trials(training_at((-ahead,) * len(none)), lags.tolist())
     except ValueError:
         # Gaps or silence leave too few rows to tell delays apart.
         return none
     late = [(lags - margin).clip(0) for margin in MARGINS]
-    best = trials.first_best([*late, np.array(none)])
+    best = trials.simplest([*late, np.array(none)])
     if leads.any():
-        early = trials.first_best([np.where(leads, leads - m, best) for m in MARGINS])
-        best = early if trials.beats(early, best, LEAD_GAIN) else best
+        early = trials.simplest([np.where(leads, leads - m, best) for m in MARGINS])
+        best = trials.simplest([best, early])
     for index in range(len(best) if 1 < len(best) <= N_SEPARATE_POLES else 0):
         onset = leads[index] if best[index] < 0 else lags[index]
         near = sorted((*(onset - np.array(MARGINS)), 0), reverse=True)
         allowed = [delay for delay in near if delay >= 0 or best[index] < 0]
-        best = trials.first_best([np.r_[best[:index], d, best[index + 1 :]] for d in allowed])
+        best = trials.simplest([np.r_[best[:index], d, best[index + 1 :]] for d in allowed])
     return tuple(min(delay, 0) for delay in best) if only_leads else best
 
 
 class _Trials:
     """Pilots of order 2 at any delays, all on the same rows."""
 
-    def __init__(self, training: Training, longest: int) -> None:
+    def __init__(self, training: Training, onsets: list[int]) -> None:
         self.training = training
-        self.fit = cached(self._fit)
+        self.score = cached(self._score)
         bases = training.filters.bases
         self.is_given = all(not b.is_automatic and b.size <= MOST_FUNCTIONS for b in bases)
         settling = max(basis.reach for basis in bases) if self.is_given else SETTLING
-        lags = training.options.lookahead + longest
+        lags = training.options.lookahead + max(onsets)
         warmup = lags + min(settling, training.warmup_cap // 2)
         fixed = replace(training, options=replace(training.options, warmup=warmup))
-        pilot = Pilot.of(fixed, warmup, lags + 10 * settling)
-        self.pilot = pilot.only_outputs(slice(None, None, -(-training.samples.n_outputs // 3)))
+        self.pilot = Pilot.of(fixed, warmup, lags + 10 * settling).few_outputs()
+        self.onsets = onsets
 
-    def first_best(self, candidates: list[Any]) -> Delays:
-        listed = [tuple(map(int, delays)) for delays in candidates]
-        best = min(listed, key=lambda delays: self.fit(delays)[0].error)
-        return next(delays for delays in listed if not self.beats(best, delays))
+    @cached_property
+    def _ends(self) -> Delays:
+        """The lag after each input's last."""
+        return find_span(
+            self.pilot, self._filters((0,) * len(self.onsets)), np.c_[self.onsets]
+        ).ends
 
-    def beats(self, delays: Delays, other: Delays, least: float = 0.0) -> bool:
-        gain = self.fit(other)[0].error - self.fit(delays)[0].error
-        n_rows = self.pilot.n_rows
-        if not gain > max(least, SWAP_GAIN / n_rows):
-            return False
-        noises, other_noises = (self.pilot.noises(*self.fit(d)) for d in (delays, other))
-        pairs = zip(noises, other_noises, strict=True)
-        deviance = max(adjusted_deviance(gain * n_rows, *pair, n_rows) for pair in pairs)
-        return deviance > CRITICAL_DEVIANCE
+    def simplest(self, candidates: list[Any]) -> Delays:
+        return simplest((tuple(map(int, delays)) for delays in candidates), self.score)
 
-    def _fit(self, delays: Delays) -> tuple[RidgeFit, InputFilters]:
+    def _filters(self, delays: Delays) -> InputFilters:
         moved = tuple(delay + self.training.options.lookahead for delay in delays)
+        return replace(self.training.filters, delays=moved)
+
+    def _score(self, delays: Delays) -> Score:
+        """On the given basis, or else on the best Laguerre functions or plain taps."""
 
         @cache
-        def at(pole: complex) -> tuple[RidgeFit, InputFilters]:
-            bases: tuple[Basis, ...] = (Laguerre(TRIAL[0], pole.real),) * len(delays)
-            bases = self.training.filters.bases if self.is_given else bases
-            filters = replace(self.training.filters, bases=bases, delays=moved)
-            second = tuple(min(width, max(2, TRIAL[1] // len(bases))) for width in filters.widths)
-            layout = TermLayout(tuple(filters.widths), (tuple(filters.widths), second))
-            return self.pilot.fit(filters, layout), filters
+        def on(basis: tuple[int, float] | None) -> Score:
+            filters = self._filters(delays)
+            if basis:
+                filters = replace(filters, bases=(Laguerre(*basis),) * len(delays))
+            widths = tuple(filters.widths)
+            second = tuple(min(width, max(2, TRIAL[1] // len(widths))) for width in widths)
+            fit = self.pilot.fit(filters, TermLayout(widths, (widths, second)))
+            # Starting before an onset swaps some terms for others, which can gain by chance.
+            n_earlier = np.subtract(self.onsets, delays).clip(0, 2).sum()
+            return replace(self.pilot.score(fit, filters), n_parameters=int(n_earlier))
 
-        slowest = 0.0 if self.is_given else slowest_pole(self.training)
-        return at(coarse_real(lambda pole: at(pole)[0].error, slowest))
+        if self.is_given:
+            return on(None)
+        slowest = slowest_pole(self.training)
+        pole = coarse_real(lambda pole: on((TRIAL[0], pole.real)).error, slowest)
+        n_taps = int(np.clip(max(np.subtract(self._ends, delays)), TRIAL[0], PILOT_TERMS))
+        return min(on((TRIAL[0], pole)), on((n_taps, 0.0)), key=lambda score: score.error)

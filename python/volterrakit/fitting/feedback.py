@@ -24,7 +24,7 @@ from volterrakit import _core
 from volterrakit.base.arguments import Floats
 from volterrakit.bases.basis import linear_terms
 from volterrakit.bases.finite import Taps
-from volterrakit.fitting.noise import CRITICAL_DEVIANCE
+from volterrakit.fitting.selection import CRITICAL_DEVIANCE
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 

@@ -13,7 +13,7 @@ from volterrakit.base.arguments import Floats
 from volterrakit.base.caching import Deferred
 from volterrakit.base.work import Work
 from volterrakit.fitting.levels import Levels
-from volterrakit.fitting.noise import autoregression_of
+from volterrakit.fitting.noise import Noise
 from volterrakit.fitting.nuisance import refit_levels, subtract_levels
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
@@ -35,8 +35,6 @@ LINEAR_ROWS, LINEAR_RIDGE = 4000, 1e-4
 EXTREME_SHARE, MAX_EXTREMES = 0.01, 2000
 # A fit whose extremes stand this far above their errors may depart twice as far as in training.
 TRUSTED_RATIO = 30.0
-# The error that all rows share is noise, and no sign of a misfit. This share of its power counts.
-NOISE_SHARE = 0.1
 
 
 def finish_system(training: Training, outputs: Sequence[Output]) -> FeedForwardSystem:
@@ -61,7 +59,7 @@ def with_autoregressions(outputs: Sequence[Output], training: Training) -> tuple
     errors = Deferred(partial(_errors, excerpt, *stages, training.levels, readouts))
 
     def fitted(index: int) -> Autoregression:
-        return autoregression_of(errors.finished()[:, index], excerpt.times)
+        return Noise.of(errors.finished()[:, index], excerpt.times)
 
     return tuple(
         replace(output, disturbance=Deferred(partial(fitted, index)))
@@ -140,7 +138,9 @@ def with_bounds(system: FeedForwardSystem, training: Training) -> FeedForwardSys
     for (index, _, linear), extremes in zip(parts, by_output, strict=True):
         departures, errors = extremes.rows.T
         usual = extremes.squares / training.n_rows
-        misfit = np.sqrt(max(np.mean(errors**2) - usual, 0) + NOISE_SHARE * usual)
+        # What passes the noise by three standard errors, and what could hide in the noise.
+        excess = np.mean(errors**2) - usual * (1 + 3 * np.sqrt(2 / count))
+        misfit = np.sqrt(max(excess, 0) + 4 * usual / count)
         # With a link, errors are not in the readout's units, and extremes are uncertain.
         ratio = 0 if training.loss.has_link else departures.max() / max(misfit, 1e-15)
         limit = departures.max() * (1 + 1e-9 + (ratio / TRUSTED_RATIO) ** 2) + 1e-9

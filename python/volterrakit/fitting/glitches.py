@@ -1,7 +1,6 @@
 """Glitches: isolated samples far outside the rest, which the system does not explain.
 
-Suspects are found by their size alone. A pilot that was fitted without them then tells which are
-real.
+Suspects are found by their size alone. A pilot that they could not harm then tells which are real.
 """
 
 from collections.abc import Iterator, Sequence
@@ -145,12 +144,27 @@ def without_events(samples: Samples, events: Sequence[Event]) -> Samples:
     return samples.edited(partial(_blank, x_rows, y_rows))
 
 
+def tamed(samples: Samples, suspects: Suspects) -> Samples:
+    """With gaps at the inputs' suspects and at overload codes, and the outputs' others clipped.
+
+    A pilot can then still learn what large outputs follow from, and a glitch hardly harms it.
+    """
+    n_inputs = samples.n_inputs
+    gaps = [event for event in suspects.events if event.channel < n_inputs or event.is_absurd]
+    limits = (suspects.medians + np.outer([-FAR, FAR], suspects.spreads))[:, n_inputs:]
+    return without_events(samples, gaps).edited(partial(_clip, limits))
+
+
+def _clip(limits: Floats, excerpt: Excerpt) -> Excerpt:
+    return replace(excerpt, y=excerpt.y.clip(*limits))
+
+
 def without_suspects(samples: Samples, scan: SampleScan, work: Work) -> tuple[Samples, SampleScan]:
     """For a rough look at the samples, which an overload code would otherwise dominate."""
     suspects = find_suspects(samples, scan, work)
     if not suspects:
         return samples, scan
-    calm = without_events(samples, suspects.events)
+    calm = tamed(samples, suspects)
     return calm, scan_samples(calm, True, work)
 
 
@@ -187,7 +201,7 @@ class GlitchCheck:
         pilot: Pilot,
         readouts: Sequence[Polynomial],
     ) -> None:
-        """`samples` still hold the suspects, and `training` does not."""
+        """`samples` hold the suspects as they are, and `training` holds them `tamed`."""
         self.suspects = suspects
         self.filters = training.filters
         self.units = training.output_units
@@ -200,7 +214,6 @@ class GlitchCheck:
         self.noise = np.mean(pilot.centred(residuals) ** 2, axis=0) + 1e-12
         predicted = inner_outputs(pilot.excerpt, self.units) - residuals
         self.usual_range = np.quantile(predicted, [0.015, 0.985], axis=0)
-        self.usual_v = self.filters.collect(pilot.excerpt)
 
         # The rows in which the output may answer each event.
         bare = self.filters.without_dead_time()
@@ -290,19 +303,12 @@ class GlitchCheck:
         least = CERTAIN * np.sqrt(self.noise[outputs])
         is_missed = errors > np.maximum(peaks / self.units.scale[outputs] / 2, least)
         low, high = self.usual_range[:, outputs]
-        is_expected = (predicted < low) | (predicted > high)
+        is_expected = np.where([e.peak > 0 for e in events], predicted > high, predicted < low)
         # A response that the pilot cannot follow still rises or fades by degrees.
         last = len(self.y) - 1
         for beside in (places - 1, np.minimum([self._place(e).stop for e in events], last)):
             distances = abs(self.near.y[beside, outputs] - self.suspects.medians[channels])
             is_expected |= distances > UNUSUAL * self.suspects.spreads[channels]
-        known = np.unique(places[np.isfinite(predicted)])
-        if len(known) >= LEAST_POOL:
-            # Rare events that the pilot has never seen still follow inputs that are alike.
-            v = self.filters.collect(replace(self.near, x=x, runs=rows.singles(known)))
-            rare, usual = (np.hstack([columns, columns**2]) for columns in (v, self.usual_v))
-            shift = abs(rare.mean(0) - usual.mean(0)) * np.sqrt(len(v))
-            is_expected |= np.any(shift > CERTAIN * usual.std(0))
         sizes = peaks / self.suspects.spreads[channels]
         second = np.sort(np.r_[FAR, sizes[is_expected]])[-2:][0]
         return list(compress(events, is_missed & (~is_expected | (sizes > 4 * second))))

@@ -2,6 +2,14 @@
 
 These *levels* are a polynomial in time for each record. They are fitted along with the system, and
 are not part of it.
+
+Their coefficients are random effects. So differences between records inform the system just as far
+as they agree with the slopes within them, which is generalised least squares.
+
+References
+----------
+Fuller and Battese, *Transformations for estimation of linear models with nested-error structure*
+(1973).
 """
 
 from dataclasses import dataclass, replace
@@ -27,6 +35,8 @@ class Levels:
     degree: int
     # Once estimated: `(n_records, degree + 1, n_outputs)`, in inner units.
     coefs: Floats | None = None
+    # The noise's variance over that of the coefficients. With 0 they are free.
+    ridge: float = 0.0
 
     def functions(self, times: NDArray[np.int64]) -> tuple[NDArray[np.intp], Floats]:
         """The record of each row of the timeline, and the polynomials of time there."""
@@ -73,9 +83,10 @@ class Levels:
     def removed(
         self, times: NDArray[np.int64], values: Floats, weights: Floats | None = None
     ) -> Floats:
-        """`values` less the levels that fit them best."""
-        coefs = self.sums(times, values, weights).solve(len(self.records))
-        return values - replace(self, coefs=coefs).at(times)
+        """`values` less their mean and their levels, as generalised least squares counts them."""
+        coefs = self.sums(times, values, weights).partial_levels(len(self.records), self.ridge)
+        mean = np.average(values, axis=0, weights=weights)
+        return values - mean - replace(self, coefs=coefs).at(times)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +118,26 @@ class LevelSums:
         coefs = np.zeros((n_records, *self.sums.shape[1:]))
         coefs[merged.owners] = np.linalg.pinv(merged.grams, 1e-10, hermitian=True) @ merged.sums
         return coefs
+
+    def partial_levels(self, n_records: int, ridge: float) -> Floats:
+        """Γ, for which least squares on `Z - NΓ` is generalised least squares on Z.
+
+        Along each eigenvector of NᵀN, with the eigenvalue g, it is the share `1 - sqrt(λ / (λ + g))`
+        of the least-squares levels about the overall mean.
+        """
+        merged = self.merged()
+        mean = merged.sums[:, 0].sum(axis=0) / merged.grams[:, 0, 0].sum()
+        values, vectors = np.linalg.eigh(merged.grams)
+        values = np.where(values > 1e-10 * values[:, -1:], values, np.inf)
+        shares = 1 - np.sqrt(ridge / (ridge + values))
+        about_mean = merged.sums - merged.grams[:, :, :1] * mean
+        coefs = np.zeros((n_records, *self.sums.shape[1:]))
+        coefs[merged.owners] = vectors * (shares / values)[:, None] @ vectors.mT @ about_mean
+        return coefs
+
+    def log_determinant(self, ridge: float) -> float:
+        """What random levels add to the deviance: `log det(I + NᵀN / λ)`."""
+        return float(np.log1p(np.linalg.eigvalsh(self.merged().grams).clip(0) / ridge).sum())
 
     @property
     def n_parameters(self) -> int:

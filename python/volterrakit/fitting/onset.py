@@ -1,4 +1,11 @@
-"""The lag at which an output first follows an input, from their cross-correlation."""
+"""The lags at which an output follows an input, from the cross-correlation of the two, whitened.
+
+References
+----------
+Haugh, *Checking the independence of two covariance-stationary time series* (1976).
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,6 +13,8 @@ from scipy.fft import irfft, next_fast_len, rfft
 from scipy.linalg import solve_toeplitz
 
 from volterrakit.base.arguments import Floats
+from volterrakit.base.work import Work
+from volterrakit.fitting.pilot import N_OUTPUTS
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 
@@ -17,80 +26,118 @@ SIGNIFICANT = 5.5
 LEAST_LENGTH = 100
 # Clear lags that lie no further apart than this belong to one response.
 LONGEST_PAUSE = 16
-# The onset is looked for in this many samples, and in fewer past this many outputs.
-ONSET_ROWS, N_OUTPUTS = 2**18, 8
+# The onset is looked for in this many samples, and in fewer past `N_OUTPUTS`.
+ONSET_ROWS = 2**18
 # The time for each sample, in multiply-adds.
 ONSET_COST = 3000
+
+
+class Onset(NamedTuple):
+    """The lag at which an input's strongest response starts, in the earliest output; or 0."""
+
+    # If the output may lead the input, and if it may not.
+    lead: int
+    lag: int
 
 
 def find_onsets(training: Training) -> tuple[int, ...]:
     """Each input's onset past its delay."""
     pairs = zip(signed_onsets(training), training.filters.delays, strict=True)
-    return tuple(max(0, late - delay) for (_, late), delay in pairs)
+    return tuple(max(0, onset.lag - delay) for onset, delay in pairs)
 
 
-def signed_onsets(training: Training) -> list[tuple[int, int]]:
-    """For each input, `find_onset` in the most active stretch: the earliest of a few outputs'."""
+def signed_onsets(training: Training) -> list[Onset]:
+    """In the most active stretch."""
     every = rows.as_runs([0, training.samples.known[-1, 1]])
     most = ONSET_ROWS * N_OUTPUTS // max(N_OUTPUTS, training.samples.n_outputs)
     runs = training.activity().spread(every, max(most, 2000), 1)
     excerpt = training.samples.stretches(runs, 0, training.work)
-    outputs = excerpt.y.T[:: -(-excerpt.y.shape[1] // 3)]
-
-    def of_input(x: Floats) -> tuple[int, int]:
-        early, late = zip(*(find_onset(x, y) for y in outputs), strict=True)
-        return min(early), min(filter(None, late), default=0)
-
-    return training.work.map(ONSET_COST * len(excerpt.x), of_input, list(excerpt.x.T))
+    return onsets_in(excerpt.x, excerpt.y, training.work)
 
 
-def find_onset(x: Floats, y: Floats) -> tuple[int, int]:
-    """The first lag at which the output follows the input, or its square for an even system.
+def onsets_in(x: Floats, y: Floats, work: Work) -> list[Onset]:
+    """Both hold NaN in gaps."""
 
-    It gives one if the output may lead the input, and one if it may not. Either is 0 for none.
+    def earliest(by_output: Floats) -> Onset:
+        middle = by_output.shape[1] // 2
+        leads = [_start(scores) for scores in by_output]
+        lags = [_start(scores[middle:]) for scores in by_output]
+        lead = min((start - middle for start in leads if start is not None), default=0)
+        return Onset(min(lead, 0), min((lag for lag in lags if lag is not None), default=0))
+
+    return list(map(earliest, lag_scores(x, y, work)))
+
+
+def clear_lags(x: Floats, y: Floats, work: Work) -> list[NDArray[np.intp]]:
+    """For each input, the lags at which it surely shows in some output."""
+    by_input = (scores.max(axis=0) for scores in lag_scores(x, y, work))
+    return [np.flatnonzero(scores[len(scores) // 2 :] > SIGNIFICANT) for scores in by_input]
+
+
+def lag_scores(x: Floats, y: Floats, work: Work) -> list[Floats]:
+    """For each input, `(n_outputs, n_lags)`, with lag 0 in the middle.
+
+    Each is the size of the correlation with the input, or with its square for an even system, in
+    standard deviations of what chance gives.
     """
-    if np.isfinite(x + y).sum() < LEAST_LENGTH:
-        return 0, 0
+    if np.isfinite(x.sum(axis=1) + y.sum(axis=1)).sum() < LEAST_LENGTH:
+        return [np.zeros((1, 2))] * x.shape[1]
+    most = len(x) // 4
+    length = next_fast_len(len(x) + most, real=True)
+    outputs = rfft([_whitened(_winsorised(_without_ramp(column))) for column in y.T], length)
+
+    def of_input(signal: Floats) -> Floats:
+        signal = _winsorised(signal)
+        scores = np.zeros((len(outputs), 2 * most))
+        for regressor in signal, _winsorised(signal * signal):
+            products = irfft(rfft(_whitened(regressor), length).conj() * outputs, length)
+            sizes = abs(np.roll(products, most, axis=1)[:, : 2 * most])
+            # Few lags hold a response, so the median shows chance. For a burst it differs by side.
+            medians = np.median(sizes.reshape(-1, 2, most), axis=2).max(axis=1)
+            noises = np.maximum(medians / 0.6745, 1e-12 * sizes.max(axis=1))
+            scores = np.maximum(scores, sizes / (noises[:, None] + 1e-300))
+        return scores
+
+    return work.map(ONSET_COST * y.size, of_input, list(x.T))
+
+
+def _start(scores: Floats) -> int | None:
+    """Of the run of clear lags that holds the highest. A periodic input has such runs all over."""
+    top = scores.max()
+    # Where nothing is certain, the strongest lag is still worth a trial.
+    least = max(min(SIGNIFICANT, 0.75 * top), 0.1 * top, np.sqrt(2 * np.log(4 * len(scores))))
+    lags = np.flatnonzero(scores[: scores.argmax() + 1] > least)
+    starts = lags[np.diff(lags, prepend=-len(scores) - LONGEST_PAUSE) > LONGEST_PAUSE]
+    return int(starts[-1]) if len(starts) else None
+
+
+def _without_ramp(y: Floats) -> Floats:
+    """A ramp, or the steps between records, would hide the whole response under the load."""
     changes = np.diff(y, prepend=np.nan)
-    if 0 < np.nansum(changes**2) < LOAD * np.nansum((y - np.nanmean(y)) ** 2):
-        # An integrator's ramp would hide its whole response under the load.
-        y = changes
-    x = _winsorised(x)
-    n = len(x)
-    most = n // 4
-    length = next_fast_len(n + most, real=True)
-    signals = _winsorised(y), x, _winsorised(x * x)
-    output, *inputs = (rfft(_whitened(signal), length) for signal in signals)
-    scores = np.zeros(2 * most)
-    for spectrum in inputs:
-        sizes = abs(np.roll(irfft(spectrum.conj() * output, length), most)[: 2 * most])
-        # Few of the negative lags can hold a response, so they show the noise.
-        noise = max(np.median(sizes[:most]) / 0.6745, 1e-12 * sizes.max(), 1e-300)
-        scores = np.maximum(scores, sizes / noise)
-
-    def is_clear(heights: Floats) -> NDArray[np.bool_]:
-        # Where nothing is certain, the strongest lag is still worth a trial.
-        top = heights.max()
-        return heights > max(min(SIGNIFICANT, 0.75 * top), 0.1 * top, np.sqrt(2 * np.log(n)))
-
-    # A periodic input has peaks at all lags, so a lead must start shortly before the highest.
-    lags = np.flatnonzero(is_clear(scores)[: scores.argmax() + 1]) - most
-    starts = lags[np.diff(lags, prepend=-n) > LONGEST_PAUSE]
-    return int(min(starts[-1:].sum(), 0)), int(np.argmax(is_clear(scores[most:])))
+    is_slow = 0 < np.nansum(changes**2) < LOAD * np.nansum((y - np.nanmean(y)) ** 2)
+    return changes if is_slow else y
 
 
 def _winsorised(signal: Floats) -> Floats:
-    """Centred, with gaps at zero, and clipped so that a few peaks do not decide."""
-    centred = np.nan_to_num(signal - np.nanmean(signal))
-    if centred.any():
-        some = centred[centred != 0][:: 1 + len(signal) // 4096]
+    """Centred, and clipped so that a few peaks do not decide."""
+    centred = signal - np.nanmean(signal)
+    some = centred[abs(centred) > 0][:: 1 + len(signal) // 4096]
+    if len(some):
         centred = centred.clip(*np.quantile(some, [0.005, 0.995]))
-    return centred - centred.mean()
+    return centred - np.nanmean(centred)
 
 
 def _whitened(signal: Floats) -> Floats:
-    """The input's colour would smear the onset, and the output's would spread it over many lags."""
+    """The input's colour would smear the onset, and the output's would spread it over many lags.
+
+    It is 0 wherever the filter reaches into a gap, unless that would leave few rows.
+    """
+    filled = np.nan_to_num(signal)
     n = len(signal)
-    moments = np.array([signal[lag:] @ signal[: n - lag] for lag in range(WHITENING_LAGS + 1)])
+    moments = np.array([filled[lag:] @ filled[: n - lag] for lag in range(WHITENING_LAGS + 1)])
     loaded = np.r_[moments[0] * (1 + LOAD) + 1e-300, moments[1:-1]]
-    return np.convolve(signal, np.r_[1, -solve_toeplitz(loaded, moments[1:])], "valid")
+    whitener = np.r_[1, -solve_toeplitz(loaded, moments[1:])]
+    white = np.convolve(signal, whitener, "valid")
+    if 2 * np.count_nonzero(np.isfinite(white)) < np.count_nonzero(np.isfinite(signal)):
+        return np.convolve(filled, whitener, "valid")
+    return np.nan_to_num(white)

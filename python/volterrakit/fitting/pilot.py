@@ -12,8 +12,9 @@ from volterrakit.base.work import Work
 from volterrakit.fitting.folds import cut_folds
 from volterrakit.fitting.levels import Levels, LevelSums
 from volterrakit.fitting.moments import MomentJob, Route
-from volterrakit.fitting.noise import Noise
+from volterrakit.fitting.noise import Noise, noises_of
 from volterrakit.fitting.ridge import RidgeFit, ridge_fit
+from volterrakit.fitting.selection import Score, log_error
 from volterrakit.fitting.statistics import Statistics
 from volterrakit.fitting.sums import UnknownSums, without_levels
 from volterrakit.fitting.training import Training
@@ -29,6 +30,10 @@ from volterrakit.system.unknowns import ScaledTerms
 
 PILOT_ROWS = 16_000
 PILOT_TERMS = 400
+# The terms of the pilots that look for levels and glitches.
+SMALL_PILOT_TERMS = 150
+# More outputs than these are represented by so many.
+N_OUTPUTS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +48,10 @@ class Pilot:
 
     @classmethod
     def of(cls, training: Training, warmup: int, depth: int, n_rows: int = PILOT_ROWS) -> Self:
-        """`warmup` is cut short if it would cost much of the input's energy."""
+        """A warm-up that the user has set takes the place of `warmup`."""
         scan = training.scan
-        activity = training.activity()
         if training.options.warmup is not None or training.options.from_rest:
             warmup = training.options.warmup or 0
-        else:
-            onset = training.filters.onset
-            while warmup > onset and activity.share(scan.usable(training.samples, warmup)) < 0.7:
-                warmup = max(warmup // 2, onset)
         warmed = replace(training, options=replace(training.options, warmup=warmup))
         excerpt = warmed.stretches(n_rows, depth)
         x = np.nan_to_num((excerpt.x - scan.x.mean) / np.where(scan.x.std > 0, scan.x.std, 1))
@@ -62,7 +62,8 @@ class Pilot:
     def n_rows(self) -> int:
         return len(self.excerpt.times)
 
-    def only_outputs(self, chosen: slice) -> Self:
+    def few_outputs(self) -> Self:
+        chosen = slice(None, None, -(-len(self.output_units.scale) // N_OUTPUTS))
         units = self.output_units.of_channels(chosen)
         return replace(self, excerpt=self.excerpt.only_outputs(chosen), output_units=units)
 
@@ -77,13 +78,18 @@ class Pilot:
         job = partial(sums.excerpt_level_sums, levels, filters, self.output_units, slice(None))
         return [job(replace(self.excerpt, runs=fold)) for fold in self.folds]
 
+    def statistics(self, filters: InputFilters, layout: TermLayout) -> list[Statistics]:
+        """Of each fold, without the levels."""
+        folds = self.moments(filters, layout)
+        if not self.levels:
+            return folds
+        sums = self.level_sums(filters, layout, self.levels)
+        return without_levels(folds, sums, self.levels.ridge)
+
     def fit(self, filters: InputFilters, layout: TermLayout) -> RidgeFit:
         """Of at most `PILOT_TERMS` of the layout's terms."""
         layout = layout.trimmed(PILOT_TERMS)
-        folds = self.moments(filters, layout)
-        if self.levels:
-            folds = without_levels(folds, self.level_sums(filters, layout, self.levels))
-        return ridge_fit(folds, layout, self.work)
+        return ridge_fit(self.statistics(filters, layout), layout, self.work)
 
     def residuals(self, filters: InputFilters, readouts: Sequence[Polynomial]) -> Floats:
         """At the excerpt's rows, in inner units, with any levels still in them."""
@@ -97,7 +103,11 @@ class Pilot:
             residuals = self.levels.removed(self.excerpt.times, residuals, weights)
         return residuals if weights is None else residuals * np.sqrt(weights)[:, None]
 
-    def noises(self, fit: RidgeFit, filters: InputFilters) -> list[Noise]:
-        """Of each output's residuals."""
-        residuals = self.centred(self.residuals(filters, fit.readouts))
-        return [Noise.of(column, self.excerpt.times) for column in residuals.T]
+    def score(self, fit: RidgeFit, filters: InputFilters) -> Score:
+        """By cross-validation."""
+
+        def noises() -> list[Noise]:
+            residuals = self.centred(self.residuals(filters, fit.readouts))
+            return noises_of(residuals, self.excerpt.times)
+
+        return Score(log_error(fit.errors / self.n_rows), self.n_rows, noises)

@@ -13,7 +13,7 @@ from scipy.optimize import minimize, minimize_scalar
 from volterrakit import _core
 from volterrakit.base import linalg
 from volterrakit.bases.basis import apply_bank, linear_terms
-from volterrakit.fitting.noise import DECISIVE
+from volterrakit.fitting.selection import DECISIVE
 from volterrakit.fitting.training import Training
 from volterrakit.signals.samples import Excerpt
 from volterrakit.system.filters import InputFilters

@@ -1,6 +1,6 @@
 """From checked samples to what a trainer starts on: without glitches, with levels and a basis."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from volterrakit.base.warn import warn
@@ -13,19 +13,27 @@ from volterrakit.fitting.glitches import (
     GlitchCheck,
     find_suspects,
     input_rows,
+    tamed,
     without_events,
 )
-from volterrakit.fitting.level_search import choose_levels, level_degrees, warn_of_levels
+from volterrakit.fitting.level_search import (
+    choose_levels,
+    level_degrees,
+    score_without_levels,
+    warn_of_levels,
+)
 from volterrakit.fitting.levels import Levels
+from volterrakit.fitting.loss import SQUARED
 from volterrakit.fitting.nuisance import estimate_levels
 from volterrakit.fitting.options import Options
+from volterrakit.fitting.pilot import SMALL_PILOT_TERMS
+from volterrakit.fitting.selection import Score
 from volterrakit.fitting.spikes import in_spike_units, with_first_offsets
 from volterrakit.fitting.training import Training
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.scan import SampleScan, scan_samples
+from volterrakit.system.filters import InputFilters
 
-# The terms of the pilots that look for levels and glitches.
-SMALL_PILOT_TERMS = 150
 # With fewer rows than this there is no telling what is unusual.
 LEAST_PILOT_ROWS = 30
 
@@ -43,14 +51,19 @@ def prepare_training(
             raise ValueError("baseline='per_record' needs constants, but fit_intercept is False.")
         options = replace(options, baseline="shared")
     scan = scan_samples(samples, options.skip_missing, work)
-    glitches, judged = find_glitches(samples, scan, options, constraints, work, centred)
+    glitches = find_glitches(samples, scan, options, constraints, work, centred)
     if glitches and options.outliers == "warn":
         places = input_rows(glitches, samples.n_inputs, options.lookahead)
         record, index = samples.x.locator.locate(places[0])
         warn_of_glitches(len(places), index, record if samples.x.signal.is_list else None)
         glitches = []
-        judged = None
-    training = judged or _prepared(samples, scan, glitches, options, constraints, work, centred)[0]
+    if glitches:
+        samples = without_events(samples, glitches)
+        scan = scan_samples(samples, True, work)
+    training = _prepared(samples, scan, options, constraints, work, centred)[0]
+    if glitches:
+        left_out = input_rows(glitches, samples.n_inputs, options.lookahead)
+        training = replace(training, outliers=left_out)
     return with_first_offsets(training) if options.loss.has_link else training
 
 
@@ -61,55 +74,47 @@ def find_glitches(
     constraints: BasisConstraints,
     work: Work,
     centred: tuple[bool, bool] = (True, True),
-) -> tuple[list[Event], Training | None]:
-    """The glitches; and the training without them, if judging them has made it already."""
+) -> list[Event]:
     suspects = None if options.outliers == "keep" else find_suspects(samples, scan, work)
     if not suspects:
-        return [], None
+        return []
     if options.loss.has_link:
         # A high count is the response itself, which no pilot of the squared loss can judge.
         events = [e for e in suspects.events if e.channel < samples.n_inputs or e.is_absurd]
         suspects = replace(suspects, events=events)
     glitches = [event for event in suspects.events if event.is_absurd]
-    training = None
-    if len(glitches) < len(suspects.events):
-        quiet = replace(options, baseline=options.baseline.replace("warn", "shared"))
-        try:
-            training, search = _prepared(
-                samples, scan, suspects.events, quiet, constraints, work, centred, True
-            )
-        except ValueError:
-            # The suspects' gaps leave nothing to fit, so they are what the recording is about.
-            search = None
-        if training and search:
-            layout = search.layout(training.filters).trimmed(SMALL_PILOT_TERMS)
-            readouts = search.pilot.fit(training.filters, layout).readouts
-            squared = replace(training, levels=None if options.loss.has_link else training.levels)
-            glitches += GlitchCheck(suspects, samples, squared, search.pilot, readouts).glitches()
-    is_reusable = len(glitches) == len(suspects.events) and options.baseline != "warn"
-    return glitches, training if is_reusable else None
+    if len(glitches) == len(suspects.events):
+        return glitches
+    quiet = replace(options, baseline=options.baseline.replace("warn", "shared"))
+    quiet = replace(quiet, loss=SQUARED, spike_history=None)
+    calm = tamed(samples, suspects)
+    rough = replace(constraints, is_rough=True)
+    try:
+        scan = scan_samples(calm, True, work)
+        training, search = _prepared(calm, scan, quiet, rough, work, centred, True)
+    except ValueError:
+        # The suspects' gaps leave nothing to fit, so they are what the recording is about.
+        return glitches
+    if search is None:
+        return glitches
+    layout = search.layout(training.filters).trimmed(SMALL_PILOT_TERMS)
+    readouts = search.pilot.fit(training.filters, layout).readouts
+    return glitches + GlitchCheck(suspects, samples, training, search.pilot, readouts).glitches()
 
 
 def _prepared(
     samples: Samples,
     scan: SampleScan,
-    events: Sequence[Event],
     options: Options,
     constraints: BasisConstraints,
     work: Work,
     centred: tuple[bool, bool],
     needs_pilot: bool = False,
 ) -> tuple[Training, BasisSearch | None]:
-    if events:
-        samples = without_events(samples, events)
-        scan = scan_samples(samples, True, work)
     training = Training.of(samples, scan, options, work, *centred)
     if options.loss.has_link:
         training = in_spike_units(training)
     with work.stage("choosing the basis") as advance:
-        if events:
-            left_out = input_rows(events, samples.n_inputs, options.lookahead)
-            training = replace(training, outliers=left_out)
         return _with_basis(training, constraints, advance, needs_pilot)
 
 
@@ -130,19 +135,11 @@ def _with_basis(
         if not (is_long and (may_have_levels or needs_pilot)):
             return training, None
     search = search_for(training, constraints, advance)
-    levels = None
-    degrees = level_degrees(records, search.pilot.n_rows, may_drift)
-    if may_have_levels and degrees:
-        # Slow functions could stand in for levels, so the pilot's are chosen with all levels out.
-        search.set_levels(Levels(records, degrees[-1]))
-        rough = search.rough()
-        layout = search.layout(rough).trimmed(SMALL_PILOT_TERMS)
-        levels = choose_levels(search.pilot, rough, layout, degrees, baseline == "per_record")
-        search.set_levels(levels)
+    degrees = level_degrees(records, may_drift) if may_have_levels else []
     if is_automatic and training.options.window:
-        training = training.with_filters(basis_for_windows(training, constraints, advance))
-    elif is_automatic:
-        training = training.with_filters(search.best())
+        return training.with_filters(basis_for_windows(training, constraints, advance)), search
+    filters, levels = _basis_and_levels(search, degrees, baseline == "per_record")
+    training = training.with_filters(filters)
     if levels and baseline == "warn":
         warn_of_levels()
     elif levels and training.loss.has_link:
@@ -153,6 +150,42 @@ def _with_basis(
         readouts = search.pilot.fit(training.filters, layout).readouts
         training = replace(training, levels=estimate_levels(training, levels, readouts))
     return training, search
+
+
+def _basis_and_levels(
+    search: BasisSearch, degrees: list[int], per_record: bool
+) -> tuple[InputFilters, Levels | None]:
+    """Levels are kept only if the best pilot without them is clearly worse, in whitened errors too.
+
+    They can take up any slow misfit, which says nothing of whether they are real.
+    """
+
+    def best_beside(levels: Levels | None) -> InputFilters:
+        search.set_levels(levels)
+        return search.best()
+
+    def levels_beside(filters: InputFilters) -> tuple[Levels | None, Score]:
+        search.set_levels(richest)
+        return choose_levels(search.pilot, filters, search.layout(filters), degrees, per_record)
+
+    if not degrees:
+        return search.best(), None
+    # Slow functions could stand in for levels, so the first are chosen with all levels out.
+    richest = Levels(search.training.samples.x.records, degrees[-1])
+    search.set_levels(richest)
+    rough = search.rough()
+    levels, score = levels_beside(rough)
+    filters = best_beside(levels)
+    if levels is None or (per_record and 0 in degrees):
+        return filters, levels
+    if filters is not rough:
+        levels, score = levels_beside(filters)
+    plain = best_beside(None)
+    without = score_without_levels(search.pilot, plain, search.layout(plain))
+    if levels and score.beats(without) and score.whitened.beats(without.whitened):
+        search.set_levels(levels)
+        return filters, levels
+    return plain, None
 
 
 def warn_of_glitches(count: int, index: int, record: int | None) -> None:

@@ -85,11 +85,6 @@ class RidgeFit:
     errors: Floats
     variations: Floats
 
-    @property
-    def error(self) -> float:
-        """The mean log of the share that is left unexplained."""
-        return float(np.log(np.maximum(self.errors / (self.variations + 1e-300), 1e-13)).mean())
-
 
 def ridge_fit(folds: Sequence[Statistics], layout: TermLayout, work: Work) -> RidgeFit:
     """The lowest order is also tried alone, since the higher ones may be dropped in the end."""

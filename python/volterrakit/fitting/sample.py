@@ -12,7 +12,7 @@ from volterrakit.base.arguments import Floats
 from volterrakit.fitting.folds import cut_folds
 from volterrakit.fitting.levels import Levels
 from volterrakit.fitting.loss import SQUARED, Loss
-from volterrakit.fitting.noise import Noise
+from volterrakit.fitting.noise import Noise, noises_of
 from volterrakit.signals import runs as rows
 from volterrakit.signals.activity import Activity
 from volterrakit.signals.runs import Runs
@@ -102,7 +102,7 @@ class Sample:
     def noise(self, predicted: Floats, output: int, loss: Loss = SQUARED) -> Noise:
         """Of the residuals, as the loss counts them."""
         gradients, _ = loss.derivatives(self.y[:, [output]], predicted[:, None])
-        return Noise.of(self.centred(-gradients)[:, 0], self.times)
+        return noises_of(self.centred(-gradients), self.times)[0]
 
     def by_fold(self, columns: Columns) -> Iterator[Floats]:
         """The regressors without their gains, on each fold."""

@@ -203,18 +203,20 @@ def gather_statistics(
     if training.levels is None:
         return parts
     sums = UnknownSums(ScaledTerms.every(layout))
-    return without_levels(parts, sums.gather_level_sums(training, slice(None), row_sets))
+    level_sums = sums.gather_level_sums(training, slice(None), row_sets)
+    return without_levels(parts, level_sums, training.levels.ridge)
 
 
-def without_levels(parts: Sequence[Statistics], sums: Sequence[LevelSums]) -> list[Statistics]:
+def without_levels(
+    parts: Sequence[Statistics], sums: Sequence[LevelSums], ridge: float = 0.0
+) -> list[Statistics]:
     """The statistics of `Z - NΓ`: each column less its levels, but with its overall mean.
 
-    Least squares on those equals least squares with a regressor for every level.
+    Least squares on those equals least squares with a regressor for every level, under this ridge.
     """
     every = reduce(operator.add, sums)
     size = parts[0].size
-    coefs = every.solve(every.owners.max() + 1)
-    coefs[:, 0] -= every.sums[:, 0].sum(axis=0) / every.grams[:, 0, 0].sum()
+    coefs = every.partial_levels(every.owners.max() + 1, ridge)
     spent = np.diff(np.linspace(0, every.n_parameters, len(parts) + 1).round())
     results = []
     for part, fold, n_spent in zip(parts, sums, spent.astype(int).tolist(), strict=True):

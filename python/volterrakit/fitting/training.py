@@ -45,8 +45,8 @@ class Training:
     filters: InputFilters
     output_units: Units
     work: Work
-    # Measures the input's activity when that is first needed.
-    activity: Callable[[], Activity]
+    # `Activity.of_samples`, which is measured when it is first needed.
+    activity: Callable[..., Activity]
     # What the output has besides the system's response, if anything.
     levels: Levels | None = None
     # The rows of the timeline that were left out.
@@ -109,9 +109,18 @@ class Training:
 
     @cached_property
     def warmup_cap(self) -> int:
-        """A quarter of the record that the median sample lies in, so fragments count for little."""
+        """A quarter of the record that the median sample lies in, so fragments count for little.
+
+        It is less if that would hide most of the input's changes, as in a step test.
+        """
         lengths = np.sort(self.lengths)
-        return int(lengths[np.cumsum(lengths).searchsorted(lengths.sum() / 2)]) // 4
+        cap = int(lengths[np.cumsum(lengths).searchsorted(lengths.sum() / 2)]) // 4
+        if self.options.window:
+            return cap
+        changes = self.activity(of_changes=True)
+        while cap and changes.share(self.scan.usable(self.samples, cap)) < 0.5:
+            cap //= 2
+        return cap
 
     @cached_property
     def warmup(self) -> int:

@@ -17,11 +17,12 @@ from volterrakit.base.caching import Deferred, resolved
 from volterrakit.base.work import Work
 from volterrakit.fitting.finishing import with_autoregressions, with_baselines, with_bounds
 from volterrakit.fitting.folds import N_FOLDS
-from volterrakit.fitting.level_search import exceeds_noise, warn_of_levels
+from volterrakit.fitting.level_search import warn_of_levels
 from volterrakit.fitting.levels import Levels, LevelSums
 from volterrakit.fitting.noise import Noise
 from volterrakit.fitting.nuisance import subtract_levels
 from volterrakit.fitting.options import Options
+from volterrakit.fitting.selection import Score, log_error
 from volterrakit.fitting.statistics import NormalEquations, Statistics, total_of
 from volterrakit.fitting.sums import without_levels
 from volterrakit.fitting.training import (
@@ -287,12 +288,15 @@ class SummedFit:
         sample = training.noise_sample()() if training else None
 
         def differs(output: int) -> bool:
-            variance = after[output] / max(apart.n_rows - apart.size, 1)
-            noise = Noise(np.ones(1), variance, variance)
-            if sample is not None:
+            def noises() -> list[Noise]:
+                if sample is None:
+                    return []
                 predicted = Polynomial(model.layout, coefs[output]).evaluate(sample.v)
-                noise = max(noise, sample.noise(predicted, output), key=lambda n: n.slow_power)
-            return exceeds_noise(before[output], after[output], noise, n_parameters, apart.n_rows)
+                return [sample.noise(predicted, output)]
+
+            n_rows = shared.n_rows
+            levelled = Score(log_error(after[output] / n_rows), n_rows, noises, n_parameters)
+            return levelled.beats(Score(log_error(before[output] / n_rows), n_rows))
 
         has_levels = any(map(differs, range(len(before))))
         if has_levels and baseline == "warn":

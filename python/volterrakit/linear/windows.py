@@ -10,7 +10,7 @@ import numpy as np
 
 from volterrakit.base.arguments import Floats
 from volterrakit.fitting.folds import N_FOLDS
-from volterrakit.fitting.noise import Noise, autoregression_of
+from volterrakit.fitting.noise import Noise
 from volterrakit.fitting.sample import Sample
 from volterrakit.fitting.statistics import NormalEquations, Statistics
 from volterrakit.fitting.sums import UnknownSums
@@ -19,6 +19,7 @@ from volterrakit.linear.model import Choice, LinearModel
 from volterrakit.linear.solution import (
     EXACT,
     SandwichTerms,
+    Solution,
     build_output,
     inverse_root,
     sandwich_terms,
@@ -33,6 +34,8 @@ from volterrakit.system.polynomial_output import PolynomialOutput
 N_TRIALS = 5
 # Each window keeps a matrix over its unknowns. All of them may hold this many values.
 MAX_VALUES = 2 * 10**8
+# A window widens the shared prior on an order that is this many times as strong as that expects.
+CONTRADICTED, N_WIDENINGS = 4.0, 8
 
 
 class WindowSolver(Protocol):
@@ -124,11 +127,19 @@ class ChosenWindows:
         equations = NormalEquations.of(total, model.has_constant)
         # A window in which the input rests determines nothing, and its error bars then say so.
         ridge = 1e-15 * equations.energies + 1e-14 * total.weight
-        root, dof = inverse_root(equations, choice.matrix, ridge, self.training.work)
-        solution = solve_by_root(
-            choice.layout, choice.unknowns, total, equations, 0, root, dof, choice.matrix
-        )
-        solution = replace(solution, is_tuned=choice.is_tuned)
+        matrix = choice.matrix
+        for _ in range(N_WIDENINGS):
+            root, dof = inverse_root(equations, matrix, ridge, self.training.work)
+            solution = solve_by_root(
+                choice.layout, choice.unknowns, total, equations, 0, root, dof, matrix
+            )
+            if not choice.is_tuned:
+                break
+            ratios = _prior_ratios(solution, equations, noise)
+            if ratios.max() < CONTRADICTED:
+                break
+            matrix = matrix / np.where(ratios < CONTRADICTED, 1, ratios)
+        solution = replace(solution, is_tuned=choice.is_tuned and matrix is choice.matrix)
         return build_output(model, equations, solution, noise, 0, choice.words, choice.strength)
 
     @cached_property
@@ -142,7 +153,7 @@ class ChosenWindows:
                 predicted = fit.readout.evaluate(sample.v)
                 errors = sample.y[:, self.output] - predicted
                 noisy.append(_Trial(sample, errors, sample.noise(predicted, self.output)))
-        noisy.sort(key=lambda trial: trial.noise.peak_ratio)
+        noisy.sort(key=lambda trial: trial.noise.autocorrelation_time)
         return noisy[len(noisy) // 2] if noisy else None
 
     @cached_property
@@ -157,7 +168,22 @@ class ChosenWindows:
         if trial is None or not trial.errors.any():
             return Autoregression(np.ones(1), 1.0)
         power = np.average(trial.errors**2, weights=trial.sample.weights)
-        return autoregression_of(trial.errors, trial.sample.times).scaled(1 / float(power))
+        return Noise.of(trial.errors, trial.sample.times).scaled(1 / float(power))
+
+
+def _prior_ratios(
+    solution: Solution, equations: NormalEquations, noise: SandwichTerms | None
+) -> Floats:
+    """For each unknown, MacKay's factor on the prior variance of its order."""
+    assert solution.penalty is not None
+    root = solution.matrix
+    precisions = solution.penalty.diagonal()
+    dofs = np.maximum(1 - precisions * np.sum(root**2, axis=0), 1e-12)
+    variance = max(solution.loss, EXACT * solution.variation, 1e-300) / equations.n_rows
+    variance *= noise.noise.autocorrelation_time if noise else 1
+    squares = precisions * (root @ equations.cross[0] @ root) ** 2 / variance
+    _, orders = np.unique(solution.unknowns.degrees, return_inverse=True)
+    return np.asarray(np.bincount(orders, squares) / np.bincount(orders, dofs))[orders]
 
 
 def _sliding_sums(

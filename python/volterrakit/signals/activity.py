@@ -28,10 +28,13 @@ class Activity:
     energies: Floats
 
     @classmethod
-    def of_samples(cls, samples: Samples, moments: ChannelMoments, work: Work) -> Self:
+    def of_samples(
+        cls, samples: Samples, moments: ChannelMoments, work: Work, of_changes: bool = False
+    ) -> Self:
+        """Of the input about its mean, or of its changes from one sample to the next."""
         length = int(samples.known[-1, 1])
         width = max(LEAST_WIDTH, length // N_CHUNKS)
-        job = partial(_energies, moments.mean, moments.std, width, -(-length // width))
+        job = partial(_energies, moments, of_changes, width, -(-length // width))
         return cls(width, samples.gather(job, [samples.known], work, "checking", cost=50)[0])
 
     @classmethod
@@ -76,11 +79,15 @@ class Activity:
         return rows.select(runs, rows.merge(np.add.outer(starts + steps, [0, length])))
 
 
-def _energies(mean: Floats, std: Floats, width: int, n_chunks: int, excerpt: Excerpt) -> Floats:
+def _energies(
+    moments: ChannelMoments, of_changes: bool, width: int, n_chunks: int, excerpt: Excerpt
+) -> Floats:
     first = excerpt.start + int(excerpt.runs[0, 0])
     x = excerpt.x[excerpt.runs[0, 0] :]
+    if of_changes:
+        x = moments.mean + np.diff(x, axis=0, prepend=x[:1])
     energies = np.zeros(n_chunks)
-    units = list(zip(mean, 1 / np.where(std > 0, std, 1), strict=True))
+    units = list(zip(moments.mean, 1 / np.where(moments.std > 0, moments.std, 1), strict=True))
     in_block = _core.energies(x, units, [0, *range(width - first % width, len(x), width), len(x)])
     energies[first // width :][: len(in_block)] = in_block
     return energies

@@ -13,7 +13,7 @@ from volterrakit.base.warn import warn
 from volterrakit.base.work import Work
 from volterrakit.fitting.finishing import with_levels
 from volterrakit.fitting.levels import Levels
-from volterrakit.fitting.noise import autoregression_of
+from volterrakit.fitting.noise import Noise
 from volterrakit.fitting.nuisance import subtract_levels
 from volterrakit.fitting.poles import slowest_pole
 from volterrakit.fitting.training import Training
@@ -154,7 +154,7 @@ def _disturbance(training: Training, loop: TrainedLoop, batch: Batch, errors: Fl
 
 def _autoregressions(batch: Batch, errors: Floats) -> tuple[Autoregression, ...]:
     known = batch.is_known
-    return tuple(autoregression_of(column, batch.times[known]) for column in errors[known].T)
+    return tuple(Noise.of(column, batch.times[known]) for column in errors[known].T)
 
 
 def _root(loop: TrainedLoop, batch: Batch, share: float) -> Floats:

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import null_space, solve_discrete_are
 
 from volterrakit.base.arguments import Floats
-from volterrakit.fitting.noise import CRITICAL_DEVIANCE
+from volterrakit.fitting.selection import CRITICAL_DEVIANCE
 from volterrakit.state_space.batch import autocorrelation_time
 from volterrakit.state_space.objective import BatchFit, ErrorObjective, constrained
 from volterrakit.state_space.search import (

@@ -9,7 +9,7 @@ import numpy as np
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
 from volterrakit.fitting.levels import Levels
-from volterrakit.fitting.noise import CRITICAL_DEVIANCE
+from volterrakit.fitting.selection import CRITICAL_DEVIANCE
 from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
 from volterrakit.state_space import moves

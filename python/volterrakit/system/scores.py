@@ -140,7 +140,8 @@ class Errors:
                 raise ValueError(
                     "y is constant after the warm-up, so there is no deviance to explain."
                 )
-            _, errors, means = self._record_sums
+            weights, errors, means = self._record_sums
+            whole = whole - link.level_gain(means + errors, weights * y.mean)
             return (self.deviances[0] - link.level_gain(means + errors, means)) / whole
         left = self._squares_left
         if self.measure.is_complex:
@@ -148,8 +149,12 @@ class Errors:
             if not power:
                 raise ValueError("y is zero, so there is no power to compare the error with.")
             return left / power
+        # The records' own constants leave the variance, as they do the errors.
+        weights, errors, means = self._record_sums
+        between = np.sum((errors + means - weights * y.mean) ** 2 / (weights + 1e-300), axis=0)
+        whole = y.squares - between
         # As in scikit-learn, a constant output scores 1 if it is met exactly, and otherwise 0.
-        return np.divide(left, y.squares, out=(left > 0).astype(np.float64), where=y.std > 0)
+        return np.divide(left, whole, out=(left > 0).astype(np.float64), where=whole > 0)
 
     @property
     def _record_sums(self) -> list[Floats]:

@@ -191,7 +191,7 @@ def _without_glitches(data: ValidationData, delays: tuple[int, ...], work: Work)
     samples = data.samples().looking_ahead(options.lookahead)
     scan = scan_samples(samples, True, work)
     constraints = BasisConstraints(2, 2, is_rough=True)
-    events = find_glitches(samples, scan, options, constraints, work)[0]
+    events = find_glitches(samples, scan, options, constraints, work)
     both = np.hstack([data.x, data.y])
     for event in events:
         timeline = samples.x if event.channel < len(delays) else samples.y

@@ -17,11 +17,12 @@ from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
 from volterrakit.base.caching import cached
 from volterrakit.base.work import Work
-from volterrakit.fitting.loss import SQUARED, Loss
+from volterrakit.fitting.loss import SQUARED
 from volterrakit.fitting.moments import OUTPUT_GROUP
-from volterrakit.fitting.noise import CRITICAL_DEVIANCE, DECISIVE, Noise, adjusted_deviance
+from volterrakit.fitting.noise import Noise
 from volterrakit.fitting.ridge import RidgeFolds
 from volterrakit.fitting.sample import Sample
+from volterrakit.fitting.selection import CRITICAL_DEVIANCE, Score
 from volterrakit.fitting.statistics import NormalEquations, Statistics, total_of
 from volterrakit.fitting.sums import UnknownSums, without_levels
 from volterrakit.fitting.training import NOISE_ROWS, Training
@@ -57,12 +58,6 @@ FEW_OUTPUTS, MOST_LEADERS = 4, 8
 
 # Gives each fold's statistics for some eigenterms and outputs: from a sample, sums or rows.
 Source = Callable[[Eigenterms, slice], list[Statistics]]
-
-
-def deviance_gain(loss: Loss, error: float, other: float, n_rows: int) -> float:
-    """By how much a summed loss is below another."""
-    worse = loss.neg_log_likelihood(other / n_rows)
-    return n_rows * (worse - loss.neg_log_likelihood(error / n_rows))
 
 
 class PriorFit:
@@ -183,10 +178,10 @@ class PriorFit:
             leader = self.family.select(ml_prior, FIRST_TERMS), ml_prior
             self.leaders = [leader, *self.leaders][:MOST_LEADERS]
         # Orders that pay already need no test on more terms, where it costs far more.
-        evidence = partial(self._evidence, output)
+        score = partial(self._score, output)
         last_gain = np.inf
         first = tuner
-        narrow = tuner.without_idle_orders(best, evidence, best.prior.degrees[1:])
+        narrow = tuner.without_idle_orders(best, score, best.prior.degrees[1:])
         while (size := len(tuner.selection.powers)) < n_terms and dof > CROWDED * size:
             most = min(n_terms, 5 * size // 2)
             more = self.family.select(tuner.selection.prior, most)
@@ -211,7 +206,7 @@ class PriorFit:
             if plain:
                 return plain
         doubtful = [q for q in best.prior.degrees if q not in narrow.prior.degrees]
-        best = narrow if tuner is first else tuner.without_idle_orders(best, evidence, doubtful)
+        best = narrow if tuner is first else tuner.without_idle_orders(best, score, doubtful)
         gains = {**first.with_lowest_order(narrow), **best.evidence}
         return replace(self._solved(tuner, best.prior, output), evidence=gains)
 
@@ -219,7 +214,7 @@ class PriorFit:
         """Of the held-out residuals."""
         sample = self.sample
         if sample is None:
-            return Noise(np.ones(1), 1.0, 1.0)
+            return Noise.white()
         terms = tuner.selection.terms
         is_shared = any(tuner.selection is leader for leader, _ in self.leaders)
         folds = self._shared_columns(terms) if is_shared else sample.by_fold(terms)
@@ -227,14 +222,9 @@ class PriorFit:
         predicted = [theta[0] + columns @ (theta[1:] * terms.gains) for columns, theta in pairs]
         return sample.noise(np.concatenate(predicted), output)
 
-    def _evidence(self, output: int, tuner: Tuner, larger: Trial, smaller: Trial) -> float:
-        gain = deviance_gain(SQUARED, larger.error, smaller.error, tuner.n_rows)
-        if not CRITICAL_DEVIANCE < gain < DECISIVE * tuner.n_rows or self.sample is None:
-            return gain
-        noise = self._noise(tuner, larger, output)
-        if gain > CRITICAL_DEVIANCE * noise.peak_ratio:
-            return gain
-        return adjusted_deviance(gain, noise, self._noise(tuner, smaller, output), len(self.sample))
+    def _score(self, output: int, tuner: Tuner, trial: Trial) -> Score:
+        error = SQUARED.neg_log_likelihood(trial.error / tuner.n_rows)
+        return Score(error, tuner.n_rows, lambda: [self._noise(tuner, trial, output)])
 
     def _leaves_signal(self, tuner: Tuner, best: Trial, output: int) -> bool:
         if not self.lack_of_fit.can_be_tested:
@@ -245,7 +235,7 @@ class PriorFit:
         if not self.lack_of_fit.may_hold_signal(coefs, output):
             return False
         excess = self.lack_of_fit.excess(best.error, len(terms.gains), output)
-        return excess > 1 and excess > self._noise(tuner, best, output).peak_ratio
+        return excess > 1 and excess > self._noise(tuner, best, output).autocorrelation_time
 
     def _least_squares(self, best: Trial, output: int) -> PolynomialOutput | None:
         """The fit of all the terms without a penalty, if that is expected to predict better."""
@@ -304,7 +294,7 @@ def from_sample(sample: Sample, work: Work, terms: Unknowns, outputs: slice) -> 
         shares = None if weights is None else weights[part]
         rows_of_fold = sample.times[part], sample.v[part], y[part], shares
         level_sums.append(sums.level_sums(sample.levels, *rows_of_fold, work.threads))
-    return without_levels(folds, level_sums)
+    return without_levels(folds, level_sums, sample.levels.ridge)
 
 
 def from_rows(training: Training, terms: Eigenterms, outputs: slice) -> list[Statistics]:
@@ -313,7 +303,8 @@ def from_rows(training: Training, terms: Eigenterms, outputs: slice) -> list[Sta
     folds = sums.over_rows(sums.statistics, training, outputs, row_sets, len(terms.gains) ** 2 / 2)
     if training.levels is None:
         return folds
-    return without_levels(folds, sums.gather_level_sums(training, outputs, row_sets))
+    level_sums = sums.gather_level_sums(training, outputs, row_sets)
+    return without_levels(folds, level_sums, training.levels.ridge)
 
 
 def from_sums(

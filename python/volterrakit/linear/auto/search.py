@@ -19,8 +19,8 @@ from scipy.optimize import minimize
 from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
 from volterrakit.fitting.folds import held_out_gain
-from volterrakit.fitting.noise import CRITICAL_DEVIANCE
 from volterrakit.fitting.ridge import RidgeFolds
+from volterrakit.fitting.selection import Score, simplest
 from volterrakit.linear.auto.prior import TILT_SPREAD, Prior, PriorFamily, Selection, Shape
 from volterrakit.system.output import Evidence
 
@@ -221,7 +221,7 @@ class Tuner:
         return min(trials, key=_objective)
 
     def without_idle_orders(
-        self, best: Trial, evidence: Callable[[Self, Trial, Trial], float], degrees: Sequence[int]
+        self, best: Trial, score: Callable[[Self, Trial], Score], degrees: Sequence[int]
     ) -> Trial:
         """Tests each of `degrees`, from the highest, against the model without it."""
         gains = {}
@@ -233,7 +233,7 @@ class Tuner:
                 smaller = self.tune(smaller, N_EVALUATIONS // 2)
             errors = best.validation.errors
             gains[degree] = held_out_gain(errors, smaller.validation.errors, self.energy)
-            best = best if evidence(self, best, smaller) > CRITICAL_DEVIANCE else smaller
+            best = simplest([smaller, best], partial(score, self))
         return replace(best, evidence=gains)
 
     def with_lowest_order(self, best: Trial) -> Evidence:

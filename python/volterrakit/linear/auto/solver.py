@@ -14,12 +14,12 @@ from volterrakit.fitting.loss import Loss
 from volterrakit.fitting.moments import least_cost
 from volterrakit.fitting.ridge import RidgeFolds
 from volterrakit.fitting.sample import Sample
+from volterrakit.fitting.selection import Score
 from volterrakit.fitting.training import Training
 from volterrakit.linear.auto.fit import (
     FIRST_TERMS,
     MOST_TERMS,
     PriorFit,
-    deviance_gain,
     from_rows,
     from_sample,
 )
@@ -92,8 +92,8 @@ class PriorSolver(PolynomialSolver):
         family = squared.family
         energy = n_rows * sample.best_constant(loss)[1]
 
-        def evidence(_: Tuner, larger: Trial, smaller: Trial) -> float:
-            return deviance_gain(loss, larger.error, smaller.error, n_rows)
+        def score(_: Tuner, trial: Trial) -> Score:
+            return Score(loss.neg_log_likelihood(trial.error / n_rows), n_rows)
 
         with work.stage("choosing the penalty") as advance:
             prior = family.prior(squared.shape(0, advance, sample).shape)
@@ -107,7 +107,7 @@ class PriorSolver(PolynomialSolver):
 
             tuner = Tuner(family, selection, validate, energy, n_rows, advance)
             best = tuner.tune(tuner.climb(prior))
-            best = tuner.without_idle_orders(best, evidence, prior.degrees[1:])
+            best = tuner.without_idle_orders(best, score, prior.degrees[1:])
             gains = tuner.with_lowest_order(best)
         return replace(_choice(model, family, best.prior, training.n_rows), evidence=gains)
 
