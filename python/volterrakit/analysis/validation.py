@@ -79,10 +79,10 @@ def inner(model: Any) -> Any:
 def samples_in(samples: Samples, runs: Runs) -> Samples:
     """Each run as a record of its own."""
     assert samples.y is not None
-    return Samples(_signal_in(samples.x, runs), _signal_in(samples.y, runs))
+    return Samples(signal_in(samples.x, runs), signal_in(samples.y, runs))
 
 
-def _signal_in(timeline: Timeline, runs: Runs) -> Signal:
+def signal_in(timeline: Timeline, runs: Runs) -> Signal:
     signal = timeline.signal
     return signal.with_records(timeline.windows(runs), signal.is_list or len(runs) > 1)
 
@@ -94,6 +94,6 @@ def _score_in(model: Any, samples: Samples, runs: Runs) -> float:
     system = model.system_
     firsts = spans[spans[:, 1].searchsorted(runs[:, 0], "right"), 0]
     starts = np.maximum(firsts, runs[:, 0] - max(system.memory, system.warmup))
-    history = _signal_in(samples.x, np.column_stack([starts, runs[:, 0]]))
-    x, y = _signal_in(samples.x, runs), _signal_in(samples.y, runs)
+    history = signal_in(samples.x, np.column_stack([starts, runs[:, 0]]))
+    x, y = signal_in(samples.x, runs), signal_in(samples.y, runs)
     return float(model.score(x, y, replace(history, name="history")))

@@ -18,7 +18,6 @@ from volterrakit.estimators.stored import read_settings, same_settings, write_se
 from volterrakit.fitting.options import Options, SpikeOutput, WarmStart
 from volterrakit.fitting.training import Training
 from volterrakit.linear.running import RunningFit
-from volterrakit.linear.solution import allow_for_chosen_basis
 from volterrakit.linear.trainer import LinearTrainer
 from volterrakit.signals.arrays import (
     Signal,
@@ -61,10 +60,7 @@ class LinearRegressor(Regressor):
         work = self._work()
         trainer, samples, options = self._set_up(samples, spikes, work)
         trained = trainer.train(samples, options, work)
-        system = trained.system
-        if warm_start.is_basis_chosen and not spikes:
-            system = replace(system, outputs=tuple(map(allow_for_chosen_basis, system.outputs)))
-        self.system_ = system
+        self.system_ = trained.system
         n_bytes = sum(fold.gram.nbytes + fold.cross.nbytes for fold in trained.folds or ())
         if 0 < n_bytes <= self._most_kept_bytes:
             self._running = RunningFit.after(trained)

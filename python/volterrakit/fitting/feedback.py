@@ -62,9 +62,7 @@ def lagged_gram(values: Floats, n_lags: int, is_used: NDArray[np.bool_]) -> Floa
 def rows_with_past(values: Floats, n_lags: int) -> NDArray[np.bool_]:
     """Those whose last `n_lags` samples hold no gap."""
     runs = rows.from_mask(np.isfinite(values.sum(axis=1)))
-    is_whole = np.zeros(len(values), bool)
-    is_whole[rows.indices(rows.as_runs(runs + np.array([n_lags - 1, 0])))] = True
-    return is_whole
+    return rows.to_mask(rows.as_runs(runs + np.array([n_lags - 1, 0])), len(values))
 
 
 def standardised(x: Floats) -> Floats:

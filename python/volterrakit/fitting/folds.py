@@ -7,6 +7,7 @@ from functools import partial, reduce
 from typing import Generic, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
@@ -58,3 +59,29 @@ def held_out_gain(losses: Floats, without: Floats, whole: float) -> tuple[float,
     """By what share of `whole` the folds' losses are below others, and the standard error."""
     gains = (without - losses) / (whole or 1)
     return float(gains.sum()), float(np.sqrt(len(gains)) * gains.std(ddof=1))
+
+
+def later_rows(x: Floats, records: Runs, share: float = 1 / N_FOLDS) -> Runs:
+    """About this share of the rows, to validate on: whole records, or else the end of each.
+
+    Rows between fitted ones would not do, since a slow model can follow slow noise across them.
+    """
+    counts = np.floor(share * np.arange(len(records) + 1) + 0.5)
+    whole = records[np.diff(counts) > 0]
+    held_share = rows.count(whole) / rows.count(records)
+    if share * len(records) >= 1 and share / 2 <= held_share <= min(2 * share, (1 + share) / 2):
+        return whole
+    scaled = x / (np.nanstd(x, axis=0) + 1e-300)
+    return rows.as_runs([start + _end_of(scaled[start:end], share) for start, end in records])
+
+
+def _end_of(x: Floats, share: float) -> NDArray[np.int64]:
+    """An end in which the input rests shows little, so it starts with the last of its changes."""
+    n = len(x)
+    before = np.cumsum(np.nansum(np.diff(x, axis=0, prepend=x[:1]) ** 2, axis=1))
+    last = int(before.searchsorted((1 - share) * before[-1])) - 1
+    start = round((1 - share) * n)
+    # Most of the changes, and half of the rows, are left to the fit.
+    if 0 < last < start and 2 * before[last] > before[-1]:
+        return np.array([last, min(n, last + max(n // 2, n - start))])
+    return np.array([start, n])

@@ -8,7 +8,7 @@ References
 Burg, *Maximum entropy spectral analysis* (1975).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -68,6 +68,9 @@ class Noise(Autoregression):
                 least = criterion
                 best = cls(whitener, float(forward @ forward) / n_rows, best.variance)
         return best
+
+    def scaled(self, ratio: float) -> Self:
+        return replace(self, innovation=ratio * self.innovation, variance=ratio * self.variance)
 
     @property
     def is_white(self) -> bool:

@@ -127,8 +127,6 @@ class WarmStart:
     effort: float = 1.0
     # The inputs that respond to the outputs, if that has been looked into.
     fed_back: tuple[int, ...] | None = None
-    # Whether an earlier fit chose the basis from the same samples.
-    is_basis_chosen: bool = False
 
 
 COLD_START = WarmStart()

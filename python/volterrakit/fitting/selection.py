@@ -13,13 +13,14 @@ Schwarz, *Estimating the dimension of a model* (1978), for the price of a parame
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from volterrakit.base.arguments import Floats
-from volterrakit.fitting.noise import Noise
+from volterrakit.fitting.noise import Noise, noises_of
 
 T = TypeVar("T")
 
@@ -45,6 +46,37 @@ class Score:
     def noises(self) -> Sequence[Noise]:
         return self.fit_noises()
 
+    @classmethod
+    def validated(
+        cls,
+        errors: Floats,
+        times: NDArray[np.int64],
+        is_held: NDArray[np.bool_],
+        n_fitted: float,
+        ahead: Floats | None = None,
+    ) -> Self:
+        """From a simulation's errors, of which some were held out of a fit of so many parameters.
+
+        It is the geometric mean of the error one step ahead, after whitening, and of the error of
+        the simulation. The first sees through slow noise, and the second sees a slow misfit.
+        A model that forecasts may give its own errors one step `ahead`.
+        """
+        n_held = int(np.count_nonzero(is_held))
+        # Akaike's factor on the errors of fitted rows.
+        optimism = math.exp(min(2 * n_fitted / max(errors[~is_held].size, 1), 100))
+        whitened = noises_of(errors if ahead is None else ahead, times)
+        noises = [noise.scaled(optimism) for noise in whitened]
+        innovations = np.array([noise.innovation for noise in noises])
+        powers = pessimistic(errors**2, is_held, optimism)
+        error = (log_error(innovations) + log_error(powers.mean())) / 2
+        return cls(error, n_held or len(errors), lambda: noises)
+
+    @classmethod
+    def likelihood(cls, errors: Floats, times: NDArray[np.int64], n_fitted: float) -> Self:
+        """Of whitened errors, on rows that so many parameters were fitted to."""
+        noises = partial(noises_of, errors, times)
+        return cls(0, errors.size, noises, n_fitted).whitened
+
     @property
     def whitened(self) -> Self:
         """Of what is new in each error, which no slow misfit has a part in."""
@@ -67,12 +99,21 @@ class Score:
 
 
 def simplest(candidates: Iterable[T], score_of: Callable[[T], Score]) -> T:
-    """The first that the one with the least error does not clearly beat."""
+    """The first that no other clearly beats."""
     scored = [(candidate, score_of(candidate)) for candidate in candidates]
-    best = min((score for _, score in scored), key=lambda score: score.error)
-    return next(candidate for candidate, score in scored if not best.beats(score))
+    rivals = sorted((score for _, score in scored), key=lambda score: score.error)
+    return next(each for each, score in scored if not any(rival.beats(score) for rival in rivals))
 
 
-def log_error(mean_squares: Floats) -> float:
-    """Of outputs in inner units. Errors that are rounding count as equal."""
-    return float(np.log(np.maximum(mean_squares, 1e-13)).mean())
+def pessimistic(losses: Floats, is_held: NDArray[np.bool_], optimism: float = 1.0) -> Floats:
+    """Each column's mean on the held-out rows, or on the fitted ones if that is larger.
+
+    Held-out rows can be easy by chance, and a model does no better on new rows than on its own.
+    """
+    parts = losses[is_held], optimism * losses[~is_held]
+    return np.asarray(np.max([part.mean(axis=0) for part in parts if len(part)], axis=0))
+
+
+def log_error(mean_squares: Floats | float) -> float:
+    """Of outputs of about unit variance. Errors that are rounding count as equal."""
+    return float(np.log(np.clip(np.nan_to_num(mean_squares, nan=np.inf), 1e-13, 1e300)).mean())

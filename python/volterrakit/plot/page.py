@@ -121,16 +121,15 @@ class _Subject:
         return partial(draw, *arguments, rate=self.rate, output=self.output, **options)
 
     def scored(self) -> tuple[RealSystem, Floats, runs.Runs]:
-        """The model as it was scored, the output less its levels, and the rows that scored it."""
+        """The model as it was scored, the output, and the rows that scored it."""
         data = self.result.data
         system = self.result.winner.model.system_
         is_scored = data.is_held if data.is_held.any() else data.settled([system])
-        if data.is_one_step or system.pole_size >= 1:
+        if system.pole_size >= 1:
             return system, data.y, runs.from_mask(is_scored)
-        y_hat, levels = data.predicted(system)
         # A system with a state was scored from a measured start, but is drawn from rest.
-        levels += np.nan_to_num(y_hat - data.simulated(system, from_rest=True))
-        return system, data.y - levels, runs.from_mask(is_scored)
+        start = np.nan_to_num(data.predicted(system) - data.predicted(system, from_rest=True))
+        return system, data.y - start, runs.from_mask(is_scored)
 
     def bandwidth(self, index: int) -> float | None:
         """The frequency past which an input has almost no power, in Hz if the rate is known."""

@@ -20,6 +20,12 @@ def from_mask(mask: NDArray[np.bool_]) -> Runs:
     return as_runs(np.flatnonzero(np.diff(mask, prepend=False, append=False)))
 
 
+def to_mask(runs: Runs, n_rows: int) -> NDArray[np.bool_]:
+    mask = np.zeros(n_rows, bool)
+    mask[indices(runs)] = True
+    return mask
+
+
 def lengths(runs: Runs) -> NDArray[np.int64]:
     return runs[:, 1] - runs[:, 0]
 

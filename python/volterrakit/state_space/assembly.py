@@ -28,8 +28,6 @@ from volterrakit.system.feedback.kernels import impulse_responses
 from volterrakit.system.feedback.system import MAX_BANDED, StateSpaceSystem
 from volterrakit.system.series import summarise
 
-# The slowest time constant of a stable plant must fit this many times into the recording.
-TIME_CONSTANTS = 4
 # The most lags in a kernel, unless more are asked for, and the most that it may grow over them.
 MOST_LAGS, MOST_GROWTH = 1000, 100
 # The rows that error bars are worked out on, and the stretches that they are taken in.
@@ -77,7 +75,8 @@ class TrainedLoop:
 
 
 def pole_limit(training: Training) -> float:
-    return 1 - min(0.02, max(TIME_CONSTANTS / training.n_rows, 1e-5))
+    """Of a stable plant, whose slowest time constant is the length of the recording."""
+    return 1 - min(0.02, max(1 / training.n_rows, 1e-5))
 
 
 def resting_inputs(training: Training) -> Floats:

@@ -1,5 +1,6 @@
 """The rows that a network is fitted to: stretches in memory, and how they are chosen."""
 
+from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -29,6 +30,12 @@ START_ROWS = 50
 SAMPLE_ROWS, N_SAMPLE_STRETCHES = 100_000, 10
 # The rows that they are fitted to, in about so many stretches, and at most so many.
 SEARCH_ROWS, N_STRETCHES, MOST_STRETCHES = 10_000, 8, 32
+# A record is short up to this many rows.
+SHORT_ROWS = SEARCH_ROWS // 4
+# A record may start from rest if its input is steady for so many rows.
+STEADY_ROWS = 3
+# It plainly does if, over at least so many, the output moves with this share of its usual power.
+FLAT_ROWS, FLAT = 8, 0.1
 # A predictor runs on through this many rows without an output.
 LONG_GAP = 10
 # An output wanders if, in this share of the record, it moves by under this share of its power.
@@ -44,6 +51,8 @@ class Batch(Sample):
 
     # The first row of each stretch, and the end of the last.
     bounds: list[int] = field(kw_only=True)
+    # The rows that `from_rest` has added.
+    is_resting: NDArray[np.bool_] | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(
@@ -87,14 +96,33 @@ class Batch(Sample):
     def is_known(self) -> NDArray[np.bool_]:
         return ~gap_rows(self.y)
 
+    @property
+    def n_known(self) -> int:
+        return int(np.count_nonzero(self.is_known))
+
+    @property
+    def known_spans(self) -> Runs:
+        """Of each stretch, from its first output to its last."""
+        known = np.flatnonzero(self.is_known)
+        firsts, ends = known.searchsorted(self.spans.T)
+        has_rows = firsts < ends
+        return np.column_stack([known[firsts[has_rows]], known[ends[has_rows] - 1] + 1])
+
+    @property
+    def heads(self) -> Runs:
+        """The first rows of each stretch, which set its state."""
+        known = self.known_spans
+        lengths = np.minimum(START_ROWS, rows.lengths(known) // 20)
+        return rows.as_runs(known[:, :1] + np.outer(lengths, [0, 1]))
+
     def take(self, spans: Runs) -> Self:
         """Each of `spans` becomes a stretch."""
         at = rows.indices(spans)
         weights = None if self.weights is None else self.weights[at]
         bounds = [0, *np.cumsum(rows.lengths(spans)).tolist()]
-        return replace(
-            self, v=self.v[at], y=self.y[at], times=self.times[at], weights=weights, bounds=bounds
-        )
+        is_resting = None if self.is_resting is None else self.is_resting[at]
+        signals = {"v": self.v[at], "y": self.y[at], "times": self.times[at], "weights": weights}
+        return replace(self, **signals, bounds=bounds, is_resting=is_resting)
 
     def cut(self, length: int) -> Self:
         """With no stretch much longer than this, so that threads can share them."""
@@ -106,6 +134,54 @@ class Batch(Sample):
         gaps = rows.from_mask(~self.is_known)
         kept = rows.subtract(self.spans, gaps[rows.lengths(gaps) > LONG_GAP])
         return self.take(kept)
+
+    def from_rest(self, n_rows: int) -> Self | None:
+        """With so many more rows of that input before each stretch that starts with a steady one.
+
+        They have no outputs, and the state before them is not free. So the plant starts at rest.
+        """
+        parts = []
+        for first, end in self.known_spans.tolist():
+            start = self.bounds[bisect_right(self.bounds, first) - 1]
+            is_steady = not np.ptp(self.v[first : first + STEADY_ROWS], axis=0).any()
+            parts += [
+                np.full(n_rows * is_steady, first),
+                np.arange(first if is_steady else start, end),
+            ]
+        at = np.concatenate(parts)
+        lengths = list(map(len, parts))
+        is_resting = np.repeat(np.arange(len(parts)) % 2 == 0, lengths)
+        longer = self.take(np.column_stack([at, at + 1]))
+        longer.y[is_resting] = np.nan
+        bounds = [0, *np.cumsum(lengths)[1::2].tolist()]
+        return replace(longer, bounds=bounds, is_resting=is_resting) if is_resting.any() else None
+
+    def starts_flat(self) -> bool:
+        """Whether all outputs are plainly still for as long as each stretch's first input lasts."""
+        records = [(self.v[first:end], self.y[first:end]) for first, end in self.known_spans]
+        moved = (np.r_[(v != v[0]).any(axis=1), True] for v, _ in records)
+        size = int(min(START_ROWS, *map(np.argmax, moved)))
+        if size < FLAT_ROWS:
+            return False
+        by_record = [y[: len(y) // size * size].reshape(-1, size, y.shape[1]) for _, y in records]
+        powers = [np.ma.masked_invalid(windows).var(axis=1).sum(axis=1) for windows in by_record]
+        return all(each[0] < FLAT * each.mean() for each in powers)
+
+    @property
+    def starts_at_rest(self) -> NDArray[np.bool_]:
+        """Of each stretch."""
+        firsts = self.bounds[:-1]
+        return np.zeros(len(firsts), bool) if self.is_resting is None else self.is_resting[firsts]
+
+    def settled_starts(self, starts: Floats, trace: Floats) -> Floats:
+        """A stretch at rest starts from the state that its rest has led to."""
+        if self.is_resting is None:
+            return starts
+        settled = starts.copy()
+        settled[self.starts_at_rest] = trace[
+            rows.from_mask(self.is_resting)[:, 1] - 1, : len(starts.T)
+        ]
+        return settled
 
     def weighted(self, errors: Floats) -> Floats:
         return errors if self.weights is None else errors * self.roots
@@ -179,10 +255,12 @@ def split_rows(whole: Batch, fold: int, n_rows: int = SEARCH_ROWS) -> tuple[Runs
     activity = Activity.of_rows(whole.v)
     if len(whole) <= 1.25 * SEARCH_ROWS and len(whole.spans) <= MOST_STRETCHES:
         # Two blocks apart from each other. The first rows, which set the state, are never held out.
-        blocks = cut_folds(every, activity, n_folds=2 * N_FOLDS).held
+        known = whole.known_spans
+        blocks = cut_folds(known, activity, n_folds=2 * N_FOLDS).held
         held = np.vstack([blocks[(fold + 2) % N_FOLDS], blocks[N_FOLDS + (fold + 4) % N_FOLDS]])
-        head = rows.as_runs([0, min(START_ROWS, len(whole) // 20)])
-        return whole.cut(SEARCH_ROWS // N_STRETCHES).spans, rows.subtract(held, head)
+        held = rows.subtract(held, whole.heads)
+        pieces = whole.cut(SEARCH_ROWS // N_STRETCHES) if whole.n_known > SHORT_ROWS else whole
+        return pieces.spans, held
     pieces = whole.cut(n_rows // N_STRETCHES).spans
     most = min(MOST_STRETCHES, max(1, 4 * len(pieces) // 5))
     count = min(most, round(n_rows / rows.lengths(pieces).mean()))

@@ -141,7 +141,8 @@ class ErrorObjective:
 
     def free(self, fit: BatchFit) -> NDArray[np.bool_]:
         """Which of the parameters and the starting states may change."""
-        return np.r_[is_free(fit.dynamics, self.fed_back), np.ones(fit.starts.size, bool)]
+        starts = np.repeat(~self.batch.starts_at_rest, fit.dynamics.n_states)
+        return np.r_[is_free(fit.dynamics, self.fed_back), starts]
 
     def descend(
         self, fit: BatchFit, noise: float, n_steps: int, tolerance: float

@@ -9,7 +9,7 @@ import numpy as np
 from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
 from volterrakit.fitting.levels import Levels
-from volterrakit.fitting.selection import CRITICAL_DEVIANCE
+from volterrakit.fitting.selection import CRITICAL_DEVIANCE, Score
 from volterrakit.signals import runs as rows
 from volterrakit.signals.runs import Runs
 from volterrakit.state_space import moves
@@ -34,7 +34,7 @@ ROUND_ROWS = 4000
 N_UNIT_CANDIDATES = 5
 # The steps between tidyings.
 ROUND_STEPS = 20
-POLISH_STEPS = 60
+POLISH_STEPS, LINEAR_STEPS = 60, 100
 # The most samples per independent sample that a parameter's price allows for.
 MOST_AUTOCORRELATION_TIME = 15
 # A slow pole that buys nothing drifts later, so each factor e in its time constant costs this.
@@ -117,18 +117,19 @@ class StateSpaceSearch:
         y[rows.indices(self.held)] = np.nan
         batch = replace(self.whole, y=y).take(self.spans)
         self.objective = ErrorObjective(batch, self.slowest, self.work, self._spend, self.fed_back)
-        share = min(1, ROUND_ROWS / len(batch))
+        share = min(1, ROUND_ROWS / max(batch.n_known, 1))
         firsts = batch.spans[:, 0]
         lengths = np.ceil(share * rows.lengths(batch.spans)).astype(np.int64)
         heads = batch.take(np.column_stack([firsts, firsts + lengths]))
         self.brief = replace(self.objective, batch=heads)
+        self.n_values = self.whole.n_known * y.shape[1]
 
     def _spend(self, cost: float) -> None:
         self.spent += cost
         self.advance(1)
 
-    def run(self) -> ScoredFit:
-        smallest, *larger = self.linear_models()
+    def run(self, linear_models: Sequence[ScoredFit] = ()) -> ScoredFit:
+        smallest, *larger = linear_models or self.linear_models()
         wanted = self.sizes.n_units
         if wanted == 0:
             return self.pruned(self.grown(smallest))
@@ -152,7 +153,7 @@ class StateSpaceSearch:
             if last and (is_too_large or size > self._most_states):
                 break
             fit = self.linear_start(size)
-            fit = self.descend(replace(fit, losses=last.losses if last else ()))
+            fit = self.descend(replace(fit, losses=last.losses if last else ()), LINEAR_STEPS)
             if last and fit.losses[-1] > 1.1 * last.losses[-1]:
                 n_new = size - last.dynamics.n_states
                 fit = self.descend(moves.with_new_states(last, n_new, self.rng)[1])
@@ -272,7 +273,7 @@ class StateSpaceSearch:
 
     @property
     def n_rows(self) -> int:
-        return int(np.count_nonzero(self.objective.batch.is_known))
+        return self.objective.batch.n_known
 
     def successive_halving(self, fits: Sequence[BatchFit]) -> ScoredFit:
         for n_steps, n_kept in ROUNDS:
@@ -305,6 +306,7 @@ class StateSpaceSearch:
                 return replace(fit, losses=(*fit.losses, np.inf))
             variance = min(max(before, ERROR_FLOOR), *fit.losses[-1:], 1)
             noise = max(variance * autocorrelation_time(errors), ERROR_FLOOR)
+            fit = replace(fit, starts=batch.settled_starts(fit.starts, trace))
             tidy = moves.tidied(fit, trace, self.slowest)
             if fit.dynamics.n_units and not tidy.error_on(batch) < 1.1 * before:
                 # The descent has narrowed a unit's range, to put its knots close around a kink.
@@ -329,12 +331,29 @@ class StateSpaceSearch:
         tau = max(tau, autocorrelation_time(unseen))
         y = self.whole.y
         score = np.log(max(error, self.floor) * max(held, self.floor)) / 2
-        score += 2 * dynamics.n_parameters * min(tau, MOST_AUTOCORRELATION_TIME) / y.size
+        price = max(2 * min(tau, MOST_AUTOCORRELATION_TIME), np.log(self.n_values))
+        score += price * dynamics.n_parameters / self.n_values
         score -= SLOWNESS_PRICE * np.log(max(1 - dynamics.radius, 1e-9))
         is_bounded = np.isfinite(score) and dynamics.radius < 1
         if not (is_bounded and is_stable(dynamics, batch.v, y, self.rests)):
             score = np.inf
         return ScoredFit(fit, held, float(score), max(error, ERROR_FLOOR) * tau)
+
+    def validated(self, best: ScoredFit) -> Score:
+        """By the rule that all models are compared by. A gain plays no part in it."""
+        known = self.whole.is_known
+        is_held = rows.to_mask(self.held, len(known))
+        errors = self._whole_errors(best.fit, best.noise)[known]
+        n_fitted = best.fit.dynamics.n_parameters
+        return Score.validated(errors, self.whole.times[known], is_held[known], n_fitted)
+
+    def likelihood(self, best: ScoredFit) -> Score:
+        """Of the whitened errors on all rows. Levels are random, so their variances are priced."""
+        known = self.whole.is_known
+        errors = self._whole_errors(best.fit, best.noise)[known]
+        n_variances = (1 + self.levels.degree) * errors.shape[1] if self.levels else 0
+        score = Score.likelihood(errors, self.whole.times[known], n_variances)
+        return replace(score, error=score.error + 2 * best.fit.dynamics.n_parameters / errors.size)
 
     def _whole_errors(self, fit: BatchFit, noise: float) -> Floats:
         guesses = np.zeros((len(self.whole.spans), fit.dynamics.n_states))

@@ -57,6 +57,10 @@ class FeedForwardSystem(FadingMemorySystem, RealSystem, kinds=OUTPUTS):
         return sum(output.readout.n_parameters for output in self.outputs)
 
     @property
+    def effective_parameters(self) -> float:
+        return sum(output.effective_parameters for output in self.outputs)
+
+    @property
     def orders(self) -> list[list[int]]:
         return [output.orders for output in self.outputs]
 

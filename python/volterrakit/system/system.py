@@ -256,6 +256,11 @@ class System(ABC):
         return self
 
     @property
+    def effective_parameters(self) -> float:
+        # With those that a penalty shrinks counted in part.
+        return self.n_parameters
+
+    @property
     def pole_size(self) -> float:
         # Of the slowest pole that could run away.
         return 0.0

@@ -2,44 +2,43 @@
 
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from itertools import chain, islice
+from copy import deepcopy
+from itertools import chain
 from typing import Any
 
+import numpy as np
 from scipy.linalg import LinAlgWarning
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from volterrakit.analysis.identification.comparison import (
+from volterrakit.analysis.identification.comparison import EXACT, Contender, ModelComparison
+from volterrakit.analysis.identification.families import (
     EFFORTS,
-    EXACT,
+    OUTPUTS,
+    Entry,
     Families,
-    ModelComparison,
-    ScoredModel,
-    Verdict,
     family_of,
-    set_up_refit,
-    verdict_of,
 )
-from volterrakit.analysis.identification.findings import OUTPUTS, Inspection, findings_of_fit
+from volterrakit.analysis.identification.findings import Finding, failure, findings_of_fit
+from volterrakit.analysis.identification.inspection import Inspection, tail_of
 from volterrakit.analysis.identification.result import Candidate, Identification
+from volterrakit.analysis.identification.verdict import Verdict, verdict_of, voided
 from volterrakit.analysis.validation import inner, samples_in
 from volterrakit.base.arguments import choice, number, seed_of, skips_missing
 from volterrakit.base.work import Work, blas_threads
 from volterrakit.estimators.estimator import fit_samples
+from volterrakit.estimators.linear import LinearRegressor
 from volterrakit.estimators.memory_polynomial import MemoryPolynomial
+from volterrakit.estimators.state_space import StateSpaceNetwork
 from volterrakit.fitting.options import COLD_START, WarmStart
+from volterrakit.fitting.selection import pessimistic
 from volterrakit.signals import runs as rows
 from volterrakit.signals.baseband import is_complex
 from volterrakit.signals.pairs import baseband_samples, open_samples
-from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Samples
-from volterrakit.system.dynamics import MAX_CHANNELS
+from volterrakit.state_space.batch import SHORT_ROWS
 
-N_FAMILIES = 7
-
-# A slip of the clocks voids the comparison if it causes this share of the error.
-HARMFUL_SLIP = 0.1
+N_STEPS = 10
 
 
 def identify(
@@ -59,8 +58,8 @@ def identify(
 ) -> Identification:
     """Tries each family of models on a recording, and says whether the system is nonlinear.
 
-    All are scored on the same held-out stretches. Within noise the simpler model wins, and one
-    with error bars wins a tie.
+    All are scored on the same held-out samples: whole records, or the end of each. The simplest
+    model wins, unless another clearly beats it.
 
     Parameters
     ----------
@@ -72,8 +71,8 @@ def identify(
         Assesses this one alone, beside the linear models. The end of the recording is then held
         out, unless the input repeats.
     output : "auto", "real", "spikes" or "counts"
-        "auto" takes one output with two values for spikes, and one of small whole numbers for
-        counts.
+        "auto" takes one output with two values for spikes, and whole numbers that scatter as counts
+        do for counts.
     delay : int, list of int or "auto"
         As for every `Model`. A given `model` keeps its own.
     holdout : float
@@ -99,79 +98,77 @@ def identify(
     choice("output", output, ["auto", "real", *OUTPUTS])
     choice("refit", refit, [True, False])
     seed = seed_of(random_state)
-    if not (0 < number("holdout", holdout) < 1 or (holdout == 0 and model is not None)):
+    is_given = model is not None
+    if not (0 < number("holdout", holdout) < 1 or (holdout == 0 and is_given)):
         raise ValueError(f"holdout must lie between 0 and 1, but is {holdout}.")
-    if model is not None:
-        kinds = OUTPUTS | {"complex": MemoryPolynomial}
-        output = next((name for name, kind in kinds.items() if isinstance(model, kind)), "real")
-    elif is_complex(x) or is_complex(y):
-        if not (is_complex(x) and is_complex(y)):
-            raise ValueError(
-                "Only one of x and y is complex. Give both as baseband, or the complex one as two "
-                "columns of I and Q."
-            )
-        output = "complex"
+    output = _kind_of_output(x, y, model, output)
     samples = (baseband_samples if output == "complex" else open_samples)(x, y)
-    tail = None
-    if model is not None:
-        missing = inner(model).missing
-        spans = rows.as_runs(samples.x.records)
-        tail = rows.cut(spans, [rows.count(spans) - round(holdout * rows.count(spans))])[1]
-    with blas_threads(1), work.stage("trying models", N_FAMILIES + 2) as advance:
+    missing = inner(model).missing if is_given else missing
+    skip = skips_missing(missing)
+    with blas_threads(1), work.stage("trying models", N_STEPS) as advance:
         inspection = Inspection.of(
-            samples, output, delay, skips_missing(missing), amounts.n_rows, holdout, tail, work
+            samples, output, delay, skip, amounts.n_rows, holdout, is_given, work
         )
-        is_in_loop = inspection.fed_back and inspection.output == "real"
-        if is_in_loop and max(samples.n_inputs, samples.n_outputs) <= MAX_CHANNELS:
-            inspection = replace(inspection, data=replace(inspection.data, is_one_step=True))
-        data = inspection.data
         if output != "complex":
             delay = list(inspection.delays) if len(inspection.delays) > 1 else inspection.delays[0]
         shared = {"delay": delay, "missing": "skip", "n_jobs": n_jobs, "progress": False}
-        families = Families(amounts, inspection.output, seed, shared)
-        comparison = ModelComparison(data, amounts.share, inspection.fed_back)
+        # The validation data hold no glitch.
+        settings = shared if inspection.output in OUTPUTS else shared | {"outliers": "keep"}
+        is_in_loop = inspection.is_in_loop
+        families = Families(amounts, inspection.output, is_in_loop, seed, settings)
+        comparison = ModelComparison(
+            inspection.data, amounts.share, inspection.fed_back, is_in_loop
+        )
         advance(1)
         given = None
-        if tail is not None:
-            given = comparison.add(family_of(model), _fit_given(model, samples, tail, inspection))
-        _try_families(comparison, families, inspection, given is None, advance)
-        candidates = comparison.candidates
-        # A fading memory can match an integrator between its samples, but on no other record.
-        integrating = [c for c in candidates if c.system.integrates]
-        winner = given or comparison.best(
-            integrating if candidates[-1] in integrating else candidates
-        )
+        if is_given:
+            fitted = _fit_given(model, inspection, holdout)
+            given = comparison.assessed(family_of(model), fitted)
+            comparison.add(given)
+        entries = chain(families.linear(), () if given else families.nonlinear(comparison))
+        findings = inspection.findings + _try_families(comparison, entries, inspection, advance)
+        winner, linear, verdict = _decide(comparison, inspection, shared, given)
 
-        comparison.reference = winner
-        linear = comparison.best([c for c in candidates if c.family.startswith("linear")])
-        linear = winner if winner.is_linear and not given else linear
-        void = _voided(inspection, comparison.nmse(winner))
-        verdict = void or verdict_of(comparison, families, winner, linear)
-        if verdict.word == "nonlinear" and winner.is_linear and not given:
-            # The simpler model is known to be wrong, so it no longer wins a tie.
-            nmse = comparison.nmse(linear)
-            better = [c for c in candidates if comparison.nmse(c) < nmse and not c.is_linear]
-            winner = comparison.best(better) if better else winner
-        if inspection.is_averaged:
-            samples = data.samples()
-
-        def final(candidate: ScoredModel) -> Any:
-            if not refit or (candidate is given and not data.is_held.any()):
+        def final(candidate: Contender) -> Any:
+            last = {"missing": missing, "progress": progress, "outliers": "auto"}
+            if not refit or (candidate is given and not inspection.data.is_held.any()):
                 return candidate.model
             if candidate is given:
-                return _refitted(clone(model), samples, COLD_START, is_quiet=False)
-            unfitted, warm_start = set_up_refit(candidate, amounts.share, missing, progress)
-            return _refitted(unfitted, samples, warm_start, is_quiet=True)
+                return _fitted(clone(model), inspection.samples, COLD_START, is_quiet=False)
+            try:
+                return _refitted(candidate, comparison, inspection.samples, last)
+            except Exception as error:
+                findings.append(
+                    failure(f"The {candidate.family} model's fit to all samples", error)
+                )
+                return _with_settings(candidate.model, last)
 
-        return _result(inspection, comparison, winner, linear, final, verdict)
+        best = final(winner)
+        models = best, best if linear is winner else final(linear)
+        findings += findings_of_fit(best.system_, verdict.word != "unexplained")
+        return _result(comparison, winner, linear, models, verdict, findings)
 
 
-def _fit_given(model: Any, samples: Samples, tail: Runs, inspection: Inspection) -> Any:
+def _kind_of_output(x: Any, y: Any, model: Any, output: str) -> str:
+    if model is not None:
+        kinds = OUTPUTS | {"complex": MemoryPolynomial}
+        return next((name for name, kind in kinds.items() if isinstance(model, kind)), "real")
+    if is_complex(x) != is_complex(y):
+        raise ValueError(
+            "Only one of x and y is complex. Give both as baseband, or the complex one as two "
+            "columns of I and Q."
+        )
+    return "complex" if is_complex(x) else output
+
+
+def _fit_given(model: Any, inspection: Inspection, share: float) -> Any:
     """The user's model sees all the samples that are not held out, not only the validation data."""
     fitted = clone(model)
     if inspection.is_within_repeats:
         data = inspection.data
-        return _refitted(fitted, data.samples(~data.is_held), COLD_START, is_quiet=True)
+        return _fitted(fitted, data.samples(~data.is_held), COLD_START, is_quiet=True)
+    samples = inspection.samples
+    tail = tail_of(samples, share)
     head = rows.subtract(rows.as_runs(samples.x.records), tail)
     fit_samples(fitted, samples_in(samples, head) if len(tail) else samples)
     return fitted
@@ -179,93 +176,122 @@ def _fit_given(model: Any, samples: Samples, tail: Runs, inspection: Inspection)
 
 def _try_families(
     comparison: ModelComparison,
-    families: Families,
+    entries: Iterable[Entry],
     inspection: Inspection,
-    tries_all: bool,
     advance: Callable[[float], None],
-) -> None:
-    linear = zip(["linear", "linear ssn"], families.linear(comparison), strict=False)
-    others = ((family_of(model), model) for model in families.nonlinear(comparison))
-    models: Iterable[tuple[str, Any]] = chain(linear, others if tries_all else ())
-    if inspection.data.is_one_step:
-        models = islice(families.in_a_loop(), 2 if tries_all else 1)
-    for index, (family, model) in enumerate(models):
+) -> list[Finding]:
+    """A finding for each that fails, unless they all do."""
+    failures = []
+    for family, model in entries:
         try:
             candidate = comparison.fit(family, model)
-        except ValueError:
-            # A recording can be too short, or have too many channels, for all but the first.
-            if not index:
-                raise
+        except Exception as error:
+            failures.append((family, error))
             continue
         advance(1)
         nmse = comparison.nmse(candidate)
-        if family == "ssn" and candidate.system.integrates:
+        if nmse < EXACT or (family == "volterra" and voided(inspection, nmse)):
             break
-        if nmse < EXACT or (family == "volterra" and _voided(inspection, nmse)):
-            break
+    if not any(candidate.is_linear for candidate in comparison.candidates):
+        raise failures[0][1]
+    return [failure(f"The {family} family", error) for family, error in failures]
 
 
-def _voided(inspection: Inspection, nmse: float) -> Verdict | None:
-    """The verdict if a flaw voids the comparison, given the best model's NMSE."""
-    if inspection.slip and inspection.slip.harm > HARMFUL_SLIP * nmse:
-        cause = "The clocks drift apart"
+def _decide(
+    comparison: ModelComparison,
+    inspection: Inspection,
+    settings: dict[str, Any],
+    given: Contender | None,
+) -> tuple[Contender, Contender, Verdict]:
+    """The winner, the best linear model and the verdict."""
+    candidates = comparison.candidates
+    linears = [each for each in candidates if each.is_linear and each is not given]
+    linear = comparison.best(linears or candidates)
+    winner = given or comparison.best(candidates)
+    linear = winner if winner.is_linear and not given else linear
+    verdict = voided(inspection, comparison.nmse(winner))
+    verdict = verdict or verdict_of(comparison, settings, winner, linear)
+    if verdict.word == "nonlinear" and winner is linear:
+        # The simpler model is known to be wrong, so it no longer wins a tie.
+        least = comparison.score(linear).error
+        better = [c for c in candidates if comparison.score(c).error < least and not c.is_linear]
+        winner = comparison.best(better) if better else winner
+    return winner, linear, verdict
 
-    elif inspection.repeats and not inspection.is_within_repeats:
-        cause = "The input has too few distinct samples"
-    else:
-        return None
-    return Verdict("unexplained", f"{cause}, so the models cannot be compared.")
+
+def _refitted(
+    candidate: Contender, comparison: ModelComparison, samples: Samples, settings: dict[str, Any]
+) -> Any:
+    """Fitted to all the samples, unless that leaves it clearly worse than it was."""
+    model = clone(candidate.model)
+    system = candidate.system
+    warm_start = COLD_START
+    if isinstance(model, MemoryPolynomial):
+        model.set_params(**candidate.model.sizes_)
+    elif system.baselines is None and not system.had_drift and len(samples.x.records) == 1:
+        inner(model).set_params(baseline="shared")
+    if isinstance(model, StateSpaceNetwork) and system.n_rows <= SHORT_ROWS:
+        # What was held out of a short record may be all that shows its extremes.
+        warm_start = WarmStart(effort=comparison.effort, fed_back=comparison.fed_back)
+    elif not isinstance(inner(model), LinearRegressor):
+        warm_start = WarmStart(system)
+        inner(model).set_params(delay=system.filters.public_delays())
+        if not isinstance(model, StateSpaceNetwork):
+            inner(model).set_params(basis=system.filters.public_bases())
+    _fitted(_with_settings(model, settings), samples, warm_start, is_quiet=True)
+    refitted = comparison.assessed(candidate.family, model)
+    if comparison.score(candidate).beats(comparison.score(refitted)):
+        return _with_settings(deepcopy(candidate.model), settings)
+    return model
 
 
-def _refitted(model: Any, samples: Samples, warm_start: WarmStart, is_quiet: bool) -> Any:
+def _with_settings(model: Any, settings: dict[str, Any]) -> Any:
+    for each in inner(model), getattr(model, "model_", inner(model)):
+        each.set_params(**settings)
+    return model
+
+
+def _fitted(model: Any, samples: Samples, warm_start: WarmStart, is_quiet: bool) -> Any:
     """The findings, and the table, say what these warnings would."""
-    settings = inner(model)
-    missing = settings.missing
+    missing = inner(model).missing
     with warnings.catch_warnings():
         if is_quiet:
             warnings.simplefilter("ignore", LinAlgWarning)
             warnings.simplefilter("ignore", ConvergenceWarning)
         # Its values have been checked, and validation data mark unused outputs as gaps.
-        settings.set_params(missing="skip")
-        fit_samples(model, samples, warm_start)
-    settings.set_params(missing=missing)
-    getattr(model, "model_", settings).set_params(missing=missing)
-    return model
+        fit_samples(_with_settings(model, {"missing": "skip"}), samples, warm_start)
+    return _with_settings(model, {"missing": missing})
 
 
 def _result(
-    inspection: Inspection,
     comparison: ModelComparison,
-    winner: ScoredModel,
-    linear: ScoredModel,
-    final: Callable[[ScoredModel], Any],
+    winner: Contender,
+    linear: Contender,
+    models: tuple[Any, Any],
     verdict: Verdict,
+    findings: list[Finding],
 ) -> Identification:
-    data = inspection.data
-    is_held = data.is_held.any()
+    is_held = comparison.data.is_held[comparison.scored]
 
-    def listed(candidate: ScoredModel) -> Candidate:
-        is_fitted = data.is_known & ~data.is_held
-        is_settled = data.settled([candidate.system])
-        is_used = is_fitted & is_settled if (is_fitted & is_settled).any() else is_fitted
-        trained = float(comparison.losses(candidate, is_used).mean())
-        nmse = comparison.nmse(candidate) if is_held else None
+    def listed(candidate: Contender) -> Candidate:
+        trained = float(comparison.shares(candidate)[~is_held].mean())
+        nmse = comparison.nmse(candidate) if is_held.any() else None
         size = candidate.system.n_parameters
         return Candidate(candidate.family, size, nmse, trained, candidate.model)
 
-    best = final(winner)
     candidates = {candidate: listed(candidate) for candidate in comparison.candidates}
-    rms = winner.losses.rms(comparison.scored)
+    measure = comparison.measure
+    errors = (measure.observed(comparison.data.y) - winner.simulated)[comparison.scored]
+    rms = np.sqrt(pessimistic(measure.by_output(errors**2), is_held)).tolist()
     return Identification(
-        best,
-        best if linear is winner else final(linear),
+        *models,
         candidates[winner],
         candidates[linear],
         list(candidates.values()),
-        (rms[0] if best.system_.flat_output else rms) if is_held else None,
+        winner.system.per_output(rms) if is_held.any() else None,
         verdict.word,
         verdict.reason,
-        [*inspection.findings(), *findings_of_fit(best.system_, comparison.explains(winner))],
-        int(comparison.scored.sum()) if is_held else 0,
-        data,
+        findings,
+        int(is_held.sum()),
+        comparison.data,
     )

@@ -25,7 +25,8 @@ class Candidate:
         "volterra", "svn", "tlp", "ssn" or "gmp"; or for a linear model "linear" or "linear ssn".
     n_parameters : int
     nmse, train_nmse : float
-        On the held-out samples, or None if there were none; and on those that it was fitted to.
+        On new samples, as `Identification` estimates it, or None if none were held out; and on
+        those that it was fitted to.
     model : the model as it was scored, which has not seen the held-out samples.
     """
 
@@ -40,17 +41,18 @@ class Candidate:
 class Identification:
     """The best model of a recording, and what the comparison showed.
 
-    NMSE is the error's power over the output's variance. For spikes and counts, it is the share of
-    the deviance that is left. In a closed loop, all errors are those of `forecast` one step ahead.
+    Every error is that of `predict`, with any drift or levels still in it. It is measured on the
+    held-out samples, or on the fitted ones if it is larger there. For an unstable plant it is
+    infinite. NMSE is its power over the variance of the whole output. For spikes and counts, it is
+    the share of the deviance that is left.
 
     Attributes
     ----------
     model, linear : the winner and the best linear model, each refitted on all the data.
     nmse, linear_nmse : float
-        Their errors on held-out samples, before that refit.
+        Their errors, before that refit.
     rms : float
-        The root mean square of the winner's held-out error, in the output's units; with a 2-D `y`,
-        a list.
+        The root mean square of the winner's error, in the output's units; with a 2-D `y`, a list.
     candidates : list of Candidate
     verdict : "nonlinear", "linear" or "unexplained"
         The last means that no model accounts for the output, or that a finding makes the
@@ -88,8 +90,7 @@ class Identification:
     def table(self) -> list[tuple[str, ...]]:
         # With its heading.
         measure = "deviance left" if self.model.system_.link else "NMSE"
-        measure = "one-step NMSE" if self.data.is_one_step else measure
-        lines: list[tuple[str, ...]] = [(measure, "parameters", "training", "held out", "")]
+        lines: list[tuple[str, ...]] = [(measure, "parameters", "training", "expected", "")]
         for candidate in self.candidates:
             errors = percent(candidate.train_nmse), percent(candidate.nmse)
             mark = "chosen" if candidate is self.winner else ""
@@ -97,12 +98,11 @@ class Identification:
         return lines
 
     def error_words(self) -> str:
-        if self.rms is None:
+        if self.rms is None or not np.isfinite(self.rms).all():
             return ""
         values = [f"{rms:.3g}" for rms in np.atleast_1d(self.rms)]
         listed = ", ".join(values[:MOST_LISTED]) + (", ..." if len(values) > MOST_LISTED else "")
-        ahead = " one step ahead" if self.data.is_one_step else ""
-        return f"The held-out RMS error{ahead} is {listed}, in the output's units."
+        return f"The expected RMS error is {listed}, in the output's units."
 
     def summary(self) -> Summary:
         """The table of candidates, the verdict and the findings."""

@@ -1,0 +1,154 @@
+"""The models that `identify` tries, the simplest first."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from volterrakit.analysis.identification.comparison import EXACT, ModelComparison
+from volterrakit.analysis.validation import inner
+from volterrakit.bases import Basis, Laguerre, Taps
+from volterrakit.estimators.counts import CountRegressor
+from volterrakit.estimators.memory_polynomial import MemoryPolynomial
+from volterrakit.estimators.perceptron import ThreeLayerPerceptron
+from volterrakit.estimators.regressor import VolterraRegressor
+from volterrakit.estimators.separable import SeparableVolterraNetwork
+from volterrakit.estimators.state_space import StateSpaceNetwork
+from volterrakit.estimators.threshold import ThresholdClassifier
+from volterrakit.fitting.poles import pole_size
+from volterrakit.networks.trainer import widened
+from volterrakit.signals import runs as rows
+
+NAMES = {
+    "polynomial": "volterra",
+    "separable": "svn",
+    "perceptron": "tlp",
+    "state space": "ssn",
+    "memory polynomial": "gmp",
+}
+OUTPUTS = {"spikes": ThresholdClassifier, "counts": CountRegressor}
+# The textbook model of order 2 has this many taps, over all inputs.
+N_TAPS = 32
+# In the log of the error over the least: a polynomial that has missed the system, and a network
+# that other poles could still bring to the lead.
+MISSED, WITHIN_REACH = 0.4, 2.3
+FEW_FUNCTIONS = 4
+
+# A family's name, and its unfitted model.
+Entry = tuple[str, Any]
+
+
+@dataclass(frozen=True)
+class Effort:
+    # The rows that models are compared on.
+    n_rows: int
+    order: int
+    # A network's random starts, its steps in one descent, and a perceptron's units.
+    n_init: int
+    max_iter: int
+    n_sigmoids: int
+    # The share of its usual work that a state-space search gets.
+    share: float
+
+
+EFFORTS = {
+    "quick": Effort(8000, 3, 1, 20, 4, 0.03),
+    "normal": Effort(40_000, 3, 4, 60, 8, 0.4),
+    "thorough": Effort(125_000, 4, 9, 200, 12, 1.0),
+}
+
+
+def family_of(model: Any) -> str:
+    return NAMES[inner(model).kind]
+
+
+@dataclass(frozen=True)
+class Families:
+    effort: Effort
+    # "real", "spikes", "counts" or "complex"
+    output: str
+    is_in_loop: bool
+    seed: int
+    # What all models are given.
+    settings: dict[str, Any]
+
+    def _entry(self, family: str, kind: Any, *sizes: Any, **settings: Any) -> Entry:
+        model = kind(*sizes, **self.settings | settings)
+        return family, OUTPUTS[self.output](model) if self.output in OUTPUTS else model
+
+    def _state_space(self, family: str, n_units: int | str) -> Entry:
+        noise = "innovation" if self.is_in_loop else "auto"
+        settings = {"noise": noise, "random_state": self.seed}
+        return self._entry(family, StateSpaceNetwork, "auto", n_units, **settings)
+
+    def linear(self) -> Iterator[Entry]:
+        if self.output == "complex":
+            yield self._entry("linear", MemoryPolynomial, 1)
+        elif not self.is_in_loop:
+            yield self._entry("linear", VolterraRegressor, 1)
+        if self.output == "real":
+            yield self._state_space("linear ssn", 0)
+
+    def nonlinear(self, comparison: ModelComparison) -> Iterator[Entry]:
+        """Each is asked for once the one before it has been tried."""
+        effort = self.effort
+        if self.output == "complex":
+            yield self._entry("gmp", MemoryPolynomial)
+            return
+        if self.is_in_loop:
+            # No other family is consistent under feedback.
+            yield self._state_space("ssn", "auto")
+            return
+        yield self._entry("volterra", VolterraRegressor, effort.order)
+        # The networks get the poles of the last polynomial so far.
+        systems = [c.system for c in comparison.candidates if c.system.kind == "polynomial"]
+        n_lags = min(N_TAPS // comparison.data.source.n_inputs, _longest(comparison) // 4)
+        if n_lags > 1:
+            yield self._entry("volterra", VolterraRegressor, 2, basis=Taps(n_lags))
+        if self.output == "real":
+            yield self._state_space("ssn", "auto")
+        basis = _widened(systems[-1].filters.bases, comparison) if systems else None
+        network = partial(self._entry, max_iter=effort.max_iter, random_state=self.seed)
+        separable = partial(
+            network, "svn", SeparableVolterraNetwork, "auto", "auto", n_init=effort.n_init
+        )
+        yield separable(basis=basis)
+        if _has_doubtful_poles(comparison):
+            yield separable(basis=_basis_of_units(comparison))
+            basis = inner(comparison.of_family("svn").model).basis
+        n_init = (effort.n_init + 1) // 2
+        yield network("tlp", ThreeLayerPerceptron, effort.n_sigmoids, basis=basis, n_init=n_init)
+
+
+def _has_doubtful_poles(comparison: ModelComparison) -> bool:
+    """Whether the poles came from a polynomial that missed the system, and the network may win."""
+    errors = {c.family: np.log(comparison.nmse(c) + EXACT) for c in comparison.candidates}
+    least = min(errors.values())
+    is_missed = errors.get("volterra", least) > least + MISSED
+    return is_missed and errors.get("svn", np.inf) < least + WITHIN_REACH
+
+
+def _longest(comparison: ModelComparison) -> int:
+    return int(rows.lengths(comparison.data.records).max())
+
+
+def _basis_of_units(comparison: ModelComparison) -> Basis | list[Basis]:
+    """On the Laguerre pole at which a few functions hold the most of the last network's filters."""
+    system = comparison.of_family("svn").system
+    bases = []
+    fits = system.outputs
+    weights = np.vstack([fit.readout.weights * fit.importances[:, None] ** 0.5 for fit in fits])
+    parts = np.hsplit(weights, np.cumsum(system.filters.widths)[:-1])
+    for basis, part in zip(system.filters.bases, parts, strict=True):
+        filters = part @ basis.impulse_responses(basis.reach)[:, basis.dead_time :]
+        tried = [Laguerre(FEW_FUNCTIONS, pole_size(speed)) for speed in np.arange(0, 16, 0.5)]
+        held = [np.linalg.norm(filters @ b.impulse_responses(filters.shape[1]).T) for b in tried]
+        bases.append(Laguerre(8, tried[np.argmax(held)].pole, basis.dead_time))
+    return _widened(bases, comparison)
+
+
+def _widened(bases: Sequence[Basis], comparison: ModelComparison) -> Basis | list[Basis]:
+    wide = widened(bases, _longest(comparison) // 8)
+    return wide[0] if len(wide) == 1 else list(wide)
