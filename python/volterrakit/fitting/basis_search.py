@@ -67,7 +67,9 @@ class BasisSearch:
         known = [b.dead_time if b.is_automatic else b.reach for b in self.filters.bases]
         lags = int(np.max(np.add(self.filters.delays, np.maximum(known, onsets))))
         depth = lags + (MAX_REACH if self._automatic else 0)
-        warmup = min(depth, capped_warmup(training.warmup_cap, lags))
+        unseen = [b.reach if b.is_finite else b.dead_time for b in self.filters.bases]
+        least = int(np.max(np.add(self.filters.delays, np.maximum(unseen, onsets))))
+        warmup = min(depth, capped_warmup(training.warmup_cap, least))
         only_warns = training.options.baseline == "warn" and depth == lags
         self.pilot = Pilot.of(training, warmup, depth, WARNING_ROWS if only_warns else PILOT_ROWS)
 

@@ -87,7 +87,10 @@ def choose_delays(
     best = trials.simplest([*late, np.array(none)])
     if leads.any():
         early = trials.simplest([np.where(leads, leads - m, best) for m in MARGINS])
-        best = trials.simplest([best, early])
+        # A slow misfit is no reason to look ahead.
+        ahead_score, causal_score = trials.score(early), trials.score(best)
+        if ahead_score.beats(causal_score) and ahead_score.whitened.beats(causal_score.whitened):
+            best = early
     for index in range(len(best) if 1 < len(best) <= N_SEPARATE_POLES else 0):
         onset = leads[index] if best[index] < 0 else lags[index]
         near = sorted((*(onset - np.array(MARGINS)), 0), reverse=True)

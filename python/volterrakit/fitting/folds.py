@@ -82,6 +82,7 @@ def _end_of(x: Floats, share: float) -> NDArray[np.int64]:
     last = int(before.searchsorted((1 - share) * before[-1])) - 1
     start = round((1 - share) * n)
     # Most of the changes, and half of the rows, are left to the fit.
-    if 0 < last < start and 2 * before[last] > before[-1]:
+    is_still = before[start - 1] > (1 - share / 4) * before[-1]
+    if is_still and 0 < last < start and 2 * before[last] > before[-1]:
         return np.array([last, min(n, last + max(n // 2, n - start))])
     return np.array([start, n])

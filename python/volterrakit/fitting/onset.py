@@ -90,12 +90,17 @@ def lag_scores(x: Floats, y: Floats, work: Work) -> list[Floats]:
         signal = _winsorised(signal)
         scores = np.zeros((len(outputs), 2 * most))
         for regressor in signal, _winsorised(signal * signal):
-            products = irfft(rfft(_whitened(regressor), length).conj() * outputs, length)
+            white = _whitened(regressor)
+            products = irfft(rfft(white, length).conj() * outputs, length)
             sizes = abs(np.roll(products, most, axis=1)[:, : 2 * most])
             # Few lags hold a response, so the median shows chance. For a burst it differs by side.
             medians = np.median(sizes.reshape(-1, 2, most), axis=2).max(axis=1)
             noises = np.maximum(medians / 0.6745, 1e-12 * sizes.max(axis=1))
-            scores = np.maximum(scores, sizes / (noises[:, None] + 1e-300))
+            sizes /= noises[:, None] + 1e-300
+            # A lead must be sure, and a few steps could line up with the output by chance.
+            n_events = (white @ white) ** 2 / (np.sum((white * white) ** 2) + 1e-300)
+            sizes[:, :most] *= (sizes[:, :most] > SIGNIFICANT) & (n_events > SIGNIFICANT**2)
+            scores = np.maximum(scores, sizes)
         return scores
 
     return work.map(ONSET_COST * y.size, of_input, list(x.T))

@@ -30,6 +30,7 @@ from volterrakit.fitting.pilot import SMALL_PILOT_TERMS
 from volterrakit.fitting.selection import Score
 from volterrakit.fitting.spikes import in_spike_units, with_first_offsets
 from volterrakit.fitting.training import Training
+from volterrakit.signals import runs as rows
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.scan import SampleScan, scan_samples
 from volterrakit.system.filters import InputFilters
@@ -128,7 +129,9 @@ def _with_basis(
     records = training.samples.x.records
     baseline = training.options.baseline
     is_automatic = any(basis.is_automatic for basis in training.filters.bases)
-    may_drift = baseline != "warn" and not training.loss.has_link
+    # A drift cannot be carried over a record that is mostly without outputs.
+    is_covered = 2 * rows.count(training.scan.usable(training.samples, 0)) > rows.count(records)
+    may_drift = baseline != "warn" and not training.loss.has_link and is_covered
     may_have_levels = baseline != "shared" and (len(records) > 1 or may_drift)
     if not is_automatic:
         is_long = training.n_rows >= (N_FOLDS if baseline == "per_record" else LEAST_PILOT_ROWS)

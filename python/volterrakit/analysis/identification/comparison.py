@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -157,17 +157,17 @@ class ModelComparison:
         return Levels(self.data.records, 0).removed(self._times, errors) if has_levels else errors
 
     def has_levels(self) -> bool:
-        """Whether the likeliest model gives each record one. No model may then gain by them."""
+        """Whether models that give each record one are clearly likelier. None may then gain by them."""
         has_own = {each: each.system.baselines is not None for each in self.candidates}
         if len(set(has_own.values())) == 1:
             return all(has_own.values())
 
-        def error(candidate: Contender) -> float:
+        def likelihood(candidate: Contender) -> Score:
             errors = self.errors(candidate.ahead, has_own[candidate])
-            score = Score.likelihood(errors, self._times, 0)
-            return score.error + 2 * candidate.n_parameters / errors.size
+            score = Score.likelihood(errors, self._times, has_own[candidate] * errors.shape[1])
+            return replace(score, error=score.error + 2 * candidate.n_parameters / errors.size)
 
-        return has_own[min(has_own, key=error)]
+        return has_own[simplest(sorted(has_own, key=has_own.__getitem__), likelihood)]
 
     @property
     def _times(self) -> NDArray[np.int64]:

@@ -233,6 +233,7 @@ def _refitted(
     if isinstance(model, StateSpaceNetwork) and system.n_rows <= SHORT_ROWS:
         # What was held out of a short record may be all that shows its extremes.
         warm_start = WarmStart(effort=comparison.effort, fed_back=comparison.fed_back)
+        model.set_params(n_units=0 if candidate.is_linear else "auto")
     elif not isinstance(inner(model), LinearRegressor):
         warm_start = WarmStart(system)
         inner(model).set_params(delay=system.filters.public_delays())

@@ -14,6 +14,8 @@ from volterrakit.fitting.selection import Score
 
 # A drift of the clocks voids the comparison if it causes this share of the error.
 HARMFUL_DRIFT = 0.1
+# A smooth output follows from its own past too. So a simulation with this NMSE needs no test.
+PLAINLY_EXPLAINED = 0.1
 # The choices that a search for a basis makes: a pole, a dead time and a size.
 N_BASIS_CHOICES = 3
 # An order's gain on the errors must also be this many standard errors, since those may be heavy.
@@ -42,7 +44,11 @@ def verdict_of(
     """Each test is on whitened errors, which two slow signals cannot pass by chance."""
     likelihoods = {each: comparison.likelihood(each) for each in comparison.candidates}
     constant = comparison.likelihood(comparison.constant)
-    explaining = [each for each, score in likelihoods.items() if score.beats(constant)]
+    explaining = [
+        each
+        for each, score in likelihoods.items()
+        if score.beats(constant) or comparison.nmse(each) < PLAINLY_EXPLAINED
+    ]
     is_better = comparison.score(winner).beats(comparison.score(linear))
     if explaining and is_better and not winner.is_linear and comparison.data.is_held.any():
         ratio = max(comparison.nmse(linear), EXACT) / max(comparison.nmse(winner), EXACT)
