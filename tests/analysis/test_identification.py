@@ -38,7 +38,7 @@ def noise(rng, x):
 @pytest.mark.parametrize(
     ("system", "family", "verdict"),
     [
-        (smooth, "linear", "linear"),
+        (smooth, "linear ssn", "linear"),
         (curved, "volterra", "nonlinear"),
         (lambda x: lfilter([0.2], [1, -0.8], np.tanh(3 * smooth(x))), "ssn", "nonlinear"),
     ],
@@ -102,7 +102,9 @@ def test_drift_and_outliers_are_named_and_do_not_decide(x, noise):
     y[100::400] = 300
     found = quick(x, y)
     assert (found.verdict, kinds(found)) == ("nonlinear", ["drift", "outliers"])
-    assert found.nmse < 0.003
+    assert nmse(found.model, x, curved(x), 50) < 0.03
+    # The error that is reported is that of `predict`, which lacks the drift.
+    assert found.rms > 1
 
 
 def test_a_narrow_band_is_named(x, noise):
@@ -209,10 +211,13 @@ def test_distortion_that_foretells_the_input_is_no_feedback(rng):
     assert (found.verdict, kinds(found)) == ("nonlinear", [])
 
 
-def test_trials_that_are_held_out_whole_are_scored_at_their_own_level(rng):
+def test_levels_do_not_decide_and_stay_in_the_error(rng):
     xs = list(rng.normal(size=(40, 80)))
     ys = [x + 0.3 * x**2 + index % 3 + 0.1 * rng.normal(size=80) for index, x in enumerate(xs)]
-    assert quick(xs, ys).nmse < 0.02
+    found = quick(xs, ys)
+    assert found.verdict == "nonlinear"
+    assert found.model.score(xs, ys) > 0.98
+    assert found.rms == pytest.approx(np.std([0, 1, 2]), rel=0.2)
 
 
 def test_a_burst_shows_no_clock_drift(rng):
@@ -232,5 +237,5 @@ def test_error_bars_allow_for_the_basis_that_was_chosen(x, noise):
     y = np.convolve(x, [1, -0.5, 0.8, 0.1, -0.7, 0.4])[: len(x)] + 0.3 * x**2 + noise
     found = quick(x, y)
     assert found.winner.family == "volterra"
-    given = clone(found.model).fit(x, y)
+    given = clone(found.model).set_params(basis=found.model.basis_).fit(x, y)
     assert np.allclose(found.model.kernel_std(1), np.sqrt(1.5) * given.kernel_std(1))

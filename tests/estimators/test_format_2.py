@@ -61,7 +61,8 @@ def test_a_pickled_identification_opens_and_reports(name, tmp_path):
     old = vk.load(FOLDER / f"{name}.identified.pickle", allow_pickle=True)
     x, y = IDENTIFIED[name]
     for found in old, pickle.loads(pickle.dumps(old)):
-        assert found.summary() == EXPECTED[f"{name}.identified"]
+        then = " ".join(EXPECTED[f"{name}.identified"].split())
+        assert " ".join(found.summary().split()) == then.replace("held-out RMS", "expected RMS")
         assert found.model.score(x, y) > 0.95
     old.report(tmp_path / "report.html")
     assert ("AM/AM" in (tmp_path / "report.html").read_text("utf-8")) == (name == "baseband")

@@ -30,7 +30,9 @@ def test_it_is_weighted_least_squares_with_a_level_for_each_record(rng, wrap):
     rows, roots = np.column_stack([np.repeat([0, 1], 1497), rows]), np.sqrt(weights[:, 3:].ravel())
     want = np.linalg.lstsq(rows * roots[:, None], y[:, 3:].ravel() * roots)[0]
     assert_close(np.r_[np.diff(model.baselines_), model.coef_], np.r_[want[0], want[2:]])
-    score = r2_score(y[:, 3:].ravel(), rows @ want, sample_weight=roots**2)
+    # Each record's level leaves the output's variance too.
+    means = np.repeat(np.average(y[:, 3:], 1, weights[:, 3:]), 1497)
+    score = r2_score(y[:, 3:].ravel() - means, rows @ want - means, sample_weight=roots**2)
     assert model.score(list(x), list(y), sample_weight=list(weights)) == pytest.approx(score)
 
 

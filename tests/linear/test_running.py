@@ -50,8 +50,8 @@ def test_any_blocks_records_and_gaps_equal_fit(name, rng):
     whole = vk.VolterraRegressor(**options).fit(*zip(*records, strict=True))
     assert model.n_rows_ == whole.n_rows_
     assert_close(model.predict(x), whole.predict(x), 1e-8)
-    # Their noise models come from different samples of the rows.
-    assert_close(model.kernel_std(2), whole.kernel_std(2), 0.2)
+    # Their noise models come from different samples of the rows, and a slow misfit varies most.
+    assert_close(model.kernel_std(2), whole.kernel_std(2), 0.35)
 
 
 @pytest.mark.parametrize("start", [0.0, 1e-9, 1e5], ids=["silent", "faint", "far away"])

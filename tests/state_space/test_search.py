@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 import volterrakit as vk
 from support import assert_close, nmse
 from volterrakit.base.work import Work
-from volterrakit.state_space import search, trainer
+from volterrakit.state_space import committee, search
 from volterrakit.state_space.batch import Batch, split_rows
 from volterrakit.state_space.search import LoopSizes, StateSpaceSearch
 from volterrakit.state_space.stability import is_stable
@@ -111,9 +111,9 @@ def test_a_slow_system_is_not_said_to_integrate(rng):
 
 def test_a_short_record_with_coloured_noise(rng, monkeypatch):
     sizes = []
-    original = trainer.median_record
+    original = committee.median_record
     monkeypatch.setattr(
-        trainer, "median_record", lambda *a: sizes.append(len(a[0])) or original(*a)
+        committee, "median_record", lambda *a: sizes.append(len(a[0])) or original(*a)
     )
     x, test = smooth(rng, 600), smooth(rng, 2000)
     y = lagging(np.tanh(2 * x)) + lfilter([0.02], [1, -0.9], rng.normal(size=600))
@@ -131,7 +131,7 @@ def test_an_output_that_grows_gets_its_unstable_pole(rng):
 def test_an_output_that_no_stable_model_fits_gets_a_warning(rng, pole):
     x, other = rng.normal(size=(2, 3000))
     with pytest.warns(ConvergenceWarning, match="No stable model"):
-        model = Network(1, noise="output").fit(x, lfilter([1], [1, -pole], x if pole else other))
+        model = Network(1, 0, noise="output").fit(x, lfilter([1], [1, -pole], x if pole else other))
     assert np.isfinite(model.predict(x)).all()
 
 

@@ -50,7 +50,9 @@ def run_fit(
     if report:
         vk.plot.report(result, report, rate=pair.rate, recording=rows)
     text = "\n\n".join([tabulate("Recording", rows), result.model.summary(), result.summary()])
-    typer.echo(json.dumps(figures, indent=2) if as_json else text)
+    # JSON has no infinity, which is the error of an unstable plant's simulation.
+    finite = json.loads(json.dumps(figures), parse_constant=lambda _: None)
+    typer.echo(json.dumps(finite, indent=2) if as_json else text)
 
 
 def _identify(pair: Pair, choices: Choices) -> Identification:

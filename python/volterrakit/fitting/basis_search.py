@@ -69,7 +69,7 @@ class BasisSearch:
         depth = lags + (MAX_REACH if self._automatic else 0)
         unseen = [b.reach if b.is_finite else b.dead_time for b in self.filters.bases]
         least = int(np.max(np.add(self.filters.delays, np.maximum(unseen, onsets))))
-        warmup = min(depth, capped_warmup(training.warmup_cap, least))
+        warmup = min(depth, capped_warmup(training.warmup_cap, least)) if least < depth else depth
         only_warns = training.options.baseline == "warn" and depth == lags
         self.pilot = Pilot.of(training, warmup, depth, WARNING_ROWS if only_warns else PILOT_ROWS)
 

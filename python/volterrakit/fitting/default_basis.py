@@ -174,8 +174,12 @@ class DefaultSearch(BasisSearch):
         residuals = pilot.residuals(self._filters(best), fit.readouts)
         errors[rows.indices(pilot.excerpt.runs)] = pilot.centred(residuals)
         missed = clear_lags(pilot.excerpt.x, errors, pilot.work)
-        triples = zip(missed, self.filters.delays, best.dead_times, strict=True)
-        known = [[dead_time, *(lags[lags >= delay] - delay)] for lags, delay, dead_time in triples]
+        known = []
+        for lags, delay, dead_time in zip(
+            missed, self.filters.delays, best.dead_times, strict=True
+        ):
+            is_near = (lags >= delay) & (abs(lags - delay - dead_time) < MAX_FUNCTIONS)
+            known.append([dead_time, *(lags[is_near] - delay)])
         span = find_span(pilot, self.filters, known)
         rivals = []
         for dead_times in dict.fromkeys([(0,) * len(known), span.firsts]):

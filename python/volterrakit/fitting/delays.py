@@ -88,7 +88,8 @@ def choose_delays(
     if leads.any():
         early = trials.simplest([np.where(leads, leads - m, best) for m in MARGINS])
         # A slow misfit is no reason to look ahead.
-        ahead_score, causal_score = trials.score(early), trials.score(best)
+        ahead_score = replace(trials.score(early), n_parameters=2)
+        causal_score = trials.score(best)
         if ahead_score.beats(causal_score) and ahead_score.whitened.beats(causal_score.whitened):
             best = early
     for index in range(len(best) if 1 < len(best) <= N_SEPARATE_POLES else 0):
@@ -122,7 +123,13 @@ class _Trials:
         ).ends
 
     def simplest(self, candidates: list[Any]) -> Delays:
-        return simplest((tuple(map(int, delays)) for delays in candidates), self.score)
+        listed = [tuple(map(int, delays)) for delays in candidates]
+
+        def score(delays: Delays) -> Score:
+            # Another delay swaps some terms for others, which can gain by chance.
+            return replace(self.score(delays), n_parameters=2 * (delays != listed[0]))
+
+        return simplest(listed, score)
 
     def _filters(self, delays: Delays) -> InputFilters:
         moved = tuple(delay + self.training.options.lookahead for delay in delays)
@@ -139,9 +146,7 @@ class _Trials:
             widths = tuple(filters.widths)
             second = tuple(min(width, max(2, TRIAL[1] // len(widths))) for width in widths)
             fit = self.pilot.fit(filters, TermLayout(widths, (widths, second)))
-            # Starting before an onset swaps some terms for others, which can gain by chance.
-            n_earlier = np.subtract(self.onsets, delays).clip(0, 2).sum()
-            return replace(self.pilot.score(fit, filters), n_parameters=int(n_earlier))
+            return self.pilot.score(fit, filters)
 
         if self.is_given:
             return on(None)

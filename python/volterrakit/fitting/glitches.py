@@ -164,7 +164,9 @@ def without_suspects(samples: Samples, scan: SampleScan, work: Work) -> tuple[Sa
     suspects = find_suspects(samples, scan, work)
     if not suspects:
         return samples, scan
-    calm = tamed(samples, suspects)
+    # A modulated signal has no rare events to learn from.
+    is_complex = samples.x.signal.is_complex
+    calm = without_events(samples, suspects.events) if is_complex else tamed(samples, suspects)
     return calm, scan_samples(calm, True, work)
 
 

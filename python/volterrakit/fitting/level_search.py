@@ -41,7 +41,6 @@ def choose_levels(
     assert pilot.levels is not None
     records = pilot.levels.records
     n_rows = pilot.n_rows
-    layout = layout.trimmed(SMALL_PILOT_TERMS)
     moments = pilot.moments(filters, layout)
     sums = pilot.level_sums(filters, layout, Levels(records, degrees[-1]))
     every = sum(sums[1:], sums[0])
@@ -59,7 +58,9 @@ def choose_levels(
         fitted = replace(pilot, levels=levels).score(fit(degree, ridge), filters)
         if degree is None:
             return fitted
-        spread = every.up_to(degree).log_determinant(ridge) / n_rows if ridge else 0
+        if not ridge:
+            return replace(fitted, n_parameters=every.up_to(degree).n_parameters)
+        spread = every.up_to(degree).log_determinant(ridge) / n_rows
         return replace(fitted, error=fitted.error + spread, n_parameters=1 + degree)
 
     @cache
@@ -86,8 +87,8 @@ def choose_levels(
     return None if best is None else Levels(records, best, ridge=likeliest_ridge(best)), best_score
 
 
-def score_without_levels(pilot: Pilot, filters: InputFilters, layout: TermLayout) -> Score:
-    """The better of these terms alone, and of these with a steep curve of the first functions.
+def best_terms(pilot: Pilot, filters: InputFilters, layout: TermLayout) -> tuple[TermLayout, Score]:
+    """These terms alone, or with a steep curve of the first functions.
 
     What a model of a low order misses of a static curve is then not taken for levels.
     """
@@ -95,9 +96,9 @@ def score_without_levels(pilot: Pilot, filters: InputFilters, layout: TermLayout
     few = tuple(min(width, 1 + (len(layout.widths) == 1)) for width in layout.widths)
     sizes = [*layout.sizes, *[few] * CURVE_DEGREE][:CURVE_DEGREE]
     steep = TermLayout(layout.widths, tuple(tuple(map(max, row, few)) for row in sizes))
-    plain = replace(pilot, levels=None)
-    scores = (plain.score(plain.fit(filters, terms), filters) for terms in (layout, steep))
-    return min(scores, key=lambda score: score.error)
+    both = layout, steep.trimmed(2 * SMALL_PILOT_TERMS)
+    scored = [(terms, pilot.score(pilot.fit(filters, terms), filters)) for terms in both]
+    return min(scored, key=lambda pair: pair[1].error)
 
 
 def warn_of_levels() -> None:

@@ -68,7 +68,9 @@ def find_span(pilot: Pilot, filters: InputFilters, known: Sequence[Sequence[int]
 def _nested_errors(equations: NormalEquations, columns: NDArray[np.intp], pilot: Pilot) -> Floats:
     """Of each output, with none, one, two and so on of these columns."""
     gram = equations.gram[np.ix_(columns, columns)]
-    factor, _ = linalg.guarded_cholesky(gram, 1e-10 * gram.diagonal() + 1e-30, pilot.work)
+    # The inputs have unit variance, and a lag at which one rests has none.
+    ridge = np.full(len(columns), 1e-10 * equations.weight)
+    factor, _ = linalg.guarded_cholesky(gram, ridge, pilot.work)
     parts = solve_triangular(factor, equations.cross[:, columns].T, lower=True, check_finite=False)
     left = equations.squares - np.cumsum(np.pad(parts**2, [(1, 0), (0, 0)]), axis=0)
     n_rows = pilot.n_rows

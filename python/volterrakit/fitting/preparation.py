@@ -17,9 +17,9 @@ from volterrakit.fitting.glitches import (
     without_events,
 )
 from volterrakit.fitting.level_search import (
+    best_terms,
     choose_levels,
     level_degrees,
-    score_without_levels,
     warn_of_levels,
 )
 from volterrakit.fitting.levels import Levels
@@ -27,7 +27,6 @@ from volterrakit.fitting.loss import SQUARED
 from volterrakit.fitting.nuisance import estimate_levels
 from volterrakit.fitting.options import Options
 from volterrakit.fitting.pilot import SMALL_PILOT_TERMS
-from volterrakit.fitting.selection import Score
 from volterrakit.fitting.spikes import in_spike_units, with_first_offsets
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
@@ -167,25 +166,23 @@ def _basis_and_levels(
         search.set_levels(levels)
         return search.best()
 
-    def levels_beside(filters: InputFilters) -> tuple[Levels | None, Score]:
-        search.set_levels(richest)
-        return choose_levels(search.pilot, filters, search.layout(filters), degrees, per_record)
-
     if not degrees:
         return search.best(), None
     # Slow functions could stand in for levels, so the first are chosen with all levels out.
-    richest = Levels(search.training.samples.x.records, degrees[-1])
-    search.set_levels(richest)
+    search.set_levels(Levels(search.training.samples.x.records, degrees[-1]))
+    levelled = search.pilot
     rough = search.rough()
-    levels, score = levels_beside(rough)
+    layout = search.layout(rough).trimmed(SMALL_PILOT_TERMS)
+    levels, _ = choose_levels(levelled, rough, layout, degrees, per_record)
     filters = best_beside(levels)
     if levels is None or (per_record and 0 in degrees):
         return filters, levels
-    if filters is not rough:
-        levels, score = levels_beside(filters)
+    layout, _ = best_terms(levelled, filters, search.layout(filters))
+    levels, score = choose_levels(levelled, filters, layout, degrees, per_record)
     plain = best_beside(None)
-    without = score_without_levels(search.pilot, plain, search.layout(plain))
-    if levels and score.beats(without) and score.whitened.beats(without.whitened):
+    _, without = best_terms(search.pilot, plain, search.layout(plain))
+    is_better = score.beats(replace(without, fit_noises=tuple))
+    if levels and is_better and score.whitened.beats(without.whitened):
         search.set_levels(levels)
         return filters, levels
     return plain, None

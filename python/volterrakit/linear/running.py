@@ -260,7 +260,7 @@ class RunningFit:
         if len(samples.known):
             scan = scan_samples(samples, True, work)
             constraints = BasisConstraints(model.highest, len(model.layout.sizes))
-            events = find_glitches(samples, scan, options, constraints, work)[0]
+            events = find_glitches(samples, scan, options, constraints, work)
         # The context was judged with the last buffer.
         events = [event for event in events if event.start >= self.n_summed]
         if events and options.outliers == "warn":

@@ -35,7 +35,9 @@ class Activity:
         length = int(samples.known[-1, 1])
         width = max(LEAST_WIDTH, length // N_CHUNKS)
         job = partial(_energies, moments, of_changes, width, -(-length // width))
-        return cls(width, samples.gather(job, [samples.known], work, "checking", cost=50)[0])
+        # The changes are a copy, so they are taken in smaller blocks.
+        cost = 2000 if of_changes else 50
+        return cls(width, samples.gather(job, [samples.known], work, "checking", cost=cost)[0])
 
     @classmethod
     def of_rows(cls, v: Floats) -> Self:
@@ -85,9 +87,10 @@ def _energies(
     first = excerpt.start + int(excerpt.runs[0, 0])
     x = excerpt.x[excerpt.runs[0, 0] :]
     if of_changes:
-        x = moments.mean + np.diff(x, axis=0, prepend=x[:1])
+        x = np.diff(x, axis=0) if len(x) > 1 else 0 * x
     energies = np.zeros(n_chunks)
-    units = list(zip(moments.mean, 1 / np.where(moments.std > 0, moments.std, 1), strict=True))
+    centres = moments.mean * (not of_changes)
+    units = list(zip(centres, 1 / np.where(moments.std > 0, moments.std, 1), strict=True))
     in_block = _core.energies(x, units, [0, *range(width - first % width, len(x), width), len(x)])
     energies[first // width :][: len(in_block)] = in_block
     return energies

@@ -142,9 +142,9 @@ def _dead_times(searches: Searches, training: Training) -> tuple[int, ...]:
 def _resumed(searches: Searches, training: Training, start: StateSpaceSystem) -> TrainedLoop:
     dynamics = _converted(start, training)
     noise = start.noise
-    has_levels = start.had_drift or start.baselines is not None
-    levels = training.levels if has_levels else None
-    if levels and dynamics.gain is None and not dynamics.n_integrators:
+    is_plain = dynamics.gain is None and not dynamics.n_integrators
+    levels = training.levels if is_plain or start.baselines is not None else None
+    if levels and is_plain:
         search = searches.simulation(training, whole_batch(training))
         search.levels = levels
         starts = search.objective.batch.starts(dynamics, noise, START_ROWS)

@@ -81,8 +81,8 @@ class ModelComparison:
         earlier = [other for other in self.candidates if other.family == candidate.family]
         self.candidates.append(candidate)
         if earlier:
-            worse = max(*earlier, candidate, key=lambda each: self.score(each).error)
-            self.candidates.remove(worse)
+            kept = self.best([*earlier, candidate])
+            self.candidates.remove(earlier[0] if kept is candidate else candidate)
         return candidate
 
     def of_family(self, family: str) -> Contender:

@@ -31,7 +31,7 @@ from volterrakit.estimators.linear import LinearRegressor
 from volterrakit.estimators.memory_polynomial import MemoryPolynomial
 from volterrakit.estimators.state_space import StateSpaceNetwork
 from volterrakit.fitting.options import COLD_START, WarmStart
-from volterrakit.fitting.selection import pessimistic
+from volterrakit.fitting.selection import DECISIVE, pessimistic
 from volterrakit.signals import runs as rows
 from volterrakit.signals.baseband import is_complex
 from volterrakit.signals.pairs import baseband_samples, open_samples
@@ -190,7 +190,9 @@ def _try_families(
             continue
         advance(1)
         nmse = comparison.nmse(candidate)
-        if nmse < EXACT or (family == "volterra" and voided(inspection, nmse)):
+        is_void = family == "volterra" and voided(inspection, nmse)
+        is_integrating = family == "ssn" and candidate.system.integrates and inspection.repeats
+        if nmse < EXACT or is_void or is_integrating:
             break
     if not any(candidate.is_linear for candidate in comparison.candidates):
         raise failures[0][1]
@@ -207,7 +209,10 @@ def _decide(
     candidates = comparison.candidates
     linears = [each for each in candidates if each.is_linear and each is not given]
     linear = comparison.best(linears or candidates)
-    winner = given or comparison.best(candidates)
+    # A fading memory can match an integrator on a record that repeats, but on no other.
+    integrating = [each for each in candidates if each.system.integrates]
+    is_integrating = candidates[-1] in integrating and inspection.repeats
+    winner = given or comparison.best(integrating if is_integrating else candidates)
     linear = winner if winner.is_linear and not given else linear
     verdict = voided(inspection, comparison.nmse(winner))
     verdict = verdict or verdict_of(comparison, settings, winner, linear)
@@ -222,13 +227,13 @@ def _decide(
 def _refitted(
     candidate: Contender, comparison: ModelComparison, samples: Samples, settings: dict[str, Any]
 ) -> Any:
-    """Fitted to all the samples, unless that leaves it clearly worse than it was."""
+    """Fitted to all the samples, unless that leaves it far worse than it was."""
     model = clone(candidate.model)
     system = candidate.system
     warm_start = COLD_START
     if isinstance(model, MemoryPolynomial):
         model.set_params(**candidate.model.sizes_)
-    elif system.baselines is None and not system.had_drift and len(samples.x.records) == 1:
+    elif system.baselines is None and not system.had_drift:
         inner(model).set_params(baseline="shared")
     if isinstance(model, StateSpaceNetwork) and system.n_rows <= SHORT_ROWS:
         # What was held out of a short record may be all that shows its extremes.
@@ -241,7 +246,7 @@ def _refitted(
             inner(model).set_params(basis=system.filters.public_bases())
     _fitted(_with_settings(model, settings), samples, warm_start, is_quiet=True)
     refitted = comparison.assessed(candidate.family, model)
-    if comparison.score(candidate).beats(comparison.score(refitted)):
+    if comparison.score(refitted).error > comparison.score(candidate).error + DECISIVE:
         return _with_settings(deepcopy(candidate.model), settings)
     return model
 
@@ -275,8 +280,9 @@ def _result(
     is_held = comparison.data.is_held[comparison.scored]
 
     def listed(candidate: Contender) -> Candidate:
-        trained = float(comparison.shares(candidate)[~is_held].mean())
-        nmse = comparison.nmse(candidate) if is_held.any() else None
+        shares = comparison.shares(candidate)
+        trained = float(shares[~is_held].mean())
+        nmse = float(shares[is_held].mean()) if is_held.any() else None
         size = candidate.system.n_parameters
         return Candidate(candidate.family, size, nmse, trained, candidate.model)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.stats import norm, poisson
+from scipy.special import gammaln, xlogy
 from sklearn.base import clone
 
 from volterrakit.analysis.identification import findings
@@ -90,16 +90,17 @@ class Inspection:
         data = data if has_link else _without_glitches(data, delays, work)
 
         repeats = Repeats.of(data)
-        if repeats and repeats.differences_show(data, work):
+        is_exact = repeats is not None and not repeats.differences_show(data, work)
+        if repeats and not is_exact and repeats.n_phases < LEAST_PHASES:
             repeats = None
         # Delays were chosen only to look ahead where there is no feedback.
         is_causal = min(delays) >= 0 and output != "complex"
         fed_back = fed_back_inputs(data.x, data.y) if is_causal and not repeats else ()
         found += [findings.feedback(data, fed_back)] if fed_back else []
-        found += [flaw.finding for flaw in (repeats, clock_drift) if flaw]
+        found += [flaw.finding for flaw in (is_exact and repeats, clock_drift) if flaw]
         if repeats and repeats.n_phases >= LEAST_PHASES and share:
             # An average stands for a steady state, which an integrator never reaches.
-            is_averaged = not (has_link or wanders(data.y, data.records))
+            is_averaged = is_exact and not (has_link or wanders(data.y, data.records))
             data = repeats.within(data, share, is_averaged)
             samples = data.samples() if is_averaged else samples
         elif not is_tail_held:
@@ -177,8 +178,8 @@ def _kind_of_output(data: ValidationData, delays: tuple[int, ...], work: Work) -
     errors = y - data.predicted(real.system_)[is_used]
     rates = data.predicted(counts.system_)[is_used]
     # Whole numbers have the variance of their rounding at least.
-    logs = norm.logpdf(errors, scale=np.sqrt(errors.var() + 1 / 12)), poisson.logpmf(y, rates)
-    normal, counted = (Score(-2 * each.mean(), len(y)) for each in logs)
+    normal = Score(np.log(2 * np.pi * np.e * (errors.var() + 1 / 12)), len(y))
+    counted = Score(2 * np.mean(rates - xlogy(y, rates) + gammaln(y + 1)), len(y))
     return "counts" if counted.beats(normal) else "real"
 
 

@@ -25,8 +25,7 @@ class Candidate:
         "volterra", "svn", "tlp", "ssn" or "gmp"; or for a linear model "linear" or "linear ssn".
     n_parameters : int
     nmse, train_nmse : float
-        On new samples, as `Identification` estimates it, or None if none were held out; and on
-        those that it was fitted to.
+        On the held-out samples, or None if there were none; and on those that it was fitted to.
     model : the model as it was scored, which has not seen the held-out samples.
     """
 
@@ -81,16 +80,16 @@ class Identification:
 
     @property
     def nmse(self) -> Any:
-        return self.winner.nmse
+        return _expected(self.winner)
 
     @property
     def linear_nmse(self) -> Any:
-        return self.baseline.nmse
+        return _expected(self.baseline)
 
     def table(self) -> list[tuple[str, ...]]:
         # With its heading.
         measure = "deviance left" if self.model.system_.link else "NMSE"
-        lines: list[tuple[str, ...]] = [(measure, "parameters", "training", "expected", "")]
+        lines: list[tuple[str, ...]] = [(measure, "parameters", "training", "held out", "")]
         for candidate in self.candidates:
             errors = percent(candidate.train_nmse), percent(candidate.nmse)
             mark = "chosen" if candidate is self.winner else ""
@@ -128,4 +127,10 @@ class Identification:
 
 
 def percent(share: float | None) -> str:
+    if share is not None and np.isinf(share):
+        return "runs away"
     return "-" if share is None else f"{100 * share:.3g}%" if share < 1 else f"{share:.0%}"
+
+
+def _expected(candidate: Candidate) -> float | None:
+    return None if candidate.nmse is None else max(candidate.nmse, candidate.train_nmse)
