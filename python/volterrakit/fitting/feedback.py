@@ -16,6 +16,7 @@ Granger, *Investigating causal relations by econometric models and cross-spectra
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,16 +79,15 @@ def fed_back_in(training: Training, or_curved: bool = False) -> tuple[int, ...]:
 
 def fed_back_inputs(x: Floats, y: Floats, or_curved: bool = False) -> tuple[int, ...]:
     """Both hold NaN in gaps. With `or_curved`, inputs that follow a curve of their past count."""
-    n_inputs = min(x.shape[1], MOST_INPUTS)
-    values = standardised(np.hstack([x[:, :n_inputs], y[:, :MOST_OUTPUTS]]))[:MOST_ROWS]
-    n_known = np.count_nonzero(rows_with_past(values, 1))
-    order = min(ORDERS[-1], min(MOST_COLUMNS, n_known // 20) // values.shape[1])
-    is_used = rows_with_past(values, 1 + order)
-    if order < 2 or 2 * np.count_nonzero(is_used) < n_known:
+    whole = _Regressions.of(x, y)
+    if whole is None:
         return ()
+    values = whole.values
+    n_inputs = len(whole.inputs)
+    order = whole.order
+    is_used = rows_with_past(values, 1 + order)
     # A few jumps of a set point would hide all that the controller does between them.
     is_calm = is_used & ~_jumps(values[:, :n_inputs], order, is_used)
-    whole = _Regressions(values, n_inputs, order, is_used)
     calm = _Regressions(values, n_inputs, order, is_calm)
     least = max(LEAST_DEVIANCE, LEAST_GAIN * whole.n_rows)
     gains = [max(whole.loop_gain(i), calm.loop_gain(i)) - least for i in range(n_inputs)]
@@ -100,6 +100,12 @@ def fed_back_inputs(x: Floats, y: Floats, or_curved: bool = False) -> tuple[int,
         return ()
     wide = _Regressions(values, n_inputs, order, is_used, ahead=order)
     return tuple(index for index in suspects if not wide.is_early(index))
+
+
+def drives(x: Floats, y: Floats) -> bool:
+    """Granger's test: whether the inputs' past foretells the outputs beyond their own past."""
+    regressions = _Regressions.of(x, y)
+    return regressions is not None and regressions.drive > CRITICAL_DEVIANCE
 
 
 def _long_gain(x: Floats, order: int) -> float:
@@ -143,6 +149,7 @@ class _Regressions:
     def __init__(
         self, values: Floats, n_inputs: int, order: int, is_used: NDArray[np.bool_], ahead: int = 0
     ) -> None:
+        self.values = values
         self.inputs = range(n_inputs)
         self.outputs = range(n_inputs, values.shape[1])
         self.order = order
@@ -153,6 +160,17 @@ class _Regressions:
         self.gram = NOISE_FLOOR * np.eye(self.n_lags * values.shape[1])
         if is_present.any():
             self.gram += lagged_gram(values, self.n_lags, is_present) / self.n_rows
+
+    @classmethod
+    def of(cls, x: Floats, y: Floats) -> Self | None:
+        """Of the first few channels, unless there are too few rows."""
+        n_inputs = min(x.shape[1], MOST_INPUTS)
+        values = standardised(np.hstack([x[:, :n_inputs], y[:, :MOST_OUTPUTS]]))[:MOST_ROWS]
+        n_known = np.count_nonzero(rows_with_past(values, 1))
+        order = min(ORDERS[-1], min(MOST_COLUMNS, n_known // 20) // values.shape[1])
+        is_used = rows_with_past(values, 1 + order)
+        is_enough = order >= 2 and 2 * np.count_nonzero(is_used) >= n_known
+        return cls(values, n_inputs, order, is_used) if is_enough else None
 
     def loop_gain(self, index: int) -> float:
         """The BIC of an open loop through this input, less that of a closed one."""
@@ -168,14 +186,14 @@ class _Regressions:
         scores = np.array([self._open(index, lead) for lead in range(1 + self.ahead)])
         closed = min(self._closed(index), scores[0])
         # A long lead can imitate any loop, so it counts only if the dependence is mostly one way.
-        is_one_way = self._drive < ONE_WAY * (scores[0] - closed)
+        is_one_way = self.drive < ONE_WAY * (scores[0] - closed)
         early = scores[1:] if is_one_way else scores[1 : 1 + SHORT_LEAD]
         # If the input also drives the outputs, a loop is the likelier, and the worse to miss.
-        margin = LEAST_DEVIANCE if self._drive > CRITICAL_DEVIANCE else 0
+        margin = LEAST_DEVIANCE if self.drive > CRITICAL_DEVIANCE else 0
         return bool(early.min() < closed - margin)
 
     @property
-    def _drive(self) -> float:
+    def drive(self) -> float:
         """By how much the inputs' past lowers the BIC of the outputs."""
         return (
             self.least(self._columns(self.outputs, [0]), self._pasts(self.outputs), [])

@@ -15,7 +15,7 @@ from volterrakit.base.work import BRIEF_WORK
 from volterrakit.fitting.folds import N_FOLDS
 from volterrakit.fitting.training import Training
 from volterrakit.state_space.batch import START_ROWS, Batch, mean_square
-from volterrakit.state_space.search import ScoredFit
+from volterrakit.state_space.search import ScoredFit, StateSpaceSearch
 from volterrakit.state_space.searches import SHORT_EFFORT, Searches
 from volterrakit.system.dynamics import Dynamics
 
@@ -24,12 +24,15 @@ SPLICED_ROWS, N_SPLICES, START_NOISE = 5000, 16, 0.01
 
 
 def by_committee(
-    searches: Searches, training: Training, whole: Batch, first: ScoredFit
+    searches: Searches, training: Training, search: StateSpaceSearch, first: ScoredFit
 ) -> ScoredFit:
     """Of the members and of one fitted to their median, the one that is nearest that median."""
 
+    whole = search.whole
+
     def search_fold(fold: int) -> ScoredFit:
-        return searches.simulation(training, whole, fold, SHORT_EFFORT).run()
+        member = searches.simulation(training, whole, fold, SHORT_EFFORT)
+        return replace(member, slowest=search.slowest).run()
 
     members = [first, *searches.work.map(BRIEF_WORK / 2, search_fold, range(1, N_FOLDS))]
     networks = [member.fit.dynamics for member in members]
@@ -38,7 +41,7 @@ def by_committee(
     record, scatter = median_record(networks, measured, rng)
     check = median_record(networks, measured, rng)[0].cut(SPLICED_ROWS // N_SPLICES)
     student = searches.simulation(training, record, effort=2 * SHORT_EFFORT)
-    student.floor = scatter / 20 + 1e-12
+    student = replace(student, slowest=search.slowest, floor=scatter / 20 + 1e-12)
     noise = float(np.median([member.noise for member in members]))
 
     def distance(member: ScoredFit) -> float:

@@ -34,7 +34,7 @@ ROUND_ROWS = 4000
 N_UNIT_CANDIDATES = 5
 # The steps between tidyings.
 ROUND_STEPS = 20
-POLISH_STEPS, LINEAR_STEPS = 60, 100
+POLISH_STEPS, LINEAR_STEPS = 60, 80
 # The most samples per independent sample that a parameter's price allows for.
 MOST_AUTOCORRELATION_TIME = 15
 # A slow pole that buys nothing drifts later, so each factor e in its time constant costs this.
@@ -153,7 +153,12 @@ class StateSpaceSearch:
             if last and (is_too_large or size > self._most_states):
                 break
             fit = self.linear_start(size)
-            fit = self.descend(replace(fit, losses=last.losses if last else ()), LINEAR_STEPS)
+            fit = self.descend(replace(fit, losses=last.losses if last else ()))
+            # The first penalty, set by a poor start, can hold a slow plant far from its fit. But a
+            # start for units should not have followed their distortion to the end.
+            further = self.descend(fit, LINEAR_STEPS)
+            if self.sizes.n_units == 0 or further.losses[-1] < fit.losses[-1] / 2:
+                fit = further
             if last and fit.losses[-1] > 1.1 * last.losses[-1]:
                 n_new = size - last.dynamics.n_states
                 fit = self.descend(moves.with_new_states(last, n_new, self.rng)[1])

@@ -6,7 +6,7 @@ starts from rest and has no levels, unless it is clearly worse for that.
 
 from dataclasses import dataclass, replace
 
-from volterrakit.fitting.selection import DECISIVE, Score, simplest
+from volterrakit.fitting.selection import DECISIVE, Score
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 from volterrakit.state_space.assembly import TrainedLoop
@@ -28,6 +28,8 @@ SCARCE = 20.0
 COMMITTEE_EFFORT = 0.25
 # A plant comes to rest in this many time constants.
 SETTLING = 5
+# A time constant is well measured if it fits this many times into the recording.
+TIME_CONSTANTS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,23 +45,21 @@ def fit_stable(searches: Searches, training: Training, tries_gain: bool) -> Trai
     search = growth.search
     training = replace(training, levels=search.levels)
     best = growth.best
-    scores = {best: search.validated(best)}
-    predictor = None
-    if not searches.sizes.n_units:
-        linear = growth.linear if best.fit.dynamics.n_units else best
-        scores = {linear: search.validated(linear)} | scores
-        is_white = all(noise.is_white for noise in scores[linear].noises)
-        if tries_gain and not is_white and scores[linear].error < scores[best].error + DECISIVE:
+    if tries_gain and not searches.sizes.n_units:
+        score = search.validated(best)
+        linear = search.validated(growth.linear) if best.fit.dynamics.n_units else score
+        is_white = all(noise.is_white for noise in linear.noises)
+        if not is_white and linear.error < score.error + DECISIVE:
             predictor = _linear_predictor(searches, training, search)
-            loop = TrainedLoop.of(predictor, None).without_gain()
-            simulated = replace(predictor, fit=loop.fit_on(search.objective.batch))
-            scores = {linear: scores[linear], predictor: search.validated(simulated)} | scores
-    best = simplest(scores, scores.__getitem__)
-    if best is predictor:
-        whole = searches.predictor(training, whole_batch(training))
-        start = TrainedLoop.of(best, None).fit_on(whole.objective.batch)
-        whole = replace(whole, slowest=whole.stable_limit)
-        return TrainedLoop.of(whole.scored(whole.descend(start, POLISH_STEPS)), search.levels)
+            loop = TrainedLoop.of(predictor, search.levels)
+            simulated = replace(predictor, fit=loop.without_gain().fit_on(search.objective.batch))
+            rival = search.validated(simulated)
+            # It is simpler than a network with units, and less so than one without.
+            if rival.error < score.error if best.fit.dynamics.n_units else rival.beats(score):
+                whole = searches.predictor(training, whole_batch(training))
+                whole = replace(whole, slowest=whole.stable_limit)
+                fit = whole.descend(loop.fit_on(whole.objective.batch), POLISH_STEPS)
+                return TrainedLoop.of(whole.scored(fit), search.levels)
     return TrainedLoop.of(_on_all_rows(searches, training, search, best), search.levels)
 
 
@@ -92,6 +92,11 @@ def _grown(searches: Searches, training: Training) -> _Growth:
     search.levels = training.levels
     search.rival = searches.warm_start.rival
     linear_models = search.linear_models()
+    if searches.sizes.n_units != 0:
+        # Units can drive a slow state to follow slow noise, so only the linear model may find one.
+        measurable = search.slowest**TIME_CONSTANTS
+        slowest = min(search.slowest, max(measurable, linear_models[0].fit.dynamics.radius ** 0.5))
+        search = replace(search, slowest=slowest)
     best = search.run(linear_models)
     best = search.restart_larger(best) if search.effort > 2 else best
     return _Growth(search, linear_models[0], best)
@@ -136,7 +141,7 @@ def _on_all_rows(
     is_affordable = whole.n_known <= SHORT_ROWS and searches.warm_start.effort >= COMMITTEE_EFFORT
     is_hopeful = best.held_error < FAR_BEHIND * search.rival
     if dynamics.n_units and is_scarce and is_affordable and is_hopeful:
-        return by_committee(searches, training, whole, best)
+        return by_committee(searches, training, search, best)
     if len(whole) > rows.count(search.spans):
         return best
     objective = replace(search.objective, batch=whole.take(search.spans))

@@ -191,12 +191,16 @@ def _try_families(
         advance(1)
         nmse = comparison.nmse(candidate)
         is_void = family == "volterra" and voided(inspection, nmse)
-        is_integrating = family == "ssn" and candidate.system.integrates and inspection.repeats
-        if nmse < EXACT or is_void or is_integrating:
+        if nmse < EXACT or is_void or _integrates(candidate, inspection):
             break
     if not any(candidate.is_linear for candidate in comparison.candidates):
         raise failures[0][1]
     return [failure(f"The {family} family", error) for family, error in failures]
+
+
+def _integrates(candidate: Contender, inspection: Inspection) -> bool:
+    """A fading memory can match an integrator on an input that repeats, but on no other."""
+    return bool(candidate.family == "ssn" and candidate.system.integrates and inspection.repeats)
 
 
 def _decide(
@@ -207,12 +211,13 @@ def _decide(
 ) -> tuple[Contender, Contender, Verdict]:
     """The winner, the best linear model and the verdict."""
     candidates = comparison.candidates
-    linears = [each for each in candidates if each.is_linear and each is not given]
-    linear = comparison.best(linears or candidates)
-    # A fading memory can match an integrator on a record that repeats, but on no other.
-    integrating = [each for each in candidates if each.system.integrates]
-    is_integrating = candidates[-1] in integrating and inspection.repeats
-    winner = given or comparison.best(integrating if is_integrating else candidates)
+    if _integrates(candidates[-1], inspection):
+        candidates = [each for each in candidates if each.system.integrates]
+    linears = [each for each in comparison.candidates if each.is_linear and each is not given]
+    linear = comparison.best(
+        [each for each in linears if each in candidates] or linears or candidates
+    )
+    winner = given or comparison.best(candidates)
     linear = winner if winner.is_linear and not given else linear
     verdict = voided(inspection, comparison.nmse(winner))
     verdict = verdict or verdict_of(comparison, settings, winner, linear)
@@ -220,7 +225,9 @@ def _decide(
         # The simpler model is known to be wrong, so it no longer wins a tie.
         least = comparison.score(linear).error
         better = [c for c in candidates if comparison.score(c).error < least and not c.is_linear]
-        winner = comparison.best(better) if better else winner
+        # The last fit of a state-space network tries a linear model again, so it risks least.
+        networks = [each for each in better if each.family == "ssn"]
+        winner = comparison.best(networks or better) if better else winner
     return winner, linear, verdict
 
 

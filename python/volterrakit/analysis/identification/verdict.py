@@ -9,6 +9,7 @@ from volterrakit.analysis.identification.comparison import EXACT, Contender, Mod
 from volterrakit.analysis.identification.inspection import Inspection
 from volterrakit.estimators.estimator import fit_samples
 from volterrakit.estimators.regressor import VolterraRegressor
+from volterrakit.fitting.feedback import drives
 from volterrakit.fitting.noise import noises_of
 from volterrakit.fitting.selection import Score
 
@@ -49,8 +50,19 @@ def verdict_of(
         for each, score in likelihoods.items()
         if score.beats(constant) or comparison.nmse(each) < PLAINLY_EXPLAINED
     ]
-    is_better = comparison.score(winner).beats(comparison.score(linear))
-    if explaining and is_better and not winner.is_linear and comparison.data.is_held.any():
+    is_explained = bool(explaining) or drives(comparison.data.x, comparison.data.y)
+    score, linear_score = comparison.score(winner), comparison.score(linear)
+    # A network has units only if those have beaten a linear model on other rows.
+    networks = [
+        each for each in comparison.candidates if each.family == "ssn" and not each.is_linear
+    ]
+    is_confirmed = any(comparison.score(each).error < linear_score.error for each in networks)
+    if (
+        is_explained
+        and score.beats(linear_score)
+        and not winner.is_linear
+        and comparison.data.is_held.any()
+    ):
         ratio = max(comparison.nmse(linear), EXACT) / max(comparison.nmse(winner), EXACT)
         reason = "A nonlinear model predicts the held-out samples clearly better."
         if ratio > 1.01:
@@ -58,12 +70,16 @@ def verdict_of(
             factor = times if ratio > 1.5 else f"{1 - 1 / ratio:.1%}"
             reason = f"The error is {factor} smaller than the best linear model's."
         return Verdict("nonlinear", reason)
+    if is_explained and is_confirmed:
+        return Verdict(
+            "nonlinear", "A network with units does better, on two sets of held-out rows."
+        )
     linears = [score for each, score in likelihoods.items() if each.is_linear]
     if any(all(map(likelihoods[each].beats, linears)) for each in explaining if not each.is_linear):
         return Verdict("nonlinear", "A nonlinear model is clearly likelier than any linear one.")
     if order := _order_left(comparison, settings, linear):
         return Verdict("nonlinear", f"The linear model's errors hold a response of order {order}.")
-    if explaining:
+    if is_explained:
         return Verdict("linear", "No nonlinear response shows in the errors of the linear model.")
     return Verdict(
         "unexplained",
