@@ -1,7 +1,7 @@
 """A wide family of simulated recordings, each drawn from its seed.
 
-A case is a plant, a kind of input, a flaw, a noise and a length. It comes with a second recording of
-the same kind, and with what that would be without any disturbance.
+A case is a plant, a kind of input, a flaw, a noise and a length. It comes with a second recording
+of the same kind, and with what that would be without any disturbance.
 """
 
 from collections.abc import Callable

@@ -2,8 +2,8 @@
 
 A case's *regret* is the error on a new recording, over the least error of any hand-picked model.
 Those are told the true dead time and order, see no ramp, levels or glitch, and are chosen on the
-test itself. Both errors are against the undisturbed output, plus the white noise. So a regret of 1.1
-means predictions that are 10% worse in power.
+test itself. Both errors are against the undisturbed output, plus the white noise. So a regret of
+1.1 means predictions that are 10% worse in power.
 
     python -m benches.regret [--seeds FIRST END] [--subject NAME...] [--without NAME...]
 """
@@ -37,7 +37,19 @@ SUBJECTS: dict[str, Callable[..., Any]] = {
 }
 SETTINGS = {"missing": "skip", "n_jobs": 1, "progress": False}
 # What to set, to take each safeguard or step away.
-WITHOUT: dict[str, dict[str, Any]] = {}
+WITHOUT: dict[str, dict[str, Any]] = {
+    "the noise model": {"fitting.noise.Noise.autocorrelation_time": 1.0},
+    "the cap on an order's power": {"linear.auto.search.EXCESS_WEIGHT": 0.0},
+    "tilts": {"linear.auto.prior.TILT_SPREAD": 1e-3, "linear.auto.search.TILT_SPREAD": 1e-3},
+    "folds by energy": {"signals.activity.QUIET": 1e9},
+    "drift": {"fitting.level_search.DRIFT_DEGREES": ()},
+    "glitches": {"fitting.glitches.FAR": np.inf},
+    "the bound": {"fitting.finishing.TRUSTED_RATIO": 1e-6},
+    "Kautz poles": {"fitting.default_basis.STATE_COUNTS": ()},
+    "the committee": {"state_space.stable.SCARCE": 0},
+    "the start from rest": {"state_space.batch.STEADY_ROWS": 10**9},
+    "other poles for networks": {"analysis.identification.families.MISSED": np.inf},
+}
 
 
 @dataclass(frozen=True)
@@ -155,7 +167,7 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--seeds", type=int, nargs=2, default=REPORTED_SEEDS)
-    parser.add_argument("--subject", nargs="+", choices=SUBJECTS, default=list(SUBJECTS))
+    parser.add_argument("--subject", nargs="+", choices=SUBJECTS, default=list(SUBJECTS)[:2])
     parser.add_argument("--without", nargs="+", choices=WITHOUT, default=[])
     parser.add_argument("--jobs", type=int, default=-1, help="the cases that run at once")
     parser.add_argument("--cache", type=Path, help="keeps the hand-picked errors in this folder")

@@ -95,7 +95,7 @@ class BasisSearch:
         return self.pilot.few_outputs()
 
     def ridge_fit(self, filters: InputFilters) -> RidgeFit:
-        """No record vouches for the part of a response that outlasts it, so that counts as error."""
+        """The part of a response that outlasts every record is unseen, so it counts as error."""
         self.advance(1)
         fit = self.scorer.fit(filters, self.layout(filters))
         longest = int(self.training.lengths.max())

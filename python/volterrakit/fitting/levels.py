@@ -122,8 +122,8 @@ class LevelSums:
     def partial_levels(self, n_records: int, ridge: float) -> Floats:
         """Γ, for which least squares on `Z - NΓ` is generalised least squares on Z.
 
-        Along each eigenvector of NᵀN, with the eigenvalue g, it is the share `1 - sqrt(λ / (λ + g))`
-        of the least-squares levels about the overall mean.
+        Along each eigenvector of NᵀN, with the eigenvalue g, it is `1 - sqrt(λ / (λ + g))` times
+        the least-squares levels about the overall mean.
         """
         merged = self.merged()
         mean = merged.sums[:, 0].sum(axis=0) / merged.grams[:, 0, 0].sum()

@@ -59,7 +59,7 @@ class Noise(Autoregression):
             if n_rows < ROWS_PER_LAG * order or not 0 < energy < np.inf:
                 break
             # A constant or a ramp would reach ±1, which is a pole on the unit circle.
-            reflection = min(max(-2 * (forward @ backward) / energy, -1 + 1e-12), 1 - 1e-12)
+            reflection = min(max(float(-2 * (forward @ backward) / energy), -1 + 1e-12), 1 - 1e-12)
             forward, backward = forward + reflection * backward, backward + reflection * forward
             whitener = np.append(whitener, 0)
             whitener = whitener + reflection * whitener[::-1]

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from volterrakit.base.arguments import Floats
+from volterrakit.base.arguments import Fields, Floats
 from volterrakit.fitting.folds import N_FOLDS, cut_folds
 from volterrakit.fitting.levels import Levels
 from volterrakit.fitting.sample import Sample
@@ -121,7 +121,12 @@ class Batch(Sample):
         weights = None if self.weights is None else self.weights[at]
         bounds = [0, *np.cumsum(rows.lengths(spans)).tolist()]
         is_resting = None if self.is_resting is None else self.is_resting[at]
-        signals = {"v": self.v[at], "y": self.y[at], "times": self.times[at], "weights": weights}
+        signals: Fields = {
+            "v": self.v[at],
+            "y": self.y[at],
+            "times": self.times[at],
+            "weights": weights,
+        }
         return replace(self, **signals, bounds=bounds, is_resting=is_resting)
 
     def cut(self, length: int) -> Self:
@@ -160,7 +165,7 @@ class Batch(Sample):
         """Whether all outputs are plainly still for as long as each stretch's first input lasts."""
         records = [(self.v[first:end], self.y[first:end]) for first, end in self.known_spans]
         moved = (np.r_[(v != v[0]).any(axis=1), True] for v, _ in records)
-        size = int(min(START_ROWS, *map(np.argmax, moved)))
+        size = min(START_ROWS, *(int(each.argmax()) for each in moved))
         if size < FLAT_ROWS:
             return False
         by_record = [y[: len(y) // size * size].reshape(-1, size, y.shape[1]) for _, y in records]
@@ -259,8 +264,8 @@ def split_rows(whole: Batch, fold: int, n_rows: int = SEARCH_ROWS) -> tuple[Runs
         blocks = cut_folds(known, activity, n_folds=2 * N_FOLDS).held
         held = np.vstack([blocks[(fold + 2) % N_FOLDS], blocks[N_FOLDS + (fold + 4) % N_FOLDS]])
         held = rows.subtract(held, whole.heads)
-        pieces = whole.cut(SEARCH_ROWS // N_STRETCHES) if whole.n_known > SHORT_ROWS else whole
-        return pieces.spans, held
+        is_short = whole.n_known <= SHORT_ROWS
+        return (whole if is_short else whole.cut(SEARCH_ROWS // N_STRETCHES)).spans, held
     pieces = whole.cut(n_rows // N_STRETCHES).spans
     most = min(MOST_STRETCHES, max(1, 4 * len(pieces) // 5))
     count = min(most, round(n_rows / rows.lengths(pieces).mean()))

@@ -57,8 +57,8 @@ class Slip(NamedTuple):
         return Finding(
             "slip",
             f"Between samples {first:,} and {first + self.end - self.start:,}, the output slips: "
-            f"from there on it comes {abs(self.shift):,} samples {way}. That part was left out, and "
-            "the rest was aligned again. Look for a buffer that the recorder lost.",
+            f"from there on it comes {abs(self.shift):,} samples {way}. That part was left out, "
+            "and the rest was aligned again. Look for a buffer that the recorder lost.",
         )
 
 

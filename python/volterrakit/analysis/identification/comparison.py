@@ -157,7 +157,7 @@ class ModelComparison:
         return Levels(self.data.records, 0).removed(self._times, errors) if has_levels else errors
 
     def has_levels(self) -> bool:
-        """Whether models that give each record one are clearly likelier. None may then gain by them."""
+        """Whether a level for each record is clearly likelier. No model may then gain by them."""
         has_own = {each: each.system.baselines is not None for each in self.candidates}
         if len(set(has_own.values())) == 1:
             return all(has_own.values())

@@ -47,8 +47,8 @@ def feedback(data: ValidationData, inputs: Sequence[int]) -> Finding:
         "feedback",
         f"{_named(data, inputs)} responds to the output, as in a closed loop. Only a state-space "
         "network in innovation form is consistent there. Any other model mixes the system with the "
-        "inverse of the loop, and can have the wrong sign. A larger probe or steps of the set point "
-        "narrow the bands.",
+        "inverse of the loop, and can have the wrong sign. A larger probe or steps of the set "
+        "point narrow the bands.",
     )
 
 

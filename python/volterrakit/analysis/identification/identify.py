@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable
 from copy import deepcopy
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -39,6 +40,7 @@ from volterrakit.signals.samples import Samples
 from volterrakit.state_space.batch import SHORT_ROWS
 
 N_STEPS = 10
+BETTER_ON_ALL = Verdict("nonlinear", "Fitted to all the samples, a network is clearly better.")
 
 
 def identify(
@@ -129,6 +131,7 @@ def identify(
         findings = inspection.findings + _try_families(comparison, entries, inspection, advance)
         winner, linear, verdict = _decide(comparison, inspection, shared, given)
 
+        @cache
         def final(candidate: Contender) -> Any:
             last = {"missing": missing, "progress": progress, "outliers": "auto"}
             if not refit or (candidate is given and not inspection.data.is_held.any()):
@@ -143,8 +146,15 @@ def identify(
                 )
                 return _with_settings(candidate.model, last)
 
+        rival = _tied_network(comparison, winner) if refit and not given else None
+        if rival and verdict.word != "unexplained":
+            # One held-out stretch of a short record cannot part them, so their last fits do.
+            ours, theirs = (comparison.assessed(c.family, final(c)) for c in (winner, rival))
+            if comparison.score(theirs).beats(comparison.score(ours)) and not theirs.is_linear:
+                winner = rival
+                verdict = verdict if verdict.word == "nonlinear" else BETTER_ON_ALL
         best = final(winner)
-        models = best, best if linear is winner else final(linear)
+        models = best, final(linear)
         findings += findings_of_fit(best.system_, verdict.word != "unexplained")
         return _result(comparison, winner, linear, models, verdict, findings)
 
@@ -229,6 +239,20 @@ def _decide(
         networks = [each for each in better if each.family == "ssn"]
         winner = comparison.best(networks or better) if better else winner
     return winner, linear, verdict
+
+
+def _tied_network(comparison: ModelComparison, winner: Contender) -> Contender | None:
+    """A state-space network of a short record, if it has units and the winner does not beat it."""
+    tied = (
+        each
+        for each in comparison.candidates
+        if each.family == "ssn"
+        and each is not winner
+        and not each.is_linear
+        and each.system.n_rows <= SHORT_ROWS
+        and not comparison.score(winner).beats(comparison.score(each))
+    )
+    return next(tied, None)
 
 
 def _refitted(

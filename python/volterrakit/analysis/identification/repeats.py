@@ -78,7 +78,7 @@ class Repeats:
             for values in (standardised(data.x), data.y)
         )
         # Rounding is no dither.
-        return np.nanmax(abs(x)) > 1e-6 and any(map(len, clear_lags(x, y, work)))
+        return bool(np.nanmax(abs(x)) > 1e-6) and any(map(len, clear_lags(x, y, work)))
 
     def within(self, data: ValidationData, share: float, averages: bool) -> ValidationData:
         """The data with the same phases held out of every repeat, or with the repeats averaged."""

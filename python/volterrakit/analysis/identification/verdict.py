@@ -101,7 +101,11 @@ def _order_left(comparison: ModelComparison, settings: dict[str, Any], linear: C
         # Gaps may leave the filter few rows.
         column[:] = white if 2 * np.isfinite(white).sum() > len(times) else column
     # For complex signals too: on I and Q, it sees what no memory polynomial can, such as an image.
-    plain = {"outliers": "keep", "extrapolation": "polynomial", "baseline": "shared"}
+    plain: dict[str, Any] = {
+        "outliers": "keep",
+        "extrapolation": "polynomial",
+        "baseline": "shared",
+    }
     model = VolterraRegressor(3, **settings | plain)
     if comparison.is_in_loop:
         # The controller answers the present error.

@@ -1,0 +1,101 @@
+"""`identify` loses to no simple model, invents no flaw, and reports the error of `predict`."""
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+import volterrakit as vk
+from support import nmse
+from volterrakit.fitting.folds import later_rows
+from volterrakit.signals import runs as rows
+
+
+def quick(x, y, **settings):
+    return vk.identify(x, y, effort="quick", **settings)
+
+
+def kinds(found):
+    return {finding.kind for finding in found.findings}
+
+
+def smooth(x, pole):
+    return lfilter([1 - pole], [1, -pole], x)
+
+
+def test_a_slow_step_test_keeps_its_gain(rng):
+    x = np.repeat([0.0, 80, 20, 60], [12, 130, 120, 90])
+    found = quick(x, 20 + 0.5 * smooth(smooth(x, 0.992), 0.85) + 0.1 * rng.normal(size=len(x)))
+    assert (found.verdict, kinds(found) - {"narrow band"}) == ("linear", set())
+    assert found.model.frequency_response(1, [0]).real.item() == pytest.approx(0.5, rel=0.03)
+
+
+def test_operating_points_are_not_taken_for_levels(rng):
+    xs = [level + 0.02 * rng.normal(size=400) for level in np.linspace(-2, 2, 5)]
+    found = quick(xs, [np.tanh(x) + 0.01 * rng.normal(size=400) for x in xs])
+    assert found.verdict == "nonlinear"
+    assert found.model.predict(np.ones(2000))[-1] == pytest.approx(np.tanh(1), abs=0.03)
+
+
+def test_two_random_walks_are_unexplained():
+    walks = np.cumsum(np.random.default_rng(3).normal(size=(3, 2, 1000)), axis=2)
+    assert [quick(x, y).verdict for x, y in walks] == ["unexplained"] * 3
+
+
+def test_a_dither_on_a_tone_is_kept(rng):
+    x = np.sin(2 * np.pi * np.arange(2000) / 50) + 0.05 * rng.normal(size=2000)
+    found = quick(x, x + 0.5 * np.roll(x, 9) + 0.002 * rng.normal(size=2000))
+    fresh = rng.normal(size=1000)
+    assert "periodic" not in kinds(found)
+    assert nmse(found.model, fresh, fresh + 0.5 * np.roll(fresh, 9), 50) < 1e-3
+
+
+@pytest.mark.parametrize("shift", [40, -40])
+def test_a_slip_is_named_and_mended(rng, shift):
+    x = rng.normal(size=12_000)
+    y = smooth(x, 0.5) + 0.3 * smooth(x, 0.5) ** 2
+    found = quick(x, np.r_[y[:7000], np.roll(y, shift)[7000:]] + 0.01 * rng.normal(size=len(x)))
+    (slip,) = (finding for finding in found.findings if finding.kind == "slip")
+    assert f"40 samples {'later' if shift > 0 else 'earlier'}" in slip.message
+    assert found.verdict == "nonlinear"
+    assert nmse(found.model, x, y, 50) < 1e-3
+
+
+def test_whole_numbers_are_counts_only_if_they_scatter_so(rng):
+    x = rng.normal(size=2000)
+    whole = np.round(8 * smooth(x, 0.6))
+    measured = quick(x, whole - whole.min())
+    assert (measured.verdict, kinds(measured)) == ("linear", set())
+    assert "counts" in kinds(quick(x, rng.poisson(np.exp(0.7 * smooth(x, 0.6)))))
+
+
+def test_a_family_that_fails_is_reported(rng, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("out of luck")
+
+    monkeypatch.setattr(vk.ThreeLayerPerceptron, "_fit", fail)
+    x = rng.normal(size=500)
+    (finding,) = quick(x, x + 0.1 * rng.normal(size=500)).findings
+    assert finding.kind == "failed"
+    assert "tlp family failed. RuntimeError: out of luck" in finding.message
+
+
+def test_the_error_of_an_unstable_plant_is_infinite(rng):
+    x, y = np.zeros((2, 3000))
+    for t in range(1, 3000):
+        y[t] = 1.05 * y[t - 1] + 0.1 * x[t - 1] + 0.02 * rng.normal()
+        x[t] = -2 * y[t] + 0.1 * rng.normal()
+    found = quick(x, y)
+    assert (found.nmse, found.rms, found.verdict) == (np.inf, np.inf, "linear")
+    assert "runs away" in found.summary()
+
+
+def test_validation_takes_whole_records_or_the_end_or_the_last_changes(rng):
+    x = rng.normal(size=(1000, 1))
+    one = rows.as_runs([0, 1000])
+    assert later_rows(x, one).tolist() == [[800, 1000]]
+    records = np.column_stack([range(0, 1000, 100), range(100, 1001, 100)])
+    assert later_rows(x, records).tolist() == [[200, 300], [700, 800]]
+    x[:400] = x[600:] = 0
+    ((start, end),) = later_rows(x, one)
+    assert 530 < start < 590
+    assert end == 1000
