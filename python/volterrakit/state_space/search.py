@@ -156,7 +156,10 @@ class StateSpaceSearch:
             fit = self.descend(replace(fit, losses=last.losses if last else ()))
             # The first penalty, set by a poor start, can hold a slow plant far from its fit. But a
             # start for units should not have followed their distortion to the end.
+            spent = self.spent
             further = self.descend(fit, LINEAR_STEPS)
+            # The budget is for the moves.
+            self.spent = spent
             if self.sizes.n_units == 0 or further.losses[-1] < fit.losses[-1] / 2:
                 fit = further
             if last and fit.losses[-1] > 1.1 * last.losses[-1]:
