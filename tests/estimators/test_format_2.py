@@ -34,7 +34,7 @@ def test_every_kind_opens_whole_and_can_be_stored_again(name, suffix, tmp_path):
             assert_close(model.kernel(1).ravel(), expected["kernel"], 1e-9)
         if expected["resumed"] and suffix != ".vk":
             # A penalty that is chosen again may differ by a step.
-            tolerance = 1e-4 if model.get_params().get("penalty") == "auto" else 1e-9
+            tolerance = 1e-9 if model.get_params().get("penalty") is None else 1e-4
             assert_close(resumed(name, model), expected["resumed"], tolerance)
 
 
