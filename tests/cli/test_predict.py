@@ -154,3 +154,21 @@ def test_mistakes_are_refused(run, model, options, message):
     status, out, err = run(f"predict model rig.csv {options}")
     assert (status, out) == (2, "")
     assert message in err
+
+
+def test_a_file_at_another_rate_is_refused_until_it_is_resampled(run):
+    for rate in 100, 1000:
+        time = np.arange(10 * rate) / rate
+        u = np.sin(7 * time) + np.sin(19 * time)
+        columns = np.column_stack([time, u, 2 * u])
+        np.savetxt(f"{rate}.csv", columns, delimiter=",", header="time,u,z", comments="")
+    fit = "fit 100.csv --input u --output z --order 1 --lags 1"
+    assert run(f"{fit} --save model")[0] == 0
+    assert vk.load("model").rate_ == pytest.approx(100)
+    commands = ["predict model 1000.csv --input u", "score model 1000.csv --input u --output z"]
+    for command in *commands, f"{fit} --test-file 1000.csv":
+        status, _, message = run(command)
+        assert status != 0
+        assert "1,000 Hz, but the model was fitted at 100 Hz" in message
+        assert "--rate 100 " in message
+        assert run(f"{command} --rate 100")[0] == 0

@@ -48,6 +48,25 @@ def test_adaptive_filters(rng, lags, order, forgetting):
     assert_close(second.coefficients(), want[1], 1e-6)
 
 
+@instruction_sets
+@settings(max_examples=3)
+@given(generators, st.sampled_from([None, 0.999]))
+def test_a_fresh_filter_takes_over_after_an_overload(rng, forgetting):
+    x = rng.normal(size=2200)
+    y = x + x**2 + 0.1 * rng.normal(size=2200)
+    y[rng.random(2200) < 0.05] = np.nan
+    x[100] = 1e5
+    outputs = taps(x, 1)
+    want = live.adapt(
+        regressors([outputs], [[1, 1]]), np.c_[[0, 1, 2]], outputs[:, None], y, forgetting, 0.7
+    )
+    first = adaptive([1], 2, forgetting)
+    first.process(x[:1000, None], y[:1000])
+    second = first.copy()
+    assert_close(second.process(x[1000:, None], y[1000:]), want[0][1000:], 1e-6)
+    assert_close(second.coefficients(), [0, 1, 1], 0.5)
+
+
 @given(generators, st.integers(0, 6), st.sampled_from([None, 3.0, 1e5]), st.sampled_from([0.5, 99]))
 def test_drawn_spikes(rng, n_lags, most_mean, limit):
     drive = rng.normal(size=60) + rng.choice([-1, 0, 7], 60)

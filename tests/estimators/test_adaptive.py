@@ -72,6 +72,26 @@ def test_a_noise_floor_before_the_signal_is_forgotten(rng, algorithm):
     assert vk.nmse(y[-500:], predicted[-500:]) < 1e-3
 
 
+@algorithms
+@pytest.mark.parametrize("size", [50, 1e3, 1e4, 1e9])
+@pytest.mark.parametrize("span", [slice(0, 1), slice(3000, 3001), slice(1000, 3000)])
+def test_it_recovers_from_an_overload(rng, algorithm, size, span):
+    x = rng.normal(size=5500)
+    x[span] = size * np.sign(x[span])
+    y = volterra(KERNELS, x.clip(-5, 5)) + 0.01 * rng.normal(size=len(x))
+    predicted = vk.AdaptiveVolterraFilter(n_lags=4, algorithm=algorithm).process(x, y)
+    assert vk.nmse(y[-500:], predicted[-500:]) < 1e-3
+
+
+@algorithms
+def test_a_noise_floor_after_the_signal_costs_nothing(rng, algorithm):
+    x = rng.normal(size=22_100)
+    x[2000:-100] *= 1e-6
+    x, y = record(rng, x)
+    predicted = vk.AdaptiveVolterraFilter(n_lags=4, algorithm=algorithm).process(x, y)
+    assert vk.nmse(y[-100:], predicted[-100:]) < 0.01
+
+
 def test_rls_follows_a_narrow_input_with_an_offset(rng):
     x = 100 + lfilter([1], [1, -1.8, 0.85], rng.normal(size=30_000))
     y = (x - 100) * np.roll(x - 100, 3) * np.repeat([1, -1], 15_000)

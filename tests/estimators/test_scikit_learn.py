@@ -33,3 +33,11 @@ def test_features_feed_another_regressor_and_have_names(rng):
     assert_close(
         np.asarray(pipeline[0].transform(x[9:], history=x[:9])), pipeline[0].transform(x)[9:]
     )
+
+
+def test_features_take_their_input_by_name(rng):
+    x = rng.normal(size=20)
+    features = vk.VolterraFeatures(n_lags=2).set_output(transform="pandas")
+    table = features.fit_transform(x=x)
+    assert table.equals(features.transform(x=x))
+    assert np.array_equal(table["x[0]"], x)

@@ -5,44 +5,86 @@ from scipy.special import expit
 from scipy.stats import poisson
 
 
-def adapt(rows, powers, sizes, y, forgetting, step):
-    """Predictions, and the last coefficients. With `forgetting` it is RLS, and otherwise NLMS.
+class Estimate:
+    """With `forgetting` it is RLS, and otherwise NLMS."""
+
+    def __init__(self, powers, forgetting, step):
+        self.powers = powers
+        self.forgetting = forgetting
+        self.step = step
+        self.weights = np.zeros(len(powers))
+        self.scales = np.zeros(powers.shape[1])
+        self.inverse = 1e4 * np.eye(len(powers))
+
+    @property
+    def gains(self):
+        inverses = np.divide(1, self.scales, out=0 * self.scales, where=self.scales > 0)
+        return np.prod(inverses**self.powers, axis=1)
+
+    def hold(self, inverse):
+        for k in range(len(inverse) if self.forgetting else 0):
+            if inverse[k, k] > 1e6:
+                inverse = inverse - np.outer(inverse[k], inverse[k]) / (inverse[k, k] + 1e4)
+        self.inverse = inverse
+
+    def follow(self, i, size):
+        if size > 4 * (1024 if self.forgetting else 16) * self.scales[i]:
+            self.scales[i] = size / 2
+            read = self.powers[:, i] > 0
+            self.weights[read] = self.inverse[read] = self.inverse[:, read] = 0
+            self.inverse[read, read] = 1e4
+        while size > 4 * self.scales[i]:
+            self.scales[i] *= 2
+            factors = 2.0 ** self.powers[:, i]
+            self.weights *= factors
+            self.hold(self.inverse * np.outer(factors, factors))
+
+    def learn(self, row, outputs, target):
+        for i, values in enumerate(outputs):
+            for value in values:
+                self.follow(i, abs(value))
+        terms = row * self.gains
+        prediction = terms @ self.weights
+        if np.isnan(target):
+            return prediction
+        if self.forgetting:
+            direction = self.inverse @ terms
+            total = self.forgetting + direction @ terms
+            self.weights += direction * (target - prediction) / total
+            self.hold((self.inverse - np.outer(direction, direction) / total) / self.forgetting)
+        else:
+            self.weights += self.step * (target - prediction) * terms / (terms @ terms)
+        return prediction
+
+
+def adapt(rows, powers, sizes, y, forgetting, step, length=500):
+    """Predictions, and the last coefficients. A round of the comparison has this `length`.
 
     `powers[k, i]` counts term k's factors from input i, and `sizes[n, i]` lists that input's basis
     outputs at sample n.
     """
-    weights, scales = np.zeros(len(powers)), np.zeros(powers.shape[1])
-    inverse, predictions = 1e4 * np.eye(len(powers)), []
-
-    def held(inverse):
-        for k in range(len(inverse) if forgetting else 0):
-            if inverse[k, k] > 1e6:
-                inverse = inverse - np.outer(inverse[k], inverse[k]) / (inverse[k, k] + 1e4)
-        return inverse
-
+    old = Estimate(powers, forgetting, step)
+    faint = np.zeros(powers.shape[1])
+    fresh = None
+    predictions = []
     for row, outputs, target in zip(rows, sizes, y, strict=True):
-        for i, size in ((i, abs(v)) for i, own in enumerate(outputs) for v in own):
-            if size > 4 * (1024 if forgetting else 16) * scales[i]:
-                scales[i], own = size / 2, powers[:, i] > 0
-                weights[own], inverse[own], inverse[:, own] = 0, 0, 0
-                inverse[own, own] = 1e4
-            while size > 4 * scales[i]:
-                scales[i], factors = 2 * scales[i], 2.0 ** powers[:, i]
-                weights, inverse = weights * factors, held(inverse * np.outer(factors, factors))
-        gains = np.prod(np.divide(1, scales, out=0 * scales, where=scales > 0) ** powers, axis=1)
-        terms = row * gains
-        predictions.append(terms @ weights)
-        if np.isnan(target):
+        predictions.append(old.learn(row, outputs, target))
+        faint = (faint + 1) * ([abs(values).max() for values in outputs] < old.scales / 2)
+        if faint.max() <= length:
+            fresh = None
             continue
-        error = target - predictions[-1]
-        if forgetting:
-            pull = inverse @ terms
-            total = forgetting + pull @ terms
-            weights = weights + pull * error / total
-            inverse = held((inverse - np.outer(pull, pull) / total) / forgetting)
-        else:
-            weights = weights + step * error * terms / (terms @ terms)
-    return np.array(predictions), weights * gains
+        if fresh is None:
+            fresh = Estimate(powers, forgetting, step)
+            errors = []
+        rival = fresh.learn(row, outputs, target)
+        if not np.isnan(target):
+            errors.append([target - predictions[-1], target - rival, target])
+            if len(errors) > length and len(errors) % length == 0:
+                squares = np.sum(np.square(errors[-length:]), axis=0)
+                if squares[0] > 4 * squares[1] + 1e-6 * squares[2]:
+                    old = fresh
+                    faint[:] = 0
+    return np.array(predictions), old.weights * old.gains
 
 
 def draw(drive, kernel, limit, most_mean, uniforms):

@@ -86,6 +86,7 @@ def predistorter(model: MemoryPolynomial, x: Any, gain: float | None = None) -> 
         peak=inverse.peak / gain,
         limit=model.peak_,
         gain=gain,
+        rate=amplifier.rate,
         error_bars=None,
     )
     return result

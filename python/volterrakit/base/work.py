@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -61,7 +62,7 @@ class Work:
                 except BaseException as error:
                     result.set_exception(error)
 
-            threading.Thread(target=call, daemon=True).start()
+            threading.Thread(target=copy_context().run, args=[call], daemon=True).start()
             while not result.done():
                 with suppress(TimeoutError):
                     result.exception(timeout=0.1)
@@ -75,7 +76,9 @@ class Work:
         is_worth = min(self.threads, len(items)) > 1 and 2e6 < cost < BRIEF_WORK
         if not is_worth or hasattr(_local, "is_one_of_many"):
             return [function(item) for item in items]
-        return list(_pool(os.getpid(), self.threads).map(function, items))
+        context = copy_context()
+        pool = _pool(os.getpid(), self.threads)
+        return list(pool.map(lambda item: context.copy().run(function, item), items))
 
 
 class Stage:

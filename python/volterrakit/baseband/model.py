@@ -187,6 +187,7 @@ class BasebandModel(LinearModel):
             warmup=facts["warmup"],
             n_rows=facts["n_rows"],
             outliers=facts["outliers"],
+            rate=facts.get("rate"),
             input_names=facts.get("input_names"),
         )
 

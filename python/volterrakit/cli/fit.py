@@ -33,6 +33,8 @@ def run_fit(
     check_destinations({"--save": save, "--report": report}, read)
     pair = Pair.read(source)
     test_pair = Pair.read(test) if test else None
+    if test_pair:
+        test_pair.source.check_rate(test_pair.rate, pair.rate, min(len(pair.x), len(test_pair.x)))
     result = _identify(pair, choices)
     if save:
         result.model.save(save)
@@ -48,7 +50,7 @@ def run_fit(
         rows += [(f"test {label}", value) for label, value in _error_rows(result.model, errors)]
         rows += [("test, linear model", ", ".join(map(percent, linear.nmse)))]
     if report:
-        vk.plot.report(result, report, rate=pair.rate, recording=rows)
+        vk.plot.report(result, report, recording=rows)
     text = "\n\n".join([tabulate("Recording", rows), result.model.summary(), result.summary()])
     # JSON has no infinity, which is the error of an unstable plant's simulation.
     finite = json.loads(json.dumps(figures), parse_constant=lambda _: None)
@@ -74,8 +76,8 @@ def _identify(pair: Pair, choices: Choices) -> Identification:
     if model is None:
         # A choice needs held-out samples. Without a share, the refit gives the model all of them.
         options = (options if choices.holdout else {}) | {"delay": delay}
-    effort = str(choices.effort)
-    return vk.identify(pair.x, pair.y, model=model, effort=effort, missing=missing, **options)
+    options |= {"effort": str(choices.effort), "rate": pair.rate}
+    return vk.identify(pair.x, pair.y, model=model, missing=missing, **options)
 
 
 def _figures(result: Identification, pair: Pair) -> dict[str, Any]:
@@ -156,6 +158,7 @@ def run_score(saved: Path, source: Source, as_json: bool) -> None:
 
 def _errors(model: Any, pair: Pair) -> Errors:
     system = model.system_
+    pair.source.check_rate(pair.rate, system.rate, min(len(pair.x), system.n_rows))
     check_order("--input", pair.x.columns, system.input_names, system.n_inputs)
     check_order("--output", pair.y.columns, system.output_names, system.n_outputs)
     pair.y.check_varies("in the samples to be scored")

@@ -46,11 +46,12 @@ def run_predict(saved: Path, source: Source, to: Path | None) -> None:
     recording = read_recording(source.file, source.rate, source.time_column)
     x = Channels.choose(recording, source.inputs)
     check_order("--input", x.columns, model.system_.input_names, model.system_.n_inputs)
+    source.check_rate(recording.rate, model.system_.rate, min(len(x), model.system_.n_rows))
     x.check_values(inner.missing == "skip")
     options = {"spikes": Channels.choose(recording, source.outputs)} if source.outputs else {}
     for channels in options.values():
         channels.check_values(inner.missing == "skip")
-    hertz = wav_rate(recording.rate) if suffix == ".wav" else 0
+    hertz = wav_rate(recording.rate or model.system_.rate) if suffix == ".wav" else 0
     with _predicted(model, x, to, **options) as y:
         if to and suffix == ".wav":
             write_wav(to, y, BLOCK, hertz)

@@ -113,9 +113,7 @@ class AdaptiveVolterraFilter(ResponseMixin, Stored):
             predictions = running.core.process(values, outputs)
         else:
             # Ctrl-C can come between parts, so they are learned by a copy.
-            old = running
-            running = self._started(len(values.T), running.input_names)
-            running.core.restore(*old.core.state())
+            running = replace(running, core=running.core.copy())
             parts = (slice(start, start + step) for start in range(0, len(values), step))
             predictions = np.concatenate(
                 [running.core.process(values[s], outputs[s]) for s in parts]

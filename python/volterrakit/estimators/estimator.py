@@ -75,6 +75,11 @@ class Estimator(Stored):
         return deepcopy(self.system_.outliers)
 
     @property
+    def rate_(self) -> float | None:
+        """The sampling rate in Hz, from a time index or from `identify`'s `rate`; or None."""
+        return self.system_.rate
+
+    @property
     def warmup_(self) -> int:
         """The samples left out at the start of each record."""
         return self.system_.warmup

@@ -1,6 +1,7 @@
 """The regressor matrix, for use with other estimators."""
 
 from dataclasses import KW_ONLY, dataclass
+from functools import wraps
 from typing import Any, Self, cast
 
 import numpy as np
@@ -34,6 +35,22 @@ class _Features:
     input_names: tuple[str, ...] | None
 
 
+def _input_named_x(kind: Any) -> Any:
+    """scikit-learn wraps these methods for `set_output`, and renames their first argument to X."""
+
+    def renamed(wrapped: Any) -> Any:
+        @wraps(wrapped)
+        def method(self: Any, x: Any, *arguments: Any, **options: Any) -> Any:
+            return wrapped(self, x, *arguments, **options)
+
+        return method
+
+    kind.transform = renamed(kind.transform)
+    kind.fit_transform = renamed(kind.fit_transform)
+    return kind
+
+
+@_input_named_x
 @dataclass(eq=False, repr=False)
 class VolterraFeatures(TransformerMixin, Stored):
     """The regressor matrix: one row for each sample, raw products, no constant.

@@ -25,6 +25,7 @@ from volterrakit.signals.arrays import (
     check_channels,
     check_names,
     check_paired,
+    check_same_rate,
     find_breaks,
     window,
 )
@@ -104,6 +105,7 @@ class LinearRegressor(Regressor):
         position = 0 if new_record else running.position
         try:
             check_channels(inputs, running.n_inputs, running.input_names, self)
+            check_same_rate(inputs, running.rate, sum(inputs.lengths))
             check_names("y", outputs.channel_names, running.output_names)
             if outputs.n_channels != running.n_outputs:
                 raise ValueError(f"y has {outputs.n_channels} output(s), not {running.n_outputs}.")

@@ -159,6 +159,7 @@ class Training:
             "warmup": max(0, self.warmup - ahead),
             "n_rows": self.n_rows,
             "flat_output": y.signal.is_flat,
+            "rate": self.samples.rate,
             "input_names": x.channel_names,
             "output_names": y.signal.channel_names,
             "outliers": self._outliers_by_record if x.is_list else self._outliers_by_record[0],

@@ -64,7 +64,6 @@ class SubsetSolver(PolynomialSolver):
 
     def solve(self, problem: Problem) -> list[PolynomialOutput]:
         model = problem.model
-        training = problem.training
         total = problem.total
         layout = model.layout
         self.check_rows(model, total.n_rows)
@@ -74,31 +73,7 @@ class SubsetSolver(PolynomialSolver):
         factored = self.penalty.select(equations, layout, on_taps, problem.work)
         if factored.warning:
             warn(factored.warning, LinAlgWarning)
-        unknowns = ScaledTerms(layout, factored.kept, factored.scales)
-        is_whole = training and training.levels is None and training.n_rows == total.n_rows
-        degrees = layout.term_degrees
-        outputs = []
-        for output, cross in enumerate(equations.cross):
-            coefs = equations.with_constant(factored.solve(cross), output)
-            if factored.condition > WELL_CONDITIONED and training and is_whole:
-                for _ in range(2):
-                    coefs += _correction(training, layout, equations, factored, coefs, output)
-            solution = Solution(
-                layout,
-                coefs,
-                equations.residual(coefs[1:], output),
-                total.variation(output),
-                total.shares(degrees, coefs[1:]),
-                float(len(factored.kept) + model.has_constant),
-                unknowns,
-                factored.factor,
-                equations.means[factored.kept] * factored.scales,
-                is_factor=True,
-            )
-            words = "none" + factored.remedy
-            noise = problem.noise_sample
-            outputs.append(build_output(model, equations, solution, noise, output, words))
-        return outputs
+        return solve_factored(problem, equations, factored)
 
     def choose(self, model: LinearModel, training: Training, sample: Sample, loss: Loss) -> Choice:
         self.check_rows(model, training.n_rows)
@@ -116,6 +91,40 @@ class SubsetSolver(PolynomialSolver):
         kept = self.penalty.select(equations, model.layout, on_taps, training.work).kept
         unknowns = ScaledTerms(model.layout, kept, unit_gains(equations)[kept])
         return Choice(model.layout, unknowns, ridge * np.eye(len(kept)), "none")
+
+
+def solve_factored(
+    problem: Problem, equations: NormalEquations, factored: Factored
+) -> list[PolynomialOutput]:
+    model = problem.model
+    training = problem.training
+    total = problem.total
+    layout = model.layout
+    unknowns = ScaledTerms(layout, factored.kept, factored.scales)
+    is_whole = training and training.levels is None and training.n_rows == total.n_rows
+    degrees = layout.term_degrees
+    outputs = []
+    for output, cross in enumerate(equations.cross):
+        coefs = equations.with_constant(factored.solve(cross), output)
+        if factored.condition > WELL_CONDITIONED and training and is_whole:
+            for _ in range(2):
+                coefs += _correction(training, layout, equations, factored, coefs, output)
+        solution = Solution(
+            layout,
+            coefs,
+            equations.residual(coefs[1:], output),
+            total.variation(output),
+            total.shares(degrees, coefs[1:]),
+            float(len(factored.kept) + model.has_constant),
+            unknowns,
+            factored.factor,
+            equations.means[factored.kept] * factored.scales,
+            is_factor=True,
+        )
+        words = "none" + factored.remedy
+        noise = problem.noise_sample
+        outputs.append(build_output(model, equations, solution, noise, output, words))
+    return outputs
 
 
 def summed_equations(model: LinearModel, training: Training) -> NormalEquations:

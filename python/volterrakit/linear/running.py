@@ -25,6 +25,7 @@ from volterrakit.fitting.training import Training, check_varies
 from volterrakit.linear.summed import Summed, SummedFit, as_one_record, resampled, training_of
 from volterrakit.linear.trainer import LinearTrainer, Trained
 from volterrakit.signals.arrays import Signal, as_columns, as_signal
+from volterrakit.signals.rates import read_rate
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.scan import ChannelMoments, SampleScan, Units, scan_samples
 from volterrakit.system.archive import write_value
@@ -45,6 +46,7 @@ class RunningFit:
     input_names: tuple[str, ...] | None
     output_names: tuple[str, ...] | None
     flat_output: bool
+    rate: float | None
     # Inputs then outputs. Rows from `length` on are free, and those before `n_summed` are context.
     buffer: Floats
     # As the buffer, with a last column that numbers each row's record.
@@ -59,7 +61,7 @@ class RunningFit:
 
     @classmethod
     def start(cls, trainer: LinearTrainer, options: Options, x: Signal, y: Signal) -> Self:
-        """Takes only the channels, names and shape of the signals."""
+        """Takes only the channels, names, shape and rate of the signals."""
         if not options.loss.is_quadratic:
             raise ValueError(
                 f"partial_fit keeps only sums, which cannot give loss={options.loss.name!r}. Use "
@@ -119,6 +121,7 @@ class RunningFit:
             "input_names": self.input_names,
             "output_names": self.output_names,
             "flat_output": self.flat_output,
+            "rate": self.rate,
             "buffer": self.buffer[: self.length].copy(),
             "sample": self.sample,
             "context": self.n_summed,
@@ -143,6 +146,7 @@ class RunningFit:
             tuple(map(str, fields["input_names"] or ())) or None,
             tuple(map(str, fields["output_names"] or ())) or None,
             flag_field(fields, "flat_output"),
+            read_rate(fields),
             buffer,
             array_field(fields, "sample", None, buffer.shape[1] + 1, finite=False),
             len(buffer),
@@ -208,7 +212,7 @@ class RunningFit:
                 kept = last.summed, last.sample, len(last.starts)
                 system = SummedFit(self.trainer, self.options, *kept, work).system()
         names = {"input_names": self.input_names, "output_names": self.output_names}
-        return replace(system, flat_output=self.flat_output or is_complex, **names)
+        return replace(system, flat_output=self.flat_output or is_complex, rate=self.rate, **names)
 
     def _records(self, values: Floats) -> Samples:
         """The rows of the buffer as records, whose timeline is the buffer."""
@@ -316,8 +320,8 @@ def _is_near(new: Units, old: Units) -> bool:
     return bool(np.all(centred & (abs(np.log2(new.scale / old.scale)) < 1)))
 
 
-def _empty_for(x: Signal, y: Signal) -> tuple[Any, Any, bool, Floats, Floats]:
-    """The names and the shape of the signals, a buffer and a sample."""
+def _empty_for(x: Signal, y: Signal) -> tuple[Any, Any, bool, Any, Floats, Floats]:
+    """The names, the shape and the rate of the signals, a buffer and a sample."""
     width = x.n_channels + y.n_channels
     names = x.channel_names, y.channel_names
-    return *names, y.is_flat, np.empty((0, width)), np.empty((0, width + 1))
+    return *names, y.is_flat, x.rate or y.rate, np.empty((0, width)), np.empty((0, width + 1))

@@ -1,8 +1,8 @@
 """Figures of fitted models.
 
 Each function draws on the matplotlib axes that it is given, or on a new figure, and returns them.
-With `rate`, the sampling rate in Hz, lags and times are in seconds and frequencies in Hz. Inputs
-and outputs are chosen by their position, from 0.
+With a sampling rate, lags and times are in seconds and frequencies in Hz. It is `rate`, or else the
+model's `rate_`. Inputs and outputs are chosen by their position, from 0.
 """
 
 from volterrakit.plot.amplifier import am_am, am_pm, spectrum

@@ -13,6 +13,7 @@ from volterrakit.plot import style
 from volterrakit.plot.style import Unit
 from volterrakit.signals.baseband import Complexes, to_complex
 from volterrakit.signals.pairs import baseband_samples
+from volterrakit.signals.rates import check_rate
 from volterrakit.signals.scan import scan_samples
 from volterrakit.system.leakage import power_spectrum
 
@@ -47,7 +48,7 @@ def am_pm(x: Any, y: Any, *, ax: Axes | None = None) -> Axes:
 
 def spectrum(y: Any, *, rate: float | None = None, ax: Axes | None = None) -> Axes:
     """The power spectrum of a complex signal, in dB from its peak; or of a dict of them."""
-    unit = Unit.of_frequency(rate)
+    unit = Unit.of_frequency(check_rate(rate))
     signals = _by_label(y)
     unit = Unit(unit.factor / 1000, "MHz") if unit.factor > 4000 else unit
     spectra = {name: power_spectrum("y", z, skip_missing=True) for name, z in signals.items()}

@@ -40,6 +40,7 @@ def modes(
     A list of models gives the modes that they share. By default it draws those that matter, up to
     five. `highest` low-passes them, as in `kernel`.
     """
+    rate = style.rate_for(model, rate)
     is_several = isinstance(model, list | tuple)
     cutoff = style.in_cycles(highest, rate)
     views = [View.of(one, 0, "mean", cutoff) for one in (model if is_several else [model])]
@@ -74,6 +75,7 @@ def units(
     A state-space network has four axes: the filter before each unit, its curve, the filter after
     it, and its loop. A loop is the response of the unit's z to its own w, so 0 means no feedback.
     """
+    rate = style.rate_for(network, rate)
     view = View.of(network, output, cutoff=style.in_cycles(highest, rate))
     index = view.check_input(input)
     if view.system.kind == "state space":
@@ -117,6 +119,7 @@ def mode_curves(
     names : list of str, optional
         What the legend calls each network.
     """
+    rate = style.rate_for(networks, rate)
     networks = networks if isinstance(networks, list | tuple) else [networks]
     views = [View.of(network, output) for network in networks]
     if not views or (names is not None and len(names) != len(views)):

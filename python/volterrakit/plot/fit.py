@@ -48,6 +48,7 @@ def prediction(
     name : str
         What to call the output.
     """
+    rate = style.rate_for(model, rate)
     record = Record.of(model, x, y, output, start, stop)
     length = record.stop - record.start
     unit = Unit.of_time(rate, record.stop)
@@ -138,6 +139,7 @@ def residuals(
     start, stop : int, optional
         The samples to check; those before are their history. By default, all past the warm-up.
     """
+    rate = style.rate_for(model, rate)
     record = Record.of(model, x, y, output, start, stop)
     index = record.view.check_input(input)
     filters = record.view.filters

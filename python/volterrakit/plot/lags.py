@@ -62,6 +62,7 @@ def kernel(
         At order 2, greys out the entries whose 95% band holds zero. By chance, up to one in twenty
         of those that are truly zero still shows.
     """
+    rate = style.rate_for(model, rate)
     view = View.of(model, output, about, style.in_cycles(highest, rate))
     q = integer("q", q, 1, MAX_DRAWN_ORDER)
     is_surface = choice("kind", kind, ["map", "surface"]) == "surface" and q > 1
@@ -218,6 +219,7 @@ def track(
     """
     if not isinstance(found, Track):
         raise TypeError(f"This plot takes the result of vk.track, not a {type(found).__name__}.")
+    rate = style.rate_for(found.models, rate)
     fitted = [model for model in found.models if model]
     q = integer("q", q, 1, MAX_DRAWN_ORDER)
     view = View.of(fitted[len(fitted) // 2], output, about)

@@ -21,8 +21,10 @@ from scipy.signal import welch
 
 import volterrakit as vk
 from volterrakit.analysis.identification.result import Identification
+from volterrakit.analysis.identification.validation_data import ValidationData
 from volterrakit.base.arguments import Floats
 from volterrakit.base.files import check_writable, replacing
+from volterrakit.base.warn import own_filters
 from volterrakit.plot import amplifier, filters, fit, lags, spectra, style
 from volterrakit.signals import runs
 from volterrakit.signals.baseband import to_complex
@@ -53,21 +55,18 @@ def report(
     if not isinstance(found, Identification):
         raise TypeError(f"A report takes the result of vk.identify, not a {type(found).__name__}.")
     check_writable(path)
-    subject = _Subject(found, rate)
-    with matplotlib.style.context(["default", SVG_STYLE]), warnings.catch_warnings():
+    subject = _Subject(found, style.rate_for(found.model, rate))
+    with own_filters(), matplotlib.style.context(["default", SVG_STYLE]):
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figures = "\n".join(_sections(subject))
     heading, *candidates = found.table()
     model = found.model
     settings = [(name, repr(value)) for name, value in model.get_params(deep=False).items()]
     findings = (f"<li><em>{item.kind}:</em> {escape(item.message)}</li>" for item in found.findings)
-    source = found.data.source
-    assert source.y is not None
-    # The two parts of a complex channel share its name.
-    outputs, inputs = (
-        ", ".join(dict.fromkeys(timeline.signal.channel_names or [timeline.signal.name]))
-        for timeline in (source.y, source.x)
-    )
+    system = subject.system
+    outputs = ", ".join(system.output_names or ["y"])
+    inputs = ", ".join(system.input_names or ["x"])
+    n_samples = runs.count(found.data.source.known) if found.data else system.n_rows
     page = Template(files(__package__).joinpath("report.html").read_text("utf-8")).substitute(
         title=escape(f"{outputs} from {inputs}"),
         verdict=found.verdict,
@@ -75,7 +74,7 @@ def report(
         findings="\n".join(findings) or "<li>Nothing misleading was found.</li>",
         candidates=_table(candidates, heading),
         measure=DEVIANCE if subject.system.link else NMSE,
-        recording=_table(recording or [("samples", f"{runs.count(source.known):,}")]),
+        recording=_table(recording or [("samples", f"{n_samples:,}")]),
         kind=type(model).__name__,
         summary=_table(model.summary().rows),
         figures=figures,
@@ -104,6 +103,11 @@ class _Subject:
         return self.result.model.system_
 
     @property
+    def data(self) -> ValidationData:
+        assert self.result.data is not None
+        return self.result.data
+
+    @property
     def inputs(self) -> range:
         return range(min(self.system.n_inputs, MAX_INPUTS))
 
@@ -122,7 +126,7 @@ class _Subject:
 
     def scored(self) -> tuple[RealSystem, Floats, runs.Runs]:
         """The model as it was scored, the output, and the rows that scored it."""
-        data = self.result.data
+        data = self.data
         system = self.result.winner.model.system_
         is_scored = data.is_held if data.is_held.any() else data.settled([system])
         if system.pole_size >= 1:
@@ -133,7 +137,9 @@ class _Subject:
 
     def bandwidth(self, index: int) -> float | None:
         """The frequency past which an input has almost no power, in Hz if the rate is known."""
-        x = self.result.data.x[:, index]
+        if not self.result.data:
+            return None
+        x = self.data.x[:, index]
         x = np.nan_to_num(x - np.nanmean(x))
         freqs, power = welch(x, nperseg=min(len(x), 1024), detrend=False)
         last = freqs[max(1, np.searchsorted(np.cumsum(power), (1 - FAINT) * power.sum()))]
@@ -159,14 +165,19 @@ class _Shifted:
 
 
 def _sections(subject: _Subject) -> Iterator[str]:
-    if subject.result.data.is_complex:
-        yield from _amplifier(subject)
+    has_samples = subject.result.data is not None
+    if not has_samples:
+        yield "<p>This result was stored without its samples, so no figure shows them.</p>"
+    if subject.system.is_complex:
+        yield from _amplifier(subject) if has_samples else ()
         return
+    sections = [_kernels, _spectra, _distortion, _filters]
+    sections = [_prediction, *sections, _residual_checks] if has_samples else sections
     for output in range(min(subject.system.n_outputs, MAX_OUTPUTS)):
         subject = replace(subject, output=output)
         if subject.system.n_outputs > 1:
             yield f"<h1>{escape(subject.name)}</h1>"
-        for section in _prediction, _kernels, _spectra, _distortion, _filters, _residual_checks:
+        for section in sections:
             yield from section(subject)
 
 
@@ -176,7 +187,7 @@ def _amplifier(subject: _Subject) -> Iterator[str]:
         "The output's amplitude and its shift in phase, against the input's amplitude. Memory "
         "spreads each curve into a band.",
     )
-    data = subject.result.data
+    data = subject.data
     x, y = to_complex(data.x), to_complex(data.y)
     y_hat = subject.result.model.system_.predict(x, skip_missing=True)
     y_hat[~data.settled([subject.system])] = np.nan
@@ -187,7 +198,7 @@ def _amplifier(subject: _Subject) -> Iterator[str]:
 
 
 def _prediction(subject: _Subject) -> Iterator[str]:
-    data = subject.result.data
+    data = subject.data
     system, y, spans = subject.scored()
     start, stop = spans[runs.lengths(spans).argmax()].tolist()
     if stop - start < 2:
@@ -285,7 +296,7 @@ def _residual_checks(subject: _Subject) -> Iterator[str]:
     system, y, spans = subject.scored()
     scored = np.full_like(y, np.nan)
     scored[runs.indices(spans)] = y[runs.indices(spans)]
-    draw = subject.plot(fit.residuals, system, subject.result.data.x, scored)
+    draw = subject.plot(fit.residuals, system, subject.data.x, scored)
     for index in subject.inputs:
         yield _figure("Residual checks", 3, partial(draw, input=index, start=int(spans[0, 0])))
 

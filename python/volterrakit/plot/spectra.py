@@ -59,6 +59,7 @@ def frequency_response(
     inputs : int or pair of int
         A pair gives a cross term of order 2.
     """
+    rate = style.rate_for(model, rate)
     view = View.of(model, output, about)
     q = integer("q", q, 1, MAX_DRAWN_ORDER)
     is_gain = choice("part", part, ["gain", "phase"]) == "gain"
@@ -187,6 +188,7 @@ def distortion(
     highest : float, optional
         The last frequency. By default half the rate.
     """
+    rate = style.rate_for(model, rate)
     view = View.of(model, output)
     unit = Unit.of_frequency(rate)
     system = view.system

@@ -54,6 +54,7 @@ def raster(
     """
     if not isinstance(model, SpikingModel):
         raise _no_spikes(model)
+    rate = style.rate_for(model, rate)
     n_trials = integer("n_trials", n_trials, 1, MAX_TRIALS)
     smoothing = number("smoothing", smoothing, 0.01, 1e4)
     record = Record.of(model, x, y, 0, start, stop)
@@ -152,6 +153,7 @@ def rescaled_intervals(
 
 def spike_history(model: Any, *, rate: float | None = None, ax: Axes | None = None) -> Axes:
     """What a spike adds to the model's output at each later lag, with a 95% band if it has one."""
+    rate = style.rate_for(model, rate)
     system = _spiking_system(model)
     if system.history is None:
         raise ValueError("This model has no spike history. Fit it with spike_history=.")

@@ -10,6 +10,7 @@ from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
 from volterrakit.base.arguments import Floats, number
+from volterrakit.signals.rates import check_rate
 
 MODEL, RECORDING, ERROR, GUIDE = "#1f6fb2", "#333333", "#d1622b", "#9a9a9a"
 DIVERGING, MASKED = "RdBu_r", "#d4d4d4"
@@ -105,7 +106,7 @@ class Unit:
         """The unit in which `n_samples` is a handy number."""
         if rate is None:
             return cls(1, "samples")
-        seconds = n_samples / _checked(rate)
+        seconds = n_samples / rate
         size, name = (1e-6, "µs") if seconds < 2e-4 else (1e-3, "ms") if seconds < 1 else (1, "s")
         return cls(1 / rate / size, name)
 
@@ -113,7 +114,7 @@ class Unit:
     def of_frequency(cls, rate: float | None) -> Self:
         if rate is None:
             return cls(1, "cycles per sample")
-        return cls(rate / 1000, "kHz") if _checked(rate) > 4000 else cls(rate, "Hz")
+        return cls(rate / 1000, "kHz") if rate > 4000 else cls(rate, "Hz")
 
     def mark(self, *axes: Any, most: int = 7) -> None:
         """Keeps ticks off fractions of a sample."""
@@ -124,11 +125,12 @@ class Unit:
 
 def in_cycles(value: float | None, rate: float | None, name: str = "highest") -> float | None:
     """A frequency in the user's unit, in cycles per sample."""
-    rate = 1 if rate is None else _checked(rate)
+    rate = rate or 1
     return None if value is None else number(name, value, 1e-9 * rate, rate / 2) / rate
 
 
-def _checked(rate: float) -> float:
-    if number("rate", rate) <= 0:
-        raise ValueError(f"rate must be above 0, but is {rate}.")
-    return rate
+def rate_for(model: Any, rate: float | None) -> float | None:
+    """The given rate, or else that of a model, of its system or of the first of a list."""
+    first = next(filter(None, model), None) if isinstance(model, list | tuple) else model
+    system = first.system_ if hasattr(type(first), "system_") else first
+    return check_rate(rate) or getattr(system, "rate", None)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volterrakit.base.arguments import Floats
+from volterrakit.signals.rates import in_hertz, rate_of, rates_differ
 
 # A step this many times the usual one is a break. Jitter stays below it, and a dropped row above.
 JUMP = 1.5
@@ -31,6 +32,21 @@ class Signal:
     is_stacked: bool = False
     # Whether the two channels are the parts I and Q of one complex channel.
     is_complex: bool = False
+    # The sampling rate in Hz, if it is known apart from the indexes.
+    stated_rate: float | None = None
+
+    @cached_property
+    def rate(self) -> float | None:
+        """Refuses records whose rates differ."""
+        rates = [self.stated_rate] + [rate_of(index, JUMP) for index in self.indexes]
+        first = next(filter(None, rates), None)
+        for record, rate in enumerate(rates[1:]):
+            if rate and rates_differ(first, rate, min(self.lengths)):
+                raise ValueError(
+                    f"The index of {self.label(record)} is sampled at {in_hertz(rate)}, but "
+                    f"{in_hertz(first)} is expected. Resample it, or pass .to_numpy()."
+                )
+        return first
 
     @property
     def is_flat(self) -> bool:
@@ -67,7 +83,14 @@ class Signal:
     def with_records(self, records: list[Any], is_list: bool) -> Self:
         """Other samples of the same channels."""
         indexes = [None] * len(records)
-        return replace(self, records=records, is_list=is_list, indexes=indexes, is_stacked=False)
+        return replace(
+            self,
+            records=records,
+            is_list=is_list,
+            indexes=indexes,
+            is_stacked=False,
+            stated_rate=self.rate,
+        )
 
     def label(self, record: int) -> str:
         return f"{self.name}[{record}]" if self.is_list else self.name
@@ -161,6 +184,15 @@ def check_channels(x: Signal, count: int, names: tuple[str, ...] | None, owner: 
             f"features as input. Reshape your data to (n_samples, {count}).{x.transpose_hint()}"
         )
     check_names(x.name, x.channel_names, names)
+
+
+def check_same_rate(x: Signal, rate: float | None, n_rows: int) -> None:
+    """Against that of a model of so many rows."""
+    if rate and rates_differ(x.rate, rate, min(n_rows, sum(x.lengths))):
+        raise ValueError(
+            f"{x.name} is sampled at {in_hertz(x.rate)}, but the model was fitted at "
+            f"{in_hertz(rate)}. Resample it, or pass .to_numpy() to take its rows as they lie."
+        )
 
 
 def check_paired(x: Signal, y: Signal) -> None:

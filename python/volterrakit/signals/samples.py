@@ -116,6 +116,10 @@ class Samples:
         self.known = rows.as_runs(self.x.records - earlier - layout.lookahead)
 
     @property
+    def rate(self) -> float | None:
+        return self.x.signal.rate or (self.y.signal.rate if self.y else None)
+
+    @property
     def is_weighted(self) -> bool:
         return self.weights is not None and not self.weights.is_even
 

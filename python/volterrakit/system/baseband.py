@@ -20,6 +20,7 @@ from volterrakit.base.arguments import (
 )
 from volterrakit.base.caching import Deferred, resolved
 from volterrakit.signals.baseband import Complexes, to_complex, to_pairs
+from volterrakit.signals.rates import in_hertz, read_rate
 from volterrakit.system.fading_memory import FadingMemorySystem
 from volterrakit.system.operations import Step, Value, apply, horner, join
 from volterrakit.system.stream import Live
@@ -209,6 +210,7 @@ class BasebandSystem(FadingMemorySystem, kinds=["memory polynomial"]):
         errors = {"training NMSE": self.nmse, "held-out NMSE": self.held_out_nmse}
         table = {
             "inputs": self.input_names and self.input_names[0],
+            "rate": self.rate and in_hertz(self.rate),
             "order": f"{sizes.order}, on {sizes.n_lags} lags",
             "cross terms": sizes.most_shift and f"to ±{sizes.cross}, on {sizes.cross_lags} lags",
             "delay": sizes.delay and f"{sizes.delay} samples",
@@ -232,6 +234,7 @@ class BasebandSystem(FadingMemorySystem, kinds=["memory polynomial"]):
             "peak": self.peak,
             "limit": self.limit,
             "rows": self.n_rows,
+            "rate": self.rate,
             "outliers": write_indexes(self.outliers),
             "penalty": self.strength,
             "training_nmse": self.nmse,
@@ -253,6 +256,7 @@ class BasebandSystem(FadingMemorySystem, kinds=["memory polynomial"]):
             error_bars=error_bars,
             peak=number("peak", fields["peak"], 1e-300),
             limit=optional_number(fields, "limit"),
+            rate=read_rate(fields),
             n_rows=integer("rows", fields["rows"]),
             outliers=read_indexes(fields.get("outliers", [])),
             strength=number("penalty", fields["penalty"], 0),

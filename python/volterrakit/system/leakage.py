@@ -21,7 +21,9 @@ CHANNEL_BINS, LEAST_BINS = 256, 16
 def aclr(y: Any, bandwidth: float, spacing: float | None = None, missing: str = "raise") -> float:
     """The adjacent channel leakage ratio: the stronger neighbour's power over the main channel's.
 
-    It is in dB, and lower is better. Channels are `bandwidth` wide, and are centred on 0 and on
+    It is in dB, and lower is better, which is the opposite sign to that of 3GPP.
+
+    Channels are `bandwidth` wide, and are centred on 0 and on
     `±spacing`, which is the bandwidth by default. Both are in cycles per sample.
 
     Examples

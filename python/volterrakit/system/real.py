@@ -23,6 +23,7 @@ from volterrakit.base.arguments import (
 )
 from volterrakit.base.work import Work
 from volterrakit.bases.realisation import Realisation
+from volterrakit.signals.rates import in_hertz, read_rate
 from volterrakit.signals.scan import ChannelMoments, Units
 from volterrakit.system.distortion import MAX_HARMONICS, check_tones, harmonics_of, total_distortion
 from volterrakit.system.disturbance import Autoregression
@@ -290,6 +291,7 @@ class RealSystem(System):
 
     def _describe_data(self, basis: list[Row], rows_fitted: str) -> list[Row]:
         table = [("inputs", ", ".join(self.input_names))] if self.input_names else []
+        table += [("rate", in_hertz(self.rate))] if self.rate else []
         table += basis
         if any(self.filters.delays):
             table.append(("delay", shared_or_listed(map(str, self.filters.delays)) + " samples"))
@@ -315,6 +317,7 @@ class RealSystem(System):
             "kind": self.kind,
             "rows": self.n_rows,
             "warmup": self.warmup,
+            "rate": self.rate,
             "flat_output": self.flat_output,
             "output_names": self.output_names,
             "baselines": self.baselines,
@@ -363,6 +366,7 @@ def read_shared_fields(fields: Fields) -> Fields:
         "output_units": Units.from_fields(outputs),
         "warmup": integer("warmup", fields["warmup"], 0, 2**60),
         "n_rows": integer("rows", fields["rows"]),
+        "rate": read_rate(fields),
         "input_mean": mean,
         "input_std": std,
         "operating_point": point,

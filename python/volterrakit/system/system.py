@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -12,7 +12,13 @@ import numpy as np
 from volterrakit.base.arguments import Fields, Floats
 from volterrakit.base.work import Work
 from volterrakit.signals import runs as rows
-from volterrakit.signals.arrays import Signal, as_signal, check_channels, check_names
+from volterrakit.signals.arrays import (
+    Signal,
+    as_signal,
+    check_channels,
+    check_names,
+    check_same_rate,
+)
 from volterrakit.signals.baseband import as_baseband, to_complex
 from volterrakit.signals.pairs import paired_samples
 from volterrakit.signals.runs import Runs
@@ -55,6 +61,8 @@ class System(ABC):
 
     warmup: int = 0
     n_rows: int = 0
+    # The sampling rate in Hz.
+    rate: float | None = None
     # Whether y was one-dimensional.
     flat_output: bool = True
     input_names: tuple[str, ...] | None = None
@@ -229,14 +237,17 @@ class System(ABC):
         return samples, runs
 
     def export_c(self, path: str | os.PathLike[str], name: str = "model") -> None:
-        write_header(self.emit(), path, name, tabulate("Summary", self.describe()))
+        step = self.emit()
+        if self.rate:
+            step = replace(step, constants=step.constants | {"RATE": self.rate})
+        write_header(step, path, name, tabulate("Summary", self.describe()))
 
     def check_input(self, x: Any, owner: Any) -> Signal:
-        # `x`, if it has the channels that the system was trained on.
-        if self.is_complex:
-            return as_baseband("x", x)
-        signal = as_signal("x", x)
-        check_channels(signal, self.n_inputs, self.input_names, owner)
+        # `x`, if it has the channels and the rate that the system was trained on.
+        signal = (as_baseband if self.is_complex else as_signal)("x", x)
+        if not self.is_complex:
+            check_channels(signal, self.n_inputs, self.input_names, owner)
+        check_same_rate(signal, self.rate, self.n_rows)
         return signal
 
     def check_pair(
@@ -248,6 +259,7 @@ class System(ABC):
             raise ValueError(
                 f"y has {samples.n_outputs} output(s), but the model has {self.n_outputs}."
             )
+        check_same_rate(samples.y.signal, self.rate, self.n_rows)
         check_names("y", samples.y.signal.channel_names, self.output_names)
         return samples
 

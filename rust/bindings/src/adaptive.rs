@@ -59,14 +59,18 @@ impl Adaptive {
         Ok(out.into_pyarray(py))
     }
 
+    fn copy(&self) -> Self {
+        Self(Learner::new(self.0.state.clone()))
+    }
+
     /// The constant and each term's coefficient, in the user's units.
     fn coefficients<'py>(&self, py: Python<'py>) -> Vector<'py> {
-        self.0.state.coefficients().into_pyarray(py)
+        self.0.state.estimate.coefficients().into_pyarray(py)
     }
 
     /// What has been learned, and the state of the filters.
     fn state<'py>(&mut self, py: Python<'py>) -> (Vector<'py>, Vector<'py>) {
-        let learned = read(self.0.state.learned()).into_pyarray(py);
+        let learned = read(self.0.state.estimate.learned()).into_pyarray(py);
         (learned, read(self.0.state.filters.state()).into_pyarray(py))
     }
 
@@ -76,8 +80,8 @@ impl Adaptive {
         learned: PyReadonlyArray1<f64>,
         recent: Option<PyReadonlyArray1<f64>>,
     ) -> PyResult<()> {
-        write(self.0.state.learned(), learned)?;
-        self.0.state.set_gains();
+        write(self.0.state.estimate.learned(), learned)?;
+        self.0.state.estimate.set_gains();
         recent.map_or(Ok(()), |recent| write(self.0.state.filters.state(), recent))
     }
 }

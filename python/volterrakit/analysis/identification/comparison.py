@@ -1,6 +1,5 @@
 """Fitting candidates to the same rows, and scoring them on the same others."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,6 +10,7 @@ from sklearn.base import clone
 
 from volterrakit.analysis.identification.validation_data import Mask, ValidationData
 from volterrakit.base.arguments import Floats
+from volterrakit.base.warn import withholding
 from volterrakit.estimators.estimator import fit_samples
 from volterrakit.fitting.levels import Levels
 from volterrakit.fitting.options import WarmStart
@@ -65,7 +65,7 @@ class ModelComparison:
         """Fits a copy of the model. What it warns of is left for the winner's last fit to say."""
         rival = min(map(self.nmse, self.candidates), default=np.inf)
         fitted = clone(model)
-        with warnings.catch_warnings(action="ignore"):
+        with withholding(Warning), np.errstate(all="ignore"):
             training = self.data.samples(~self.data.is_held)
             fit_samples(fitted, training, WarmStart(None, rival, self.effort, self.fed_back))
         return self.add(self.assessed(family, fitted))

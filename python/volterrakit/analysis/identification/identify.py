@@ -1,8 +1,9 @@
 """One call from a recording to its best model."""
 
-import warnings
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from copy import deepcopy
+from dataclasses import replace
 from functools import cache
 from itertools import chain
 from typing import Any
@@ -26,6 +27,7 @@ from volterrakit.analysis.identification.result import Candidate, Identification
 from volterrakit.analysis.identification.verdict import Verdict, verdict_of, voided
 from volterrakit.analysis.validation import inner, samples_in
 from volterrakit.base.arguments import choice, number, seed_of, skips_missing
+from volterrakit.base.warn import withholding
 from volterrakit.base.work import Work, blas_threads
 from volterrakit.estimators.estimator import fit_samples
 from volterrakit.estimators.linear import LinearRegressor
@@ -34,8 +36,10 @@ from volterrakit.estimators.state_space import StateSpaceNetwork
 from volterrakit.fitting.options import COLD_START, WarmStart
 from volterrakit.fitting.selection import DECISIVE, pessimistic
 from volterrakit.signals import runs as rows
-from volterrakit.signals.baseband import is_complex
+from volterrakit.signals.arrays import as_signal
+from volterrakit.signals.baseband import as_baseband, is_complex
 from volterrakit.signals.pairs import baseband_samples, open_samples
+from volterrakit.signals.rates import check_rate
 from volterrakit.signals.samples import Samples
 from volterrakit.state_space.batch import SHORT_ROWS
 
@@ -52,6 +56,7 @@ def identify(
     model: Any = None,
     output: str = "auto",
     delay: int | list[int] | str = "auto",
+    rate: float | None = None,
     holdout: float = 0.2,
     refit: bool = True,
     missing: str = "raise",
@@ -77,6 +82,8 @@ def identify(
         do for counts.
     delay : int, list of int or "auto"
         As for every `Model`. A given `model` keeps its own.
+    rate : float, optional
+        The sampling rate in Hz, which the models keep as `rate_`. A time index gives it too.
     holdout : float
         The share of the samples that is held out. With a `model` it may be 0.
     refit : bool
@@ -104,7 +111,10 @@ def identify(
     if not (0 < number("holdout", holdout) < 1 or (holdout == 0 and is_given)):
         raise ValueError(f"holdout must lie between 0 and 1, but is {holdout}.")
     output = _kind_of_output(x, y, model, output)
-    samples = (baseband_samples if output == "complex" else open_samples)(x, y)
+    inputs = replace(
+        (as_baseband if output == "complex" else as_signal)("x", x), stated_rate=check_rate(rate)
+    )
+    samples = (baseband_samples if output == "complex" else open_samples)(inputs, y)
     missing = inner(model).missing if is_given else missing
     skip = skips_missing(missing)
     with blas_threads(1), work.stage("trying models", N_STEPS) as advance:
@@ -291,10 +301,7 @@ def _with_settings(model: Any, settings: dict[str, Any]) -> Any:
 def _fitted(model: Any, samples: Samples, warm_start: WarmStart, is_quiet: bool) -> Any:
     """The findings, and the table, say what these warnings would."""
     missing = inner(model).missing
-    with warnings.catch_warnings():
-        if is_quiet:
-            warnings.simplefilter("ignore", LinAlgWarning)
-            warnings.simplefilter("ignore", ConvergenceWarning)
+    with withholding(LinAlgWarning, ConvergenceWarning) if is_quiet else nullcontext():
         # Its values have been checked, and validation data mark unused outputs as gaps.
         fit_samples(_with_settings(model, {"missing": "skip"}), samples, warm_start)
     return _with_settings(model, {"missing": missing})

@@ -1,6 +1,5 @@
 """The one preparation of a recording: its delays, its flaws, and the data to compare models on."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -14,6 +13,7 @@ from volterrakit.analysis.identification.findings import Finding
 from volterrakit.analysis.identification.repeats import LEAST_PHASES, Repeats
 from volterrakit.analysis.identification.validation_data import ValidationData
 from volterrakit.base.arguments import is_auto
+from volterrakit.base.warn import withholding
 from volterrakit.base.work import Work
 from volterrakit.bases.recursive import Unchosen
 from volterrakit.estimators.counts import CountRegressor
@@ -168,7 +168,7 @@ def _kind_of_output(data: ValidationData, delays: tuple[int, ...], work: Work) -
     )
     counts = CountRegressor(clone(real))
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with withholding(Warning), np.errstate(all="ignore"):
             for model in real, counts:
                 fit_samples(model, data.samples())
     except ValueError:

@@ -10,6 +10,7 @@ import numpy as np
 import volterrakit as vk
 from volterrakit.analysis.identification.findings import Finding
 from volterrakit.analysis.identification.validation_data import ValidationData
+from volterrakit.base.arguments import Fields
 from volterrakit.system.summary import Summary
 
 WIDTH, MOST_LISTED = 96, 8
@@ -75,8 +76,11 @@ class Identification:
     conclusion: str
     findings: list[Finding]
     n_held_out: int
-    # The samples that the models were compared on, for the report.
-    data: ValidationData
+    # The samples that the models were compared on, for the report. A pickle leaves them out.
+    data: ValidationData | None
+
+    def __getstate__(self) -> Fields:
+        return vars(self) | {"data": None}
 
     @property
     def nmse(self) -> Any:
@@ -118,7 +122,9 @@ class Identification:
     def report(self, path: str | os.PathLike[str], rate: float | None = None) -> None:
         """Writes one HTML page with the verdict, the findings, the table and figures of the model.
 
-        `rate` is the sampling rate in Hz. Unlike a model file, the page shows some of the samples.
+        `rate` is the sampling rate in Hz, by default the model's. Unlike a model file, the page
+        shows some of the samples. A pickle or a copy of this result holds none, so its page lacks
+        those figures.
         """
         vk.plot.report(self, path, rate=rate)
 

@@ -1,12 +1,12 @@
 """Whether the system is nonlinear, linear, or not explained by its input."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from volterrakit.analysis.identification.comparison import EXACT, Contender, ModelComparison
 from volterrakit.analysis.identification.inspection import Inspection
+from volterrakit.base.warn import withholding
 from volterrakit.estimators.estimator import fit_samples
 from volterrakit.estimators.regressor import VolterraRegressor
 from volterrakit.fitting.feedback import drives
@@ -111,7 +111,7 @@ def _order_left(comparison: ModelComparison, settings: dict[str, Any], linear: C
         # The controller answers the present error.
         model.set_params(delay=np.maximum(model.delay, 1).tolist())
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with withholding(Warning), np.errstate(all="ignore"):
             fit_samples(model, data.samples(y=errors))
     except ValueError:
         return 0

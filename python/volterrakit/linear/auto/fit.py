@@ -4,14 +4,11 @@ A fit seldom has more than a few hundred effective degrees of freedom, however m
 So the prior is tuned on its strongest eigenterms, and more are taken only while they can matter.
 """
 
-import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
-from scipy.linalg import LinAlgWarning
 
 from volterrakit.base import linalg
 from volterrakit.base.arguments import Floats
@@ -37,7 +34,10 @@ from volterrakit.linear.auto.search import (
     starting_shapes,
     tune_shape,
 )
-from volterrakit.linear.least_squares import IndependentTerms, SubsetSolver
+from volterrakit.linear.least_squares import (
+    factorise,
+    solve_factored,
+)
 from volterrakit.linear.model import Problem
 from volterrakit.linear.solution import build_output, solve_by_root
 from volterrakit.signals.samples import block_of_columns
@@ -251,10 +251,10 @@ class PriorFit:
         """A fit that would need a warning is no rival."""
         model = replace(self.model, layout=self.layout)
         problem = replace(self.problem, model=model, folds=[self.lack_of_fit.sums])
-        as_errors = warnings.catch_warnings(action="error", category=LinAlgWarning)
-        with suppress(LinAlgWarning), as_errors:
-            return SubsetSolver(IndependentTerms()).solve(problem)
-        return None
+        equations = NormalEquations.of(problem.total, model.has_constant)
+        on_taps = problem.filters.taps is not None
+        factored = factorise(equations, self.layout, on_taps, self.work)
+        return None if factored.warning else solve_factored(problem, equations, factored)
 
     def _solved(self, tuner: Tuner, prior: Prior, output: int) -> PolynomialOutput:
         """The posterior of standard normal unknowns."""

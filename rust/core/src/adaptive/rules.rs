@@ -1,16 +1,13 @@
-//! Filters that learn from each sample: recursive least squares (RLS), and normalised LMS.
+//! One sample of recursive least squares (RLS), or of normalised LMS.
 //!
 //! Terms are formed from each input over its *scale*, which starts at the first sample that is not
 //! silent and doubles whenever the input outgrows it. So nothing depends on the user's units.
 
-use ndarray::ArrayView2;
 use pulp::Simd;
 
-use crate::block::rows_of;
-use crate::filters::{Filters, Place};
-use crate::terms::{Terms, Tree};
+use crate::terms::Terms;
 use crate::vector::simd::mul_add;
-use crate::vector::tile::{LENGTH, Tile};
+use crate::vector::tile::Tile;
 
 /// Vectors over the terms are padded with zeros to a multiple of this.
 const LANES: usize = 8;
@@ -29,14 +26,13 @@ pub enum Rule {
 }
 
 #[derive(Clone)]
-pub struct Adaptive {
-    pub filters: Filters,
-    terms: Terms,
-    rule: Rule,
+pub struct Estimate {
+    pub(super) terms: Terms,
+    pub(super) rule: Rule,
     /// The input of each basis output.
-    owners: Vec<usize>,
+    pub(super) owners: Vec<usize>,
     /// Each input's scale, or zero while it has been silent. Sizes up to `silence` are that.
-    pub scales: Vec<f64>,
+    pub(super) scales: Vec<f64>,
     silence: f64,
     /// What takes each term from the user's units to scaled ones.
     gains: Vec<f64>,
@@ -44,47 +40,20 @@ pub struct Adaptive {
     weights: Vec<f64>,
     /// For RLS, the inverse of the Gram matrix: each weight's variance, per unit of the noise's.
     inverse: Vec<f64>,
+    /// Room for one sample's terms, and for the inverse times those.
+    scratch: Vec<f64>,
 }
 
-/// An adaptive filter, and what it needs to work in.
-pub struct Learner {
-    pub state: Adaptive,
-    tree: Tree,
-    tile: Tile,
-}
-
-impl Learner {
-    pub fn new(state: Adaptive) -> Self {
-        let tree = Tree::new(&state.terms);
-        Self { tile: Tile::new(tree.n_rows()), tree, state }
-    }
-
-    /// Writes each prediction, then learns from that sample's `y` unless it is NaN.
-    pub fn process(&mut self, x: ArrayView2<f64>, y: &[f64], out: &mut [f64]) {
-        for (index, (y, out)) in y.chunks(LENGTH).zip(out.chunks_mut(LENGTH)).enumerate() {
-            let rows = rows_of(x, index * LENGTH..index * LENGTH + y.len());
-            self.state.filters.advance(rows, &mut self.tile, Place::Alone);
-            self.tile.close(y.len(), std::iter::empty());
-            self.tree.multiply(&mut self.tile);
-            let starts: Vec<_> =
-                self.tree.rows.iter().map(|&row| self.tile.starts[row as usize]).collect();
-            dispatch!(|simd| self.state.learn(simd, &self.tile, &starts, y, out));
-        }
-    }
-}
-
-impl Adaptive {
-    pub fn new(filters: Filters, terms: Terms, rule: Rule, silence: f64) -> Self {
-        let widths = filters.channels.iter().map(|channel| channel.bank.width());
-        let owners = widths.enumerate().flat_map(|(input, n)| vec![input; n]).collect();
+impl Estimate {
+    pub fn new(owners: Vec<usize>, terms: Terms, rule: Rule, silence: f64) -> Self {
         let size = terms.count().next_multiple_of(LANES);
         let n_rows = if let Rule::LeastSquares(_) = rule { terms.count() } else { 0 };
         let mut filter = Self {
-            scales: vec![0.0; filters.channels.len()],
+            scales: vec![0.0; owners.last().map_or(0, |input| input + 1)],
             gains: vec![0.0; size],
             weights: vec![0.0; size],
             inverse: vec![0.0; n_rows * size],
-            filters,
+            scratch: vec![0.0; 2 * size],
             terms,
             rule,
             owners,
@@ -93,6 +62,11 @@ impl Adaptive {
         (0..filter.terms.count()).for_each(|term| filter.forget(term));
         filter.set_gains();
         filter
+    }
+
+    /// The same filter, before any sample.
+    pub(super) fn fresh(&self) -> Self {
+        Self::new(self.owners.clone(), self.terms.clone(), self.rule, self.silence)
     }
 
     /// The constant and each term's coefficient, in the user's units.
@@ -118,50 +92,48 @@ impl Adaptive {
         }
     }
 
+    /// Predicts sample `t` of the tile, whose terms lie at `starts`. Learns `y` unless it is NaN.
     #[inline(always)]
-    fn learn<S: Simd>(
+    pub(super) fn step<S: Simd>(
         &mut self,
         simd: S,
-        tile: &Tile,
-        starts: &[usize],
-        y: &[f64],
-        out: &mut [f64],
-    ) {
-        let (values, size) = (&*tile.values, self.weights.len());
-        let (mut terms, mut direction) = (vec![0.0; size], vec![0.0; size]);
-        let may_outgrow = (0..self.owners.len()).any(|variable| {
-            let top = HEADROOM * self.scales[self.owners[variable]];
-            tile.row(1 + variable)[..y.len()].iter().fold(false, |any, v| any | (v.abs() > top))
-        });
-        for (t, (y, out)) in y.iter().zip(out).enumerate() {
-            if may_outgrow {
-                self.follow(tile, t);
+        (tile, starts): (&Tile, &[usize]),
+        t: usize,
+        y: f64,
+    ) -> f64 {
+        self.follow(tile, t);
+        let mut scratch = std::mem::take(&mut self.scratch);
+        let (terms, direction) = scratch.split_at_mut(self.weights.len());
+        let values = &*tile.values;
+        for ((term, start), gain) in terms.iter_mut().zip(starts).zip(&self.gains) {
+            *term = values[start + t] * gain;
+        }
+        let prediction = dot::<S>(terms, &self.weights);
+        if !y.is_nan() {
+            self.learn(simd, terms, y - prediction, direction);
+        }
+        self.scratch = scratch;
+        prediction
+    }
+
+    #[inline(always)]
+    fn learn<S: Simd>(&mut self, simd: S, terms: &[f64], error: f64, direction: &mut [f64]) {
+        match self.rule {
+            Rule::Normalised(step) => {
+                add_scaled::<S>(&mut self.weights, step * error / dot::<S>(terms, terms), terms);
             }
-            for ((term, start), gain) in terms.iter_mut().zip(starts).zip(&self.gains) {
-                *term = values[start + t] * gain;
-            }
-            *out = dot::<S>(&terms, &self.weights);
-            if y.is_nan() {
-                continue;
-            }
-            match self.rule {
-                Rule::Normalised(step) => {
-                    let change = step * (y - *out) / dot::<S>(&terms, &terms);
-                    add_scaled::<S>(&mut self.weights, change, &terms);
+            Rule::LeastSquares(forgetting) => {
+                multiply::<S>(&self.inverse, terms, direction);
+                let variance = dot::<S>(direction, terms);
+                if variance < 0.0 {
+                    // Rounding has spoilt the inverse, which starts again. The weights stay.
+                    (0..self.terms.count()).for_each(|term| self.doubt(term));
+                    return;
                 }
-                Rule::LeastSquares(forgetting) => {
-                    multiply::<S>(&self.inverse, &terms, &mut direction);
-                    let variance = dot::<S>(&direction, &terms);
-                    if variance < 0.0 {
-                        // Rounding has spoilt the inverse, which starts again. The weights stay.
-                        (0..starts.len()).for_each(|term| self.doubt(term));
-                        continue;
-                    }
-                    let total = forgetting + variance;
-                    add_scaled::<S>(&mut self.weights, (y - *out) / total, &direction);
-                    self.downdate::<S>(&mut direction, total, forgetting.recip());
-                    self.hold(simd, &mut direction);
-                }
+                let total = forgetting + variance;
+                add_scaled::<S>(&mut self.weights, error / total, direction);
+                self.downdate::<S>(direction, total, forgetting.recip());
+                self.hold(simd, direction);
             }
         }
     }
@@ -198,30 +170,33 @@ impl Adaptive {
     }
 
     /// Raises the scales to suit sample `t`.
+    #[inline(always)]
     fn follow(&mut self, tile: &Tile, t: usize) {
-        // After a rise by more than this, what was learned was the noise before the signal.
-        let leap = if self.inverse.is_empty() { 16.0 } else { 1024.0 };
         for variable in 0..self.owners.len() {
             let (input, size) = (self.owners[variable], tile.row(1 + variable)[t].abs());
-            if size <= self.silence || size <= HEADROOM * self.scales[input] {
-                continue;
+            if size > HEADROOM * self.scales[input] && size > self.silence {
+                self.raise(input, size);
             }
-            let powers: Vec<_> = (0..self.terms.count())
-                .map(|term| self.terms.get(term).iter())
-                .map(|factors| factors.filter(|&&v| self.owners[v as usize] == input).count())
-                .collect();
-            if size > leap * HEADROOM * self.scales[input] {
-                self.scales[input] = 2.0 * size / HEADROOM;
-                (0..powers.len())
-                    .filter(|&term| powers[term] > 0)
-                    .for_each(|term| self.forget(term));
-            }
-            while size > HEADROOM * self.scales[input] {
-                self.scales[input] *= 2.0;
-                self.stretch(powers.iter().map(|&power| 2.0_f64.powi(power as i32)).collect());
-            }
-            self.set_gains();
         }
+    }
+
+    #[cold]
+    fn raise(&mut self, input: usize, size: f64) {
+        // After a rise by more than this, what was learned was the noise before the signal.
+        let leap = if self.inverse.is_empty() { 16.0 } else { 1024.0 };
+        let powers: Vec<_> = (0..self.terms.count())
+            .map(|term| self.terms.get(term).iter())
+            .map(|factors| factors.filter(|&&v| self.owners[v as usize] == input).count())
+            .collect();
+        if size > leap * HEADROOM * self.scales[input] {
+            self.scales[input] = 2.0 * size / HEADROOM;
+            (0..powers.len()).filter(|&term| powers[term] > 0).for_each(|term| self.forget(term));
+        }
+        while size > HEADROOM * self.scales[input] {
+            self.scales[input] *= 2.0;
+            self.stretch(powers.iter().map(|&power| 2.0_f64.powi(power as i32)).collect());
+        }
+        self.set_gains();
     }
 
     /// The same model, for terms that have each shrunk by a factor.
