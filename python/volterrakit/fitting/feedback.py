@@ -85,7 +85,12 @@ def fed_back_inputs(x: Floats, y: Floats, or_curved: bool = False) -> tuple[int,
     values = whole.values
     n_inputs = len(whole.inputs)
     order = whole.order
-    is_used = rows_with_past(values, 1 + order)
+    # Rows in which the inputs have long rested show no controller, but would count as evidence.
+    changes = np.cumsum(np.diff(values[:, :n_inputs], axis=0, prepend=0).any(axis=1))
+    is_used = rows_with_past(values, 1 + order) & (np.roll(changes, 1) > np.roll(changes, 1 + order))
+    whole = _Regressions(values, n_inputs, order, is_used)
+    if whole.n_rows < 2 * len(whole.gram):
+        return ()
     # A few jumps of a set point would hide all that the controller does between them.
     is_calm = is_used & ~_jumps(values[:, :n_inputs], order, is_used)
     calm = _Regressions(values, n_inputs, order, is_calm)

@@ -131,6 +131,6 @@ def in_cycles(value: float | None, rate: float | None, name: str = "highest") ->
 
 def rate_for(model: Any, rate: float | None) -> float | None:
     """The given rate, or else that of a model, of its system or of the first of a list."""
-    first = next(filter(None, model), None) if isinstance(model, list | tuple) else model
+    first: Any = next(filter(None, model), None) if isinstance(model, list | tuple) else model
     system = first.system_ if hasattr(type(first), "system_") else first
     return check_rate(rate) or getattr(system, "rate", None)

@@ -12,6 +12,7 @@ from volterrakit.analysis.identification.validation_data import Mask, Validation
 from volterrakit.base.arguments import Floats
 from volterrakit.base.warn import withholding
 from volterrakit.estimators.estimator import fit_samples
+from volterrakit.fitting.level_search import DRIFT_DEGREES
 from volterrakit.fitting.levels import Levels
 from volterrakit.fitting.options import WarmStart
 from volterrakit.fitting.selection import Score, log_error, pessimistic, simplest
@@ -19,6 +20,7 @@ from volterrakit.system.scores import Measure
 
 # Below this NMSE, errors are rounding.
 EXACT = 1e-11
+NO_LEVELS = -1
 # Among equals, these come first.
 PREFERRED = "linear ssn", "linear", "volterra"
 
@@ -48,6 +50,13 @@ class Contender(Prediction):
         return bool(self.system.is_linear)
 
     @property
+    def nuisance_degree(self) -> int:
+        """Of the polynomial of time that its fit may have set aside in each record."""
+        if self.system.had_drift:
+            return DRIFT_DEGREES[-1]
+        return NO_LEVELS if self.system.baselines is None else 0
+
+    @property
     def complexity(self) -> tuple[bool, int, float]:
         rank = [*PREFERRED, self.family].index(self.family)
         return not self.is_linear, rank, self.n_parameters
@@ -60,6 +69,7 @@ class ModelComparison:
     fed_back: tuple[int, ...]
     is_in_loop: bool
     candidates: list[Contender] = field(default_factory=list)
+    _degrees: dict[tuple[Contender, ...], int] = field(default_factory=dict)
 
     def fit(self, family: str, model: Any) -> Contender:
         """Fits a copy of the model. What it warns of is left for the winner's last fit to say."""
@@ -136,9 +146,9 @@ class ModelComparison:
         if self.measure.link:
             is_used = is_held if is_held.any() else ~is_held
             return _of_deviances(self.losses(candidate.simulated)[is_used], 0)
-        has_levels = self.has_levels()
+        degree = self.nuisance_degree()
         errors, ahead = (
-            self.errors(each, has_levels) for each in (candidate.simulated, candidate.ahead)
+            self.errors(each, degree) for each in (candidate.simulated, candidate.ahead)
         )
         return Score.validated(errors, self._times, is_held, candidate.n_parameters, ahead)
 
@@ -146,28 +156,34 @@ class ModelComparison:
         """On all the scored rows, with a price for each parameter."""
         if self.measure.link:
             return _of_deviances(self.losses(candidate.simulated), candidate.n_parameters)
-        errors = self.errors(candidate.ahead, self.has_levels())
+        errors = self.errors(candidate.ahead, self.nuisance_degree())
         return Score.likelihood(errors, self._times, candidate.n_parameters)
 
-    def errors(self, predicted: Floats, has_levels: bool) -> Floats:
-        """On the scored rows, over the output's deviation. Each record may have its own level."""
+    def errors(self, predicted: Floats, degree: int) -> Floats:
+        """On the scored rows, in deviations of y, less a polynomial of time in each record."""
         y = self.measure.observed(self.data.y[self.scored])
         errors = ((y - predicted[self.scored]) / (y.std(axis=0) + 1e-300)).clip(-1e30, 1e30)
         errors = np.nan_to_num(errors, nan=1e30)
-        return Levels(self.data.records, 0).removed(self._times, errors) if has_levels else errors
+        levels = Levels(self.data.records, degree)
+        return errors if degree == NO_LEVELS else levels.removed(self._times, errors)
 
-    def has_levels(self) -> bool:
-        """Whether a level for each record is clearly likelier. No model may then gain by them."""
-        has_own = {each: each.system.baselines is not None for each in self.candidates}
-        if len(set(has_own.values())) == 1:
-            return all(has_own.values())
+    def nuisance_degree(self) -> int:
+        """That of the levels or the drift, if a model with those is clearly the likeliest.
 
-        def likelihood(candidate: Contender) -> Score:
-            errors = self.errors(candidate.ahead, has_own[candidate])
-            score = Score.likelihood(errors, self._times, has_own[candidate] * errors.shape[1])
-            return replace(score, error=score.error + 2 * candidate.n_parameters / errors.size)
+        They are then taken out of all errors, so that no model gains by imitating them.
+        """
+        candidates = tuple(sorted(self.candidates, key=lambda each: each.nuisance_degree))
+        if candidates not in self._degrees:
+            is_agreed = candidates[0].nuisance_degree == candidates[-1].nuisance_degree
+            likeliest = candidates[0] if is_agreed else simplest(candidates, self._beside_nuisance)
+            self._degrees[candidates] = likeliest.nuisance_degree
+        return self._degrees[candidates]
 
-        return has_own[simplest(sorted(has_own, key=has_own.__getitem__), likelihood)]
+    def _beside_nuisance(self, candidate: Contender) -> Score:
+        degree = candidate.nuisance_degree
+        errors = self.errors(candidate.ahead, degree)
+        score = Score.likelihood(errors, self._times, (1 + degree) * errors.shape[1])
+        return replace(score, error=score.error + 2 * candidate.n_parameters / errors.size)
 
     @property
     def _times(self) -> NDArray[np.int64]:

@@ -95,7 +95,7 @@ def _order_left(comparison: ModelComparison, settings: dict[str, Any], linear: C
         return 0
     times = np.flatnonzero(comparison.scored)
     errors = np.full(data.y.shape, np.nan)
-    errors[times] = comparison.errors(linear.ahead, comparison.has_levels())
+    errors[times] = comparison.errors(linear.ahead, comparison.nuisance_degree())
     for column, noise in zip(errors.T, noises_of(errors[times], times), strict=True):
         white = np.convolve(column, noise.whitener)[: len(column)]
         # Gaps may leave the filter few rows.
