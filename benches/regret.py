@@ -185,7 +185,10 @@ def main() -> None:
                 outcomes.append(outcome)
                 if arguments.log:
                     with arguments.log.open("a", encoding="utf-8") as log:
-                        print(json.dumps({"subject": subject} | asdict(outcome)), file=log)
+                        print(
+                            json.dumps({"subject": subject, "without": without} | asdict(outcome)),
+                            file=log,
+                        )
             label = f"`{subject}`" + (f" without {without}" if without else "")
             regrets.append([label, *regret_cells(outcomes)])
             print(*regrets[-1], sep=" | ", flush=True)

@@ -28,6 +28,7 @@ from .recordings.reading import Recording as Recording
 from .recordings.reading import read_recording as read_recording
 from .signals.spikes import bin_spikes as bin_spikes
 from .system.leakage import aclr as aclr
+from .system.scores import esr as esr
 from .system.scores import nmse as nmse
 
 __version__: str

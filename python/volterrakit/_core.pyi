@@ -11,6 +11,7 @@ __all__ = [
     "Block",
     "Dynamics",
     "Filters",
+    "Lanes",
     "Moments",
     "Network",
     "Predictor",
@@ -36,6 +37,7 @@ __all__ = [
 ]
 
 _Floats = NDArray[np.float64]
+_Singles = NDArray[np.float32]
 _Signals = tuple[_Floats, _Floats | None]
 _Indices = NDArray[np.uint32]
 
@@ -161,7 +163,7 @@ class Dynamics:
         signals: _Signals,
         bounds: Sequence[int],
         starts: _Floats,
-        roots: _Floats | None,
+        weighting: tuple[_Floats | None, _Floats | None],
         with_parameters: bool,
         threads: int,
     ) -> tuple[_Floats, _Floats]: ...
@@ -173,6 +175,14 @@ class Dynamics:
         rows: tuple[int, int],
         with_variances: bool,
     ) -> tuple[_Floats, _Floats, int]: ...
+
+@final
+class Lanes:
+    def __new__(cls, sizes: Sequence[int], count: int, length: int) -> Self: ...
+    def simulate(
+        self, weights: _Singles, x: _Singles, starts: _Singles, threads: int
+    ) -> tuple[_Singles, _Singles]: ...
+    def pull_back(self, cotangents: _Singles, threads: int) -> _Floats: ...
 
 @final
 class Predictor:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.signal import lfilter
 
 from reference import state_space as reference
 from support import assert_close, generators, instruction_sets
@@ -52,6 +53,13 @@ def test_simulation(case):
     assert_close(case.rust.simulate(*case.stretches, False, 2)[0], got[0][:, : case.y.shape[1]])
 
 
+@instruction_sets
+def test_units_in_several_bands(rng):
+    case = make_case(rng, 9, 2, 2, [6] * 11, [20])
+    rows, _ = reference.simulate(*case.model, *case.each[0])
+    assert_close(case.rust.simulate(*case.stretches, True, 1)[0], rows)
+
+
 @given(cases)
 def test_a_simulation_without_outputs_has_no_use_for_the_gain(case):
     (x, _), bounds, starts = case.stretches
@@ -81,24 +89,28 @@ def test_forecasts(rng, n, p, curve_sizes, horizon, doubt):
     assert_close(case.rust.forecast(signals, noise, belief, (horizon, 0), False)[0], got[:, :p])
 
 
-def check_sums(case, gains=None):
+def check_sums(case, gains=None, taps=None):
     every = np.ones((len(case.y), 1)) if gains is None else gains
     n, grams, ys = case.model[0][0], [], np.split(case.y, case.stretches[1][1:-1])
     for own, y, gain in zip(case.each, ys, np.split(every, case.stretches[1][1:-1]), strict=True):
         errors = (reference.simulate(*case.model, *own)[0][:, : y.shape[1]] - y).ravel()
-        columns = np.column_stack([reference.jacobian(*case.model, *own), errors])[
-            ~np.isnan(errors)
-        ]
+        columns = np.column_stack([reference.jacobian(*case.model, *own), errors])
+        if taps is not None and len(y):
+            columns[np.isnan(errors)] = 0
+            columns = lfilter(*taps.T, columns.reshape(len(y), -1), axis=0).reshape(columns.shape)
+        columns = columns[~np.isnan(errors)]
         columns = columns * np.repeat(gain, y.shape[1])[~np.isnan(errors), None]
         grams.append(columns.T @ columns)
     grams = np.array(grams)
-    shared, borders = case.rust.normal_equations(*case.stretches, gains, True, 2)
+    shared, borders = case.rust.normal_equations(*case.stretches, (gains, taps), True, 2)
     assert_close(shared, grams[:, n:, n:].sum(axis=0))
     assert_close(borders, grams[:, :n])
     assert_close(
-        case.rust.normal_equations(*case.stretches, gains, False, 2)[1],
+        case.rust.normal_equations(*case.stretches, (gains, taps), False, 2)[1],
         borders[..., [*range(n), -1]],
     )
+    if taps is not None:
+        return
     pulls = case.rust.simulate(*case.stretches, False, 1)[0] - case.y
     assert_close(
         case.rust.pull_back(*case.stretches, pulls * every**2, 2),
@@ -114,6 +126,15 @@ def test_sums_and_the_pull_back(case, rng, is_weighted):
 
 
 @instruction_sets
+@instruction_sets
+@settings(max_examples=10)
+@given(cases, generators, st.integers(1, 4))
+def test_sums_of_filtered_errors(case, rng, n_lags):
+    taps = rng.uniform(-0.3, 0.3, (n_lags, 2))
+    taps[0] = 1
+    check_sums(case, rng.random((len(case.y), 1)), taps)
+
+
 def test_sums_over_several_tiles_and_waves(rng):
     check_sums(make_case(rng, 1, 1, 2, [4], [230] + [1] * 18))
 
@@ -126,13 +147,19 @@ def test_the_gradient_is_the_slope_of_the_loss(case, rng):
         moved = _core.Dynamics(sizes, curves, parameters + t * direction)
         return np.nansum((moved.simulate(*case.stretches, False, 1)[0] - case.y) ** 2)
 
-    slope = 2 * case.rust.normal_equations(*case.stretches, None, True, 1)[0][-1, :-1] @ direction
+    slope = (
+        2
+        * case.rust.normal_equations(*case.stretches, (None, None), True, 1)[0][-1, :-1]
+        @ direction
+    )
     assert (loss(1e-7) - loss(-1e-7)) / 2e-7 == pytest.approx(slope, rel=1e-4, abs=1e-4)
 
 
 def test_sums_are_identical_on_any_number_of_threads(rng):
     case = make_case(rng, 3, 1, 1, [9], [700] * 20)
-    one, three = (case.rust.normal_equations(*case.stretches, None, True, n)[0] for n in (1, 3))
+    one, three = (
+        case.rust.normal_equations(*case.stretches, (None, None), True, n)[0] for n in (1, 3)
+    )
     assert np.array_equal(one, three)
 
 

@@ -73,3 +73,32 @@ def forecast(sizes, curve_sizes, parameters, x, y, noise, state, covariance, hor
             belief = mean[:n], spread[:n, :n]
         rows.append(np.r_[mean[n:], spread.diagonal()[n:]])
     return np.reshape(rows, (len(x), 2 * p))
+
+
+def simulate_lanes(sizes, weights, x, starts):
+    """Each stretch's outputs and last state, when every unit has the fixed curve."""
+    *sizes, k = sizes
+    parameters = np.r_[weights, np.tile([-1, -1, -1, 1, 1, 1], k)]
+    runs = [simulate(sizes, [6] * k, parameters, *each) for each in zip(x, starts, strict=True)]
+    return np.array([rows[:, : sizes[2]] for rows, _ in runs]), np.array([end for _, end in runs])
+
+
+def pull_back_lanes(sizes, weights, x, starts, cotangents):
+    """By the adjoint: the gradient of `Σ cotangents · y` in the weights."""
+    n, m, p, k = sizes
+    matrix, mix = np.split(weights, [(n + p) * (n + m + 1 + k)])
+    matrix, mix = matrix.reshape(n + p, -1), mix.reshape(k, n + m + 1)
+    parameters = np.r_[weights, np.tile([-1, -1, -1, 1, 1, 1], k)]
+    of_matrix, of_mix = np.zeros(matrix.shape), np.zeros(mix.shape)
+    for inputs, start, given in zip(x, starts, cotangents, strict=True):
+        rows = simulate((n, m, p), [6] * k, parameters, inputs, start)[0][:, p:]
+        of_state = np.zeros(n)
+        for row, cotangent in zip(rows[::-1], given[::-1], strict=True):
+            later = np.r_[of_state, cotangent]
+            linear = row[: n + m + 1]
+            slopes = [1e30 * curve(parameters[-6:], z + 1e-30j).imag for z in mix @ linear]
+            of_z = later @ matrix[:, n + m + 1 :] * slopes
+            of_matrix += np.outer(later, row)
+            of_mix += np.outer(of_z, linear)
+            of_state = later @ matrix[:, :n] + of_z @ mix[:, :n]
+    return np.r_[of_matrix.ravel(), of_mix.ravel()]

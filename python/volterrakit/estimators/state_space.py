@@ -1,6 +1,6 @@
 """The state-space network's estimator."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from volterrakit.base.arguments import Floats, choice, integer, is_auto, seed_of, skips_missing
@@ -8,8 +8,10 @@ from volterrakit.estimators.model import Model
 from volterrakit.fitting.delays import choose_delays
 from volterrakit.fitting.options import Options, SpikeOutput, WarmStart
 from volterrakit.fitting.training import Training
+from volterrakit.signals.error_filter import ErrorFilter
 from volterrakit.signals.samples import Samples
-from volterrakit.state_space.search import LoopSizes
+from volterrakit.state_space.large.trainer import is_past_the_search
+from volterrakit.state_space.search import MOST_STATES, MOST_UNITS, LoopSizes
 from volterrakit.state_space.trainer import StateSpaceTrainer
 from volterrakit.system.dynamics import MAX_CHANNELS, MAX_STATES, MAX_UNITS
 from volterrakit.system.feedback.running import MOST_START_ROWS
@@ -26,13 +28,18 @@ class StateSpaceNetwork(Model):
     Parameters
     ----------
     n_states : int or "auto"
-        Up to 32. They include any integrators, and in innovation form the disturbance's states.
+        Up to 128. They include any integrators, and in innovation form the disturbance's states.
     n_units : int or "auto"
-        Up to 8. With 0 it is a linear model, which "auto" gives for a linear system.
+        Up to 256. With 0 it is a linear model, which "auto" gives for a linear system. A network of
+        over 32 states or 8 units is *large*: its curves have one fixed shape, and its noise is
+        "output".
     noise : "auto", "output" or "innovation"
         With "output", errors are added to the output, and the fit lowers those of a simulation.
         With "innovation" they also drive the state, and the fit is by maximum likelihood. That
         form holds in a closed loop, and may be unstable. "auto" chooses.
+    error_filter : (b, a), optional
+        Errors pass through this filter before they are squared: a pre-emphasis, or a band of
+        interest. It is as for `scipy.signal.lfilter`.
     delay : int, list of int or "auto"
         As for every `Model`. A longer dead time is found from the data, and added in `delay_`.
     warmup : int or "auto"
@@ -56,6 +63,7 @@ class StateSpaceNetwork(Model):
     n_units: int | str = "auto"
     _: KW_ONLY
     noise: str = "auto"
+    error_filter: Any = None
     random_state: Any = 0
 
     kind = "state space"
@@ -78,8 +86,18 @@ class StateSpaceNetwork(Model):
                     f"A StateSpaceNetwork takes up to {MAX_CHANNELS} {name}, but got {count:,}."
                 )
         noise = choice("noise", self.noise, ["auto", "output", "innovation"])
+        error_filter = ErrorFilter.of(self.error_filter)
+        if noise == "innovation" and (error_filter or is_past_the_search(sizes)):
+            raise ValueError(
+                f"noise='innovation' takes up to {MOST_STATES} states and {MOST_UNITS} units, and "
+                "no error_filter."
+            )
+        if sizes.n_states == 0 and is_past_the_search(sizes):
+            raise ValueError(f"A network of over {MOST_UNITS} units needs at least one state.")
+        noise = "output" if error_filter else noise
         trainer = StateSpaceTrainer(sizes, noise, seed_of(self.random_state), work, warm_start)
         options = Options.of(self, samples.n_inputs, delay=0 if is_auto(self.delay) else None)
+        options = replace(options, error_filter=error_filter)
         if is_auto(self.delay):
             options = options.delayed(choose_delays(samples, options, work, only_leads=True))
         self.system_, training = trainer.train(samples.looking_ahead(options.lookahead), options)

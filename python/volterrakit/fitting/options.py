@@ -10,6 +10,7 @@ from volterrakit.base.arguments import choice, integer, is_auto, skips_missing
 from volterrakit.bases.basis import Basis
 from volterrakit.fitting.huber import HuberLoss
 from volterrakit.fitting.loss import SQUARED, LogisticLoss, Loss, PoissonLoss
+from volterrakit.signals.error_filter import ErrorFilter
 from volterrakit.system.filters import check_bases, check_delays
 
 LOSSES = {loss.name: loss for loss in (SQUARED, HuberLoss(), LogisticLoss(), PoissonLoss())}
@@ -46,6 +47,7 @@ class Options:
     spike_history: Basis | None = None
     # Whether the two inputs are I and Q of one complex signal.
     is_complex: bool = False
+    error_filter: ErrorFilter | None = None
 
     @classmethod
     def of(

@@ -67,7 +67,7 @@ class TrainedLoop:
 
     def sample(self, training: Training, *sizes: int) -> Batch:
         batch = Batch.sampled(subtract_levels(replace(training, levels=self.levels)), *sizes)
-        return batch if self.dynamics.gain is None else batch.measured()
+        return batch if self.dynamics.gain is None else batch.measured().with_filter(None)
 
     def record_error(self, training: Training) -> float:
         batch = self.sample(training, SAMPLE_ROWS, 1)
@@ -88,7 +88,8 @@ def resting_inputs(training: Training) -> Floats:
 
 
 def assemble(training: Training, loop: TrainedLoop) -> StateSpaceSystem:
-    batch = loop.sample(training)
+    fitted = loop.sample(training)
+    batch = fitted.with_filter(None)
     errors, trace = batch.trace(loop.dynamics, loop.fit_on(batch).starts)
     dynamics = replace(loop.dynamics, gain=None)
     filters = training.filters
@@ -98,7 +99,7 @@ def assemble(training: Training, loop: TrainedLoop) -> StateSpaceSystem:
         rest = dynamics.steady((filters.rest - filters.units.centre) / filters.units.scale)
     powers = np.nanvar(batch.y, axis=0)
     nmse = [mean_square(errors[:, i]) / power if power else 0.0 for i, power in enumerate(powers)]
-    if loop.dynamics.gain is None:
+    if loop.dynamics.gain is None and not fitted.error_filter:
         _warn_if_poor(training, dynamics, min(nmse))
     n_lags = _memory_lags(dynamics)
     system = StateSpaceSystem(
@@ -115,7 +116,7 @@ def assemble(training: Training, loop: TrainedLoop) -> StateSpaceSystem:
     )
     if len(loop.dynamics.flat) <= MAX_BANDED:
         few = (
-            loop.sample(training, BAND_ROWS, N_BAND_STRETCHES) if len(batch) > BAND_ROWS else batch
+            loop.sample(training, BAND_ROWS, N_BAND_STRETCHES) if len(batch) > BAND_ROWS else fitted
         )
         share = min(1, np.count_nonzero(few.is_known) / training.n_rows)
         system = replace(system, error_bars=Deferred(partial(_root, loop, few, share)))

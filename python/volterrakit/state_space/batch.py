@@ -15,6 +15,7 @@ from volterrakit.fitting.sample import Sample
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 from volterrakit.signals.activity import Activity
+from volterrakit.signals.error_filter import ErrorFilter
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt
 from volterrakit.signals.scan import Units
@@ -53,6 +54,7 @@ class Batch(Sample):
     bounds: list[int] = field(kw_only=True)
     # The rows that `from_rest` has added.
     is_resting: NDArray[np.bool_] | None = field(default=None, kw_only=True)
+    error_filter: ErrorFilter | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(
@@ -78,7 +80,18 @@ class Batch(Sample):
         filters = training.filters
         excerpt = training.samples.stretches(runs, max(filters.delays) + 1, training.work, BRIDGE)
         batch = cls.of(excerpt, filters, training.output_units)
-        return replace(batch, times=excerpt.origins[batch.times])
+        batch = replace(batch, times=excerpt.origins[batch.times])
+        return batch.with_filter(training.options.error_filter)
+
+    def with_filter(self, error_filter: ErrorFilter | None) -> Self:
+        """Its gain is set so that the outputs keep their power, which errors are judged by."""
+        if error_filter:
+            power = mean_square(error_filter.apply(self.y, self.bounds))
+            error_filter = error_filter.scaled(1 / np.sqrt(power or 1))
+        return replace(self, error_filter=error_filter)
+
+    def filtered(self, values: Floats) -> Floats:
+        return self.error_filter.apply(values, self.bounds) if self.error_filter else values
 
     @cached_property
     def roots(self) -> Floats | float:
@@ -193,7 +206,7 @@ class Batch(Sample):
 
     def errors(self, dynamics: Dynamics, starts: Floats) -> Floats:
         y, _ = dynamics.compiled.simulate(self.signals, self.bounds, starts, False, self.threads)
-        return self.weighted(y - self.y)
+        return self.weighted(self.filtered(y - self.y))
 
     def trace(self, dynamics: Dynamics, starts: Floats) -> tuple[Floats, Floats]:
         """The errors, and the *trace*: each sample's `[s, x, 1, w]`."""
@@ -201,19 +214,23 @@ class Batch(Sample):
             self.signals, self.bounds, starts, True, self.threads
         )
         p = dynamics.n_outputs
-        return self.weighted(values[:, :p] - self.y), values[:, p:]
+        return self.weighted(self.filtered(values[:, :p] - self.y)), values[:, p:]
 
     def normal_equations(self, dynamics: Dynamics, starts: Floats) -> tuple[Floats, Floats]:
         """The Gram matrix of `[Jacobian, errors]`, and each starting state's border on it."""
         roots = None if self.weights is None else np.asarray(self.roots)
+        taps = self.error_filter.taps if self.error_filter else None
         compiled = dynamics.compiled
         return compiled.normal_equations(
-            self.signals, self.bounds, starts, roots, True, self.threads
+            self.signals, self.bounds, starts, (roots, taps), True, self.threads
         )
 
     def pull_back(self, dynamics: Dynamics, starts: Floats, errors: Floats) -> Floats:
         """Jᵀ times these errors, over the parameters and then the starting states."""
         weighted = self.weighted(errors)
+        if self.error_filter:
+            known = np.where(np.isnan(self.y), np.nan, weighted)
+            weighted = self.error_filter.transposed(known, self.bounds)
         return dynamics.compiled.pull_back(
             self.signals, self.bounds, starts, weighted, self.threads
         )

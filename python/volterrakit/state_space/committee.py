@@ -63,4 +63,5 @@ def median_record(
     outputs = np.array([m.run(x, m.run(x[-1000:], np.zeros(m.n_states))[1])[0] for m in members])
     y = np.median(outputs, axis=0)
     scatter = float(np.median(np.mean((outputs - y) ** 2, axis=(1, 2))))
-    return Batch(x, y, np.arange(len(x)), batch.threads, bounds=[0, len(x)]), scatter
+    record = Batch(x, y, np.arange(len(x)), batch.threads, bounds=[0, len(x)])
+    return record.with_filter(batch.error_filter), scatter

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from volterrakit.base.arguments import Floats
+from volterrakit.signals.error_filter import ErrorFilter
 from volterrakit.state_space.batch import Batch
 from volterrakit.state_space.objective import UNIT_PENALTY, BatchFit, roughness
 from volterrakit.state_space.subspace import loaded_solution, ridge_solution
@@ -46,7 +47,9 @@ def with_new_unit(
         half = np.ptp(z) / 2
         if half > 1e-9:
             centre = z.min() + half
-            explained, gains, curve = _best_curve(paths, (z[seen] - centre) / half, errors[seen])
+            explained, gains, curve = _best_curve(
+                paths, (z[seen] - centre) / half, errors[seen], batch.error_filter
+            )
             if dynamics.gain is not None:
                 gains[:n] += dynamics.gain @ gains[n:]
             # Feedback is not in the regression, so the unit starts weak.
@@ -56,7 +59,9 @@ def with_new_unit(
     return [replace(fit, dynamics=dynamics.with_unit(*unit)) for _, unit in ranked[:count]]
 
 
-def _best_curve(dynamics: Dynamics, z: Floats, errors: Floats) -> tuple[float, Floats, Floats]:
+def _best_curve(
+    dynamics: Dynamics, z: Floats, errors: Floats, error_filter: ErrorFilter | None
+) -> tuple[float, Floats, Floats]:
     """The error explained, the unit's column of the matrix, and its curve.
 
     An output's response to w through each state is the transposed system's response to w. So each
@@ -76,7 +81,8 @@ def _best_curve(dynamics: Dynamics, z: Floats, errors: Floats) -> tuple[float, F
     factor = np.linalg.cholesky(moments + np.diag(1e-9 * moments.diagonal() + 1e-12))
     # Orthonormal, and free of any straight line.
     shapes = np.linalg.inv(factor).T[:, 2:]
-    signals = np.ascontiguousarray((values @ shapes).T).reshape(-1, 1)
+    shaped = error_filter.apply(values @ shapes) if error_filter else values @ shapes
+    signals = np.ascontiguousarray(shaped.T).reshape(-1, 1)
     bounds = list(range(0, len(signals) + 1, len(z)))
     n_shapes = shapes.shape[1]
     gram = np.zeros((n_shapes, n + p, n_shapes, n + p))

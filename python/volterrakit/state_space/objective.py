@@ -17,6 +17,7 @@ from volterrakit.base.arguments import Floats
 from volterrakit.base.work import Work
 from volterrakit.fitting.descent import Iterate, QuadraticModel, levenberg_marquardt
 from volterrakit.fitting.training import Training
+from volterrakit.signals.error_filter import ErrorFilter
 from volterrakit.signals.samples import Excerpt
 from volterrakit.signals.scan import Units
 from volterrakit.state_space.batch import Batch, mean_square
@@ -232,12 +233,13 @@ class _GramJob:
     units: Units
     dynamics: Dynamics
     noise: float
+    error_filter: ErrorFilter | None
 
     def __call__(self, excerpt: Excerpt) -> _GramSums:
         whole = Batch.of(excerpt, self.filters, self.units)
         dynamics = self.dynamics
         n = dynamics.n_states
-        batch = whole.cut(STRETCH)
+        batch = replace(whole.cut(STRETCH), error_filter=self.error_filter)
         with np.errstate(all="ignore"):
             _, trace = whole.trace(dynamics, whole.starts(dynamics, self.noise, LEAD_ROWS))
             starts = np.ascontiguousarray(trace[batch.bounds[:-1], :n])
@@ -255,7 +257,11 @@ class _GramIterate(Iterate):
 
 
 def descend_on_all_rows(
-    training: Training, dynamics: Dynamics, noise: float, slowest: float
+    training: Training,
+    dynamics: Dynamics,
+    noise: float,
+    slowest: float,
+    error_filter: ErrorFilter | None,
 ) -> tuple[Dynamics, list[float]]:
     """Also gives the mean squared error after each step. Only sums come back from each block."""
     cost = row_cost(dynamics)
@@ -266,7 +272,7 @@ def descend_on_all_rows(
     def evaluate(flat: Floats) -> _GramIterate:
         trial = dynamics.with_flat(flat).stabilised(slowest)
         flat = trial.flat
-        job = _GramJob(training.filters, training.output_units, trial, noise)
+        job = _GramJob(training.filters, training.output_units, trial, noise, error_filter)
         (sums,) = training.samples.gather(
             job, [training.runs], work, "finishing", depth=depth, cost=cost, least_rows=8 * STRETCH
         )

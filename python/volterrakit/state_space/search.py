@@ -17,8 +17,9 @@ from volterrakit.state_space.batch import START_ROWS, Batch, autocorrelation_tim
 from volterrakit.state_space.objective import BatchFit, ErrorObjective, constrained
 from volterrakit.state_space.stability import is_stable
 from volterrakit.state_space.subspace import subspace_fit
-from volterrakit.system.dynamics import MAX_STATES, MAX_UNITS
 
+# Larger networks are trained by gradients.
+MOST_STATES, MOST_UNITS = 32, 8
 LINEAR_SIZES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 LINEAR_TIE = 0.05
 # A linear fit may miss this many states. To be believed, they must gain this much.
@@ -209,7 +210,7 @@ class StateSpaceSearch:
         """Starts again with several more states and units, which may pay only together."""
         dynamics = best.fit.dynamics
         n_units = dynamics.n_units + RESTART_UNITS
-        is_large = len(dynamics.flat) > MOST_PARAMETERS / 4 or n_units > MAX_UNITS
+        is_large = len(dynamics.flat) > MOST_PARAMETERS / 4 or n_units > MOST_UNITS
         if self.sizes != LoopSizes(None, None) or is_large or not dynamics.n_units or best.is_white:
             return best
         larger = LoopSizes(dynamics.n_states + MOST_HIDDEN, n_units)
@@ -248,7 +249,7 @@ class StateSpaceSearch:
         room = self._most_states - dynamics.n_states if self.sizes.n_states is None else 0
         if room > 0 and self._has_budget:
             yield moves.with_new_states(fit, 1, self.rng)
-        if self.sizes.n_units is None and dynamics.n_units < MAX_UNITS and self._has_budget:
+        if self.sizes.n_units is None and dynamics.n_units < MOST_UNITS and self._has_budget:
             yield self._units(fit)
         if room > 1 and self._has_budget:
             yield moves.with_new_states(fit, 2, self.rng)
@@ -256,7 +257,7 @@ class StateSpaceSearch:
     @property
     def _most_states(self) -> int:
         """Each stretch has its own starting state, which must not be able to explain it all."""
-        return min(MAX_STATES, self.n_rows // len(self.spans) // 3)
+        return min(MOST_STATES, self.n_rows // len(self.spans) // 3)
 
     @property
     def _has_budget(self) -> bool:
@@ -364,12 +365,15 @@ class StateSpaceSearch:
         return replace(score, error=score.error + 2 * best.fit.dynamics.n_parameters / errors.size)
 
     def _whole_errors(self, fit: BatchFit, noise: float) -> Floats:
+        return self.whole.errors(fit.dynamics, self._whole_starts(fit, noise))
+
+    def _whole_starts(self, fit: BatchFit, noise: float) -> Floats:
         guesses = np.zeros((len(self.whole.spans), fit.dynamics.n_states))
         _, fitted, shared = np.intersect1d(self.whole.bounds, self.spans[:, 0], return_indices=True)
         guesses[fitted] = fit.starts[shared]
         if len(fitted) < len(guesses):
             guesses = self.whole.starts(fit.dynamics, noise, START_ROWS, guesses)
-        return self.whole.errors(fit.dynamics, guesses)
+        return guesses
 
     def relevelled(self, best: ScoredFit) -> ScoredFit:
         """Takes out of the outputs whatever levels this network's errors still have."""
@@ -377,7 +381,8 @@ class StateSpaceSearch:
         assert self.levels.coefs is not None
         for _ in range(3):
             whole = self.whole
-            errors = self._whole_errors(best.fit, best.noise)
+            starts = self._whole_starts(best.fit, best.noise)
+            errors = whole.with_filter(None).errors(best.fit.dynamics, starts)
             known = whole.is_known
             roots = whole.weighted(np.ones((len(whole), 1)))[known]
             sums = self.levels.sums(whole.times[known], -errors[known] / roots, roots[:, 0] ** 2)

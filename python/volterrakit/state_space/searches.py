@@ -45,7 +45,7 @@ class Searches:
         self, training: Training, whole: Batch, fed_back: tuple[int, ...] = ()
     ) -> InnovationSearch:
         """On the error one step ahead."""
-        whole = whole.measured()
+        whole = whole.measured().with_filter(None)
         spans = split_rows(whole, 0)[0]
         limits = np.inf, resting_inputs(training)
         effort = self.warm_start.effort * (SHORT_EFFORT if len(whole) <= SHORT_ROWS else 1)

@@ -15,15 +15,18 @@ from volterrakit.state_space.objective import BatchFit
 from volterrakit.system.dynamics import Dynamics
 
 LEAST_HORIZON = 12
+# The most past values, over all channels, that a state is made from.
+MOST_PAST = 600
 SLOWEST_PREDICTOR = 0.999
 
 
 def _windows(batch: Batch, n_states: int) -> Floats | None:
     """`(count, channels, 2 · horizon)`: a past and a future, wherever they hold no gap."""
-    values = np.hstack([batch.v, batch.y])
+    values = batch.filtered(np.hstack([batch.v, batch.y]))
     n_channels = values.shape[1]
     longest = int(np.diff(batch.bounds).max())
     horizon = min(max(LEAST_HORIZON, 2 * n_states), longest // 3, len(values) // (6 * n_channels))
+    horizon = min(horizon, MOST_PAST // n_channels)
     if not (n_states and horizon * batch.y.shape[1] >= n_states):
         return None
     parts = [values[a:b] for a, b in batch.spans if b - a > 2 * horizon]

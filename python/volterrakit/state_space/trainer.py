@@ -1,7 +1,6 @@
 """From samples to a state-space system: its dead time, and the kind of plant that it is."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from volterrakit.signals.scan import scan_samples
 from volterrakit.state_space.assembly import TrainedLoop, assemble, pole_limit, resting_inputs
 from volterrakit.state_space.batch import SEARCH_ROWS, START_ROWS, Batch, split_rows, wanders
 from volterrakit.state_space.disturbed import fit_integrating, fit_predictor, fit_unbroken
+from volterrakit.state_space.large.trainer import LargeTrainer, is_large, is_past_the_search
 from volterrakit.state_space.objective import BatchFit, descend_on_all_rows
 from volterrakit.state_space.search import WHITE, LoopSizes
 from volterrakit.state_space.searches import Searches, whole_batch
@@ -52,19 +52,31 @@ class StateSpaceTrainer:
         with self.work.stage("growing the network") as advance:
             searches = Searches(self.sizes, self.seed, self.work, self.warm_start, advance)
             training = _prepared(searches, samples, options)
-            start = self.warm_start.start
-            loop = (
-                _resumed(searches, training, start) if start else self._chosen(searches, training)
-            )
+            if start := self.warm_start.start:
+                loop = _resumed(searches, training, start)
+            else:
+                loop = self._chosen(searches, training)
             training = replace(training, levels=loop.levels)
-            loop = _finished(searches, training, loop)
+            if not is_large(loop.dynamics):
+                loop = _finished(searches, training, loop)
+            elif start:
+                loop = LargeTrainer(searches, training).resumed(loop)
         return assemble(training, loop), training
 
     def _chosen(self, searches: Searches, training: Training) -> TrainedLoop:
         # A disturbance takes the place of levels and drift, which a pilot misjudges in a loop.
         is_asked = training.options.baseline == "per_record"
         unlevelled = training if is_asked else replace(training, levels=None)
-        stable = partial(fit_stable, searches, training, self.noise == "auto")
+        large = LargeTrainer(searches, training)
+        if is_past_the_search(self.sizes):
+            return large.fit()
+
+        def stable() -> TrainedLoop:
+            if large.is_needed:
+                return large.fit()
+            small = fit_stable(searches, training, self.noise == "auto")
+            levelled = LargeTrainer(searches, replace(training, levels=small.levels))
+            return levelled.instead_of(small) if small.dynamics.gain is None else small
 
         fed_back = () if self.noise == "output" else self.warm_start.fed_back
         fed_back = fed_back_in(training) if fed_back is None else fed_back
@@ -144,7 +156,7 @@ def _resumed(searches: Searches, training: Training, start: StateSpaceSystem) ->
     noise = start.noise
     is_plain = dynamics.gain is None and not dynamics.n_integrators
     levels = training.levels if is_plain or start.baselines is not None else None
-    if levels and is_plain:
+    if levels and is_plain and not is_large(dynamics):
         search = searches.simulation(training, whole_batch(training))
         search.levels = levels
         starts = search.objective.batch.starts(dynamics, noise, START_ROWS)
@@ -166,7 +178,9 @@ def _finished(searches: Searches, training: Training, loop: TrainedLoop) -> Trai
         return loop
     if dynamics.gain is None:
         levelled = subtract_levels(training)
-        dynamics, more = descend_on_all_rows(levelled, dynamics, loop.noise, pole_limit(training))
+        dynamics, more = descend_on_all_rows(
+            levelled, dynamics, loop.noise, pole_limit(training), batch.error_filter
+        )
         losses = (*loop.losses, *more)
     else:
         search = searches.predictor(training, batch, loop.fed_back)

@@ -24,7 +24,7 @@ from volterrakit import _core
 from volterrakit.base.arguments import Fields, Floats, array_field, integer
 from volterrakit.system.operations import Value, join, state_from
 
-MAX_STATES, MAX_UNITS, MAX_CHANNELS = 32, 8, 16
+MAX_STATES, MAX_UNITS, MAX_CHANNELS = 128, 256, 16
 # The samples that a steady state is approached for, before Newton's method takes over.
 SETTLING = 2000
 

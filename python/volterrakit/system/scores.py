@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from volterrakit.base.arguments import Floats, skips_missing
 from volterrakit.base.work import Work
 from volterrakit.signals import runs as rows
-from volterrakit.signals.arrays import as_signal
+from volterrakit.signals.arrays import as_columns, as_signal
 from volterrakit.signals.baseband import as_baseband, is_complex
+from volterrakit.signals.error_filter import ErrorFilter
 from volterrakit.signals.runs import Runs
 from volterrakit.signals.samples import Excerpt, Samples
 from volterrakit.signals.scan import ChannelMoments, scan_samples, usable_rows
@@ -56,6 +57,35 @@ def nmse(y: Any, y_hat: Any, missing: str = "raise") -> float:
     if not (is_baseband or errors.y.std.all()):
         raise ValueError("y is constant, so there is no variance to compare the error with.")
     return float(errors.nmse.mean())
+
+
+def esr(y: Any, y_hat: Any, error_filter: Any = None) -> float:
+    """The error-to-signal ratio: the error's energy over that of `y`, mean included.
+
+    With `error_filter=(b, a)`, both pass through that filter first. With several outputs it is the
+    mean of their ratios. The signals are arrays in memory, or lists of them.
+
+    Examples
+    --------
+    >>> esr([1.0, 3.0], [1.0, 2.0])
+    0.1
+    """
+    emphasis = ErrorFilter.of(error_filter)
+    samples = Samples(as_signal("y_hat", y_hat), as_signal("y", y))
+    assert samples.y is not None
+    if samples.n_inputs != samples.n_outputs:
+        raise ValueError(f"y has {samples.n_outputs} channel(s), but y_hat has {samples.n_inputs}.")
+    scan_samples(samples, False, Work())
+    energies = np.zeros((2, samples.n_outputs))
+    for predicted, measured in zip(samples.x.signal.records, samples.y.signal.records, strict=True):
+        values = as_columns(measured[:])
+        for total, signal in zip(
+            energies, [values - as_columns(predicted[:]), values], strict=True
+        ):
+            total += np.sum((emphasis.apply(signal) if emphasis else signal) ** 2, axis=0)
+    if not energies[1].all():
+        raise ValueError("y is zero throughout, so there is no energy to compare the error with.")
+    return float(np.mean(energies[0] / energies[1]))
 
 
 @dataclass(frozen=True)

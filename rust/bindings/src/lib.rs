@@ -4,6 +4,7 @@ mod adaptive;
 mod baseband;
 mod checks;
 mod filters;
+mod lanes;
 mod moments;
 mod network;
 mod predict;
@@ -88,6 +89,8 @@ mod _core {
     use super::baseband::Baseband;
     #[pymodule_export]
     use super::filters::{Bank, Block, Filters};
+    #[pymodule_export]
+    use super::lanes::Lanes;
     #[pymodule_export]
     use super::moments::{Moments, Slopes, Terms};
     #[pymodule_export]

@@ -7,7 +7,7 @@ use numpy::{
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use volterrakit_core::state_space::{self as core, Belief, Stretches};
+use volterrakit_core::state_space::{self as core, Belief, Stretches, Weighting};
 
 use crate::checks::{require, run, zeros};
 
@@ -99,24 +99,28 @@ impl Dynamics {
     }
 
     /// With the columns `[starting state, parameters, error]`: the Gram matrix of all but the
-    /// first, and for each stretch the starting state's rows of its own. `roots` is the root of each
-    /// sample's weight as a column, or `None`.
+    /// first, and for each stretch the starting state's rows of its own. The weighting is the root of
+    /// each sample's weight as a column, and an error filter's b and a as two. Either may be `None`.
     fn normal_equations<'py>(
         &self,
         signals: Signals<'py>,
         bounds: Vec<usize>,
         starts: Matrix,
-        roots: Option<Matrix>,
+        weighting: (Option<Matrix>, Option<Matrix>),
         with_parameters: bool,
         threads: usize,
     ) -> Pair<'py, PyArray3<f64>> {
         let (py, stretches) = (signals.0.py(), self.stretches(&signals, &bounds, &starts)?);
         let shape = [signals.0.shape()[0], 1];
+        let (roots, filter) = &weighting;
         let roots = roots.as_ref().map(|roots| in_rows(roots, shape)).transpose()?;
+        let filter = filter.as_ref().map(|taps| in_rows(taps, [taps.shape()[0].max(1), 2]));
+        let weighting = Weighting { roots, filter: filter.transpose()?.map(|ba| ba.as_chunks().0) };
         let (n_states, size) =
             (self.0.n_states, 1 + usize::from(with_parameters) * self.0.parameters.len());
         require(n_states + size <= MAX_UNKNOWNS, "too many parameters")?;
-        let sums = run(py, threads, || self.0.normal_equations(stretches, roots, with_parameters))?;
+        let sums =
+            run(py, threads, || self.0.normal_equations(stretches, weighting, with_parameters))?;
         let borders = sums.borders.into_pyarray(py).reshape([
             stretches.count(),
             n_states,

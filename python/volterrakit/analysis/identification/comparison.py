@@ -16,6 +16,7 @@ from volterrakit.fitting.level_search import DRIFT_DEGREES
 from volterrakit.fitting.levels import Levels
 from volterrakit.fitting.options import WarmStart
 from volterrakit.fitting.selection import Score, log_error, pessimistic, simplest
+from volterrakit.signals.error_filter import ErrorFilter
 from volterrakit.system.scores import Measure
 
 # Below this NMSE, errors are rounding.
@@ -68,12 +69,13 @@ class ModelComparison:
     effort: float
     fed_back: tuple[int, ...]
     is_in_loop: bool
+    error_filter: ErrorFilter | None
     candidates: list[Contender] = field(default_factory=list)
     _degrees: dict[tuple[Contender, ...], int] = field(default_factory=dict)
 
     def fit(self, family: str, model: Any) -> Contender:
         """Fits a copy of the model. What it warns of is left for the winner's last fit to say."""
-        rival = min(map(self.nmse, self.candidates), default=np.inf)
+        rival = min(map(self.nmse, () if self.error_filter else self.candidates), default=np.inf)
         fitted = clone(model)
         with withholding(Warning), np.errstate(all="ignore"):
             training = self.data.samples(~self.data.is_held)
@@ -148,9 +150,16 @@ class ModelComparison:
             return _of_deviances(self.losses(candidate.simulated)[is_used], 0)
         degree = self.nuisance_degree()
         errors, ahead = (
-            self.errors(each, degree) for each in (candidate.simulated, candidate.ahead)
+            self._filtered(self.errors(each, degree))
+            for each in (candidate.simulated, candidate.ahead)
         )
         return Score.validated(errors, self._times, is_held, candidate.n_parameters, ahead)
+
+    def _filtered(self, errors: Floats) -> Floats:
+        if not self.error_filter:
+            return errors
+        breaks = 1 + np.flatnonzero(np.diff(self._times) > 1)
+        return self.error_filter.apply(errors, [0, *breaks.tolist(), len(errors)])
 
     def likelihood(self, candidate: Prediction) -> Score:
         """On all the scored rows, with a price for each parameter."""

@@ -73,14 +73,18 @@ class Families:
     seed: int
     # What all models are given.
     settings: dict[str, Any]
+    error_filter: Any
 
     def _entry(self, family: str, kind: Any, *sizes: Any, **settings: Any) -> Entry:
         model = kind(*sizes, **self.settings | settings)
         return family, OUTPUTS[self.output](model) if self.output in OUTPUTS else model
 
     def _state_space(self, family: str, n_units: int | str) -> Entry:
-        noise = "innovation" if self.is_in_loop else "auto"
-        settings = {"noise": noise, "random_state": self.seed}
+        # In a loop the filter gives way, since only the innovation form is consistent there.
+        settings = (
+            {"noise": "innovation"} if self.is_in_loop else {"error_filter": self.error_filter}
+        )
+        settings |= {"random_state": self.seed}
         return self._entry(family, StateSpaceNetwork, "auto", n_units, **settings)
 
     def linear(self) -> Iterator[Entry]:

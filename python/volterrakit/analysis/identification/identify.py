@@ -38,6 +38,7 @@ from volterrakit.fitting.selection import DECISIVE, pessimistic
 from volterrakit.signals import runs as rows
 from volterrakit.signals.arrays import as_signal
 from volterrakit.signals.baseband import as_baseband, is_complex
+from volterrakit.signals.error_filter import ErrorFilter
 from volterrakit.signals.pairs import baseband_samples, open_samples
 from volterrakit.signals.rates import check_rate
 from volterrakit.signals.samples import Samples
@@ -57,6 +58,7 @@ def identify(
     output: str = "auto",
     delay: int | list[int] | str = "auto",
     rate: float | None = None,
+    error_filter: Any = None,
     holdout: float = 0.2,
     refit: bool = True,
     missing: str = "raise",
@@ -84,6 +86,9 @@ def identify(
         As for every `Model`. A given `model` keeps its own.
     rate : float, optional
         The sampling rate in Hz, which the models keep as `rate_`. A time index gives it too.
+    error_filter : (b, a), optional
+        State-space networks are fitted, and all models compared, on errors that have passed through
+        this filter. The errors that are reported have not.
     holdout : float
         The share of the samples that is held out. With a `model` it may be 0.
     refit : bool
@@ -111,6 +116,7 @@ def identify(
     if not (0 < number("holdout", holdout) < 1 or (holdout == 0 and is_given)):
         raise ValueError(f"holdout must lie between 0 and 1, but is {holdout}.")
     output = _kind_of_output(x, y, model, output)
+    emphasis = ErrorFilter.of(error_filter)
     inputs = replace(
         (as_baseband if output == "complex" else as_signal)("x", x), stated_rate=check_rate(rate)
     )
@@ -126,10 +132,12 @@ def identify(
         shared = {"delay": delay, "missing": "skip", "n_jobs": n_jobs, "progress": False}
         # The validation data hold no glitch.
         settings = shared if inspection.output in OUTPUTS else shared | {"outliers": "keep"}
+        if emphasis and inspection.output in OUTPUTS:
+            raise ValueError(f"error_filter cannot be used on {inspection.output}.")
         is_in_loop = inspection.is_in_loop
-        families = Families(amounts, inspection.output, is_in_loop, seed, settings)
+        families = Families(amounts, inspection.output, is_in_loop, seed, settings, error_filter)
         comparison = ModelComparison(
-            inspection.data, amounts.share, inspection.fed_back, is_in_loop
+            inspection.data, amounts.share, inspection.fed_back, is_in_loop, emphasis
         )
         advance(1)
         given = None
@@ -281,7 +289,7 @@ def _refitted(
         warm_start = WarmStart(effort=comparison.effort, fed_back=comparison.fed_back)
         model.set_params(n_units=0 if candidate.is_linear else "auto")
     elif not isinstance(inner(model), LinearRegressor):
-        warm_start = WarmStart(system)
+        warm_start = WarmStart(system, effort=2 * comparison.effort)
         inner(model).set_params(delay=system.filters.public_delays())
         if not isinstance(model, StateSpaceNetwork):
             inner(model).set_params(basis=system.filters.public_bases())

@@ -14,6 +14,7 @@
 mod adjoint;
 mod curve;
 mod kalman;
+pub mod lanes;
 mod normal;
 
 use std::ops::Range;
@@ -22,6 +23,7 @@ use rayon::prelude::*;
 
 use curve::Point;
 pub use kalman::Belief;
+pub use normal::Weighting;
 
 const BAND: usize = 8;
 
@@ -36,6 +38,8 @@ pub struct Dynamics {
     pub parameters: Vec<f64>,
     /// `matrix` again, as the columns of each band of rows, so that a step runs on vectors.
     bands: Vec<[f64; BAND]>,
+    /// And `mix`.
+    mix_bands: Vec<[f64; BAND]>,
 }
 
 /// Row-major inputs, the first row of each stretch and the end of the last, and starting states.
@@ -87,10 +91,9 @@ impl Dynamics {
             return None;
         }
         let (height, width) = (n_states + n_outputs, n_linear + n_units);
-        let entry = |i: usize, j: usize| if i < height { parameters[i * width + j] } else { 0.0 };
-        let places = (0..height).step_by(BAND).flat_map(|i| (0..width).map(move |j| (i, j)));
-        let bands = places.map(|(i, j)| std::array::from_fn(|k| entry(i + k, j))).collect();
-        Some(Self { n_states, n_inputs, n_outputs, curves, gain, parameters, bands })
+        let bands = banded(&parameters, height, width);
+        let mix_bands = banded(&parameters[height * width..], n_units, n_linear);
+        Some(Self { n_states, n_inputs, n_outputs, curves, gain, parameters, bands, mix_bands })
     }
 
     /// The entries of the row before the units' own.
@@ -153,17 +156,17 @@ impl Dynamics {
         let inputs = &x[n * self.n_inputs..][..self.n_inputs];
         let values = step.next[..self.n_states].iter().chain(inputs);
         values.enumerate().for_each(|(index, value)| step.row[index] = *value);
-        for (unit, (own, point)) in self.curves.iter().zip(&mut step.points).enumerate() {
-            let z = dot(&self.parameters[self.mix(unit)], &step.row);
-            *point = curve::at(&self.parameters[own.clone()], z);
-            step.row[self.n_linear() + unit] = point.value;
+        let n_linear = self.n_linear();
+        for (index, band) in self.mix_bands.chunks_exact(n_linear).enumerate() {
+            let z = band_times(band, &step.row);
+            for unit in index * BAND..self.curves.len().min((index + 1) * BAND) {
+                let point = curve::at(&self.parameters[self.curves[unit].clone()], z[unit % BAND]);
+                step.points[unit] = point;
+                step.row[n_linear + unit] = point.value;
+            }
         }
         for (next, band) in step.next.chunks_mut(BAND).zip(self.bands.chunks_exact(self.width())) {
-            let mut sums = [0.0; BAND];
-            band.iter()
-                .zip(&step.row)
-                .for_each(|(column, &value)| add_scaled(&mut sums, value, column));
-            next.iter_mut().zip(sums).for_each(|(next, sum)| *next = sum);
+            next.iter_mut().zip(band_times(band, &step.row)).for_each(|(next, sum)| *next = sum);
         }
     }
 
@@ -176,11 +179,12 @@ impl Dynamics {
             .collect();
         let run = |(index, part): (usize, &mut [f64])| {
             let mut step = self.begin(stretches, index);
-            for (n, out) in stretches.rows(index).zip(part.chunks_exact_mut(n_columns)) {
+            let samples = stretches.rows(index).zip(part.chunks_exact_mut(n_columns));
+            dispatch!(|_simd| for (n, out) in samples {
                 self.advance(&mut step, stretches, n);
                 let values = step.next[self.n_states..].iter().chain(&step.row);
                 out.iter_mut().zip(values).for_each(|(out, value)| *out = *value);
-            }
+            });
             step.next.truncate(self.n_states);
             step.next
         };
@@ -194,6 +198,19 @@ impl Dynamics {
     pub fn n_columns(&self, with_rows: bool) -> usize {
         self.n_outputs + usize::from(with_rows) * self.width()
     }
+}
+
+fn banded(matrix: &[f64], height: usize, width: usize) -> Vec<[f64; BAND]> {
+    let entry = |i: usize, j: usize| if i < height { matrix[i * width + j] } else { 0.0 };
+    let places = (0..height).step_by(BAND).flat_map(|i| (0..width).map(move |j| (i, j)));
+    places.map(|(i, j)| std::array::from_fn(|k| entry(i + k, j))).collect()
+}
+
+#[inline(always)]
+fn band_times(band: &[[f64; BAND]], values: &[f64]) -> [f64; BAND] {
+    let mut sums = [0.0; BAND];
+    band.iter().zip(values).for_each(|(column, &value)| add_scaled(&mut sums, value, column));
+    sums
 }
 
 #[inline(always)]

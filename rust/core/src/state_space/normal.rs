@@ -25,14 +25,23 @@ pub struct Sums {
     pub borders: Vec<f64>,
 }
 
+/// What happens to the errors before they are squared.
+#[derive(Clone, Copy)]
+pub struct Weighting<'a> {
+    /// They pass through a filter: its `[b, a]` at each lag, with a first a of 1. It starts each
+    /// stretch at rest, and takes a missing error for zero.
+    pub filter: Option<&'a [[f64; 2]]>,
+    /// Then each sample's are multiplied by its root.
+    pub roots: Option<&'a [f64]>,
+}
+
 impl Dynamics {
     /// The error is the output less the measured one, and is left out where there is none. Unless
-    /// `with_parameters`, the starting states are the only unknowns. `roots`, if there are any,
-    /// multiply each sample's errors.
+    /// `with_parameters`, the starting states are the only unknowns.
     pub fn normal_equations(
         &self,
         stretches: Stretches,
-        roots: Option<&[f64]>,
+        weighting: Weighting,
         with_parameters: bool,
     ) -> Sums {
         let n_states = self.n_states;
@@ -44,8 +53,9 @@ impl Dynamics {
         let (mut total, mut borders) = (vec![0.0; cover.n_slots()], Vec::new());
         for first in (0..stretches.count()).step_by(WAVE) {
             let wave = (first..stretches.count().min(first + WAVE)).into_par_iter();
-            let of =
-                |index| dispatch!(|simd| self.sums_of(simd, stretches, index, roots, size, &cover));
+            let of = |index| {
+                dispatch!(|simd| self.sums_of(simd, stretches, index, weighting, size, &cover))
+            };
             for sums in wave.map(of).collect::<Vec<_>>() {
                 add_scaled(&mut total, 1.0, &sums);
                 borders.extend((0..n_states * size).map(|at| sums[slot(at / size, at % size)]));
@@ -61,7 +71,7 @@ impl Dynamics {
         simd: S,
         stretches: Stretches,
         index: usize,
-        roots: Option<&[f64]>,
+        weighting: Weighting,
         size: usize,
         cover: &TileCover,
     ) -> Vec<f64> {
@@ -71,6 +81,9 @@ impl Dynamics {
         (0..n_states).for_each(|state| before[state * stride + state] = 1.0);
         let mut slopes = vec![0.0; n_states];
         let (mut tile, mut sums) = (Tile::new(size), vec![0.0; cover.n_slots()]);
+        let n_lags = weighting.filter.map_or(0, <[_]>::len);
+        let mut delayed = vec![vec![0.0; n_lags * size]; self.n_outputs];
+        let mut row = vec![0.0; size];
         for n in stretches.rows(index) {
             self.advance(&mut step, stretches, n);
             for (i, out) in after.chunks_exact_mut(stride).enumerate() {
@@ -83,13 +96,18 @@ impl Dynamics {
             self.add_corrections(&step, &mut after, stride, size > n_states + 1);
             let y = stretches.y.map_or(&[][..], |y| &y[n * self.n_outputs..][..self.n_outputs]);
             for (output, measured) in y.iter().enumerate() {
+                row[..size - 1].copy_from_slice(&after[(n_states + output) * stride..][..size - 1]);
+                row[size - 1] = step.next[n_states + output] - measured;
+                if let Some(filter) = weighting.filter {
+                    if measured.is_nan() {
+                        row.fill(0.0);
+                    }
+                    pass(filter, &mut delayed[output], &mut row);
+                }
                 if !measured.is_nan() {
-                    let (own, place) = (&after[(n_states + output) * stride..], tile.len);
                     let columns = tile.values.chunks_exact_mut(STRIDE);
-                    let root = roots.map_or(1.0, |roots| roots[n]);
-                    columns.zip(own).for_each(|(column, value)| column[place] = root * value);
-                    tile.values[(size - 1) * STRIDE + place] =
-                        root * (step.next[n_states + output] - measured);
+                    let (root, place) = (weighting.roots.map_or(1.0, |roots| roots[n]), tile.len);
+                    columns.zip(&row).for_each(|(column, value)| column[place] = root * value);
                     tile.len += 1;
                 }
                 if tile.len == LENGTH {
@@ -143,6 +161,21 @@ impl Dynamics {
             add_scaled(&mut out[self.mix(unit)], weight * point.slope, &step.row);
             add_scaled(&mut out[curve.start + point.first..], weight, &point.weights);
         }
+    }
+}
+
+/// One sample of each signal in `row` through the filter, in transposed direct form II.
+#[inline(always)]
+fn pass(filter: &[[f64; 2]], delayed: &mut [f64], row: &mut [f64]) {
+    let size = row.len();
+    for (sums, [b, _]) in delayed.chunks_exact_mut(size).zip(filter) {
+        add_scaled(sums, *b, row);
+    }
+    row.copy_from_slice(&delayed[..size]);
+    delayed.copy_within(size.., 0);
+    delayed[(filter.len() - 1) * size..].fill(0.0);
+    for (sums, [_, a]) in delayed.chunks_exact_mut(size).zip(&filter[1..]) {
+        add_scaled(sums, -a, row);
     }
 }
 

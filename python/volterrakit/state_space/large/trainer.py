@@ -1,0 +1,291 @@
+"""Training a large network in rounds of doubling length, for as long as held-out error falls.
+
+References
+----------
+Loshchilov and Hutter, *SGDR: stochastic gradient descent with warm restarts* (2017).
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from volterrakit.base.arguments import Floats
+from volterrakit.fitting.noise import noises_of
+from volterrakit.fitting.nuisance import subtract_levels
+from volterrakit.fitting.onset import clear_lags
+from volterrakit.fitting.selection import Score, log_error
+from volterrakit.fitting.training import Training
+from volterrakit.signals import runs as rows
+from volterrakit.state_space.assembly import TrainedLoop, pole_limit, resting_inputs
+from volterrakit.state_space.batch import Batch, autocorrelation_time
+from volterrakit.state_space.large import start
+from volterrakit.state_space.large.descent import descend
+from volterrakit.state_space.large.gradients import Gradients
+from volterrakit.state_space.search import (
+    ERROR_FLOOR,
+    FAR_BEHIND,
+    MOST_PARAMETERS,
+    MOST_STATES,
+    MOST_UNITS,
+    LoopSizes,
+)
+from volterrakit.state_space.searches import Searches
+from volterrakit.state_space.stability import is_stable
+from volterrakit.system.dynamics import MAX_STATES, Dynamics
+from volterrakit.system.feedback.kernels import impulse_responses
+
+# A record is long from this many rows.
+LONG_ROWS = 20_000
+# At most so many values are kept in memory to train on, in so many stretches.
+POOL_VALUES, N_POOL_STRETCHES = 2**22, 32
+# One piece in so many is held out, up to so many rows.
+HELD_EVERY, HELD_ROWS = 10, 24_000
+# The rows that a gradient looks back over. Within these limits it is the linear model's memory.
+LEAST_LENGTH, MOST_LENGTH = 400, 2000
+# The states that are added to the linear model's, and the fewest units.
+N_SPARE_STATES, LEAST_UNITS = 16, 32
+# Sizes that are not given leave at least this many measured values for each weight.
+VALUES_PER_WEIGHT = 8
+RATE, FIRST_STEPS = 0.003, 500
+# In multiply-adds, at an effort of 1.
+BUDGET = 2e12
+# Training ends once so many rounds in a row each gain under this much, in the log of the error.
+N_IDLE_ROUNDS, LEAST_GAIN = 2, 0.1
+# Gradients in float32 get no nearer than this share of the output's power.
+GRADIENT_FLOOR = 1e-4
+
+
+def n_weights(n_states: int, n_units: int, n_inputs: int, n_outputs: int) -> int:
+    n_linear = n_states + n_inputs + 1
+    return (n_states + n_outputs) * (n_linear + n_units) + n_units * n_linear
+
+
+def is_past_the_search(sizes: LoopSizes) -> bool:
+    return (sizes.n_states or 0) > MOST_STATES or (sizes.n_units or 0) > MOST_UNITS
+
+
+def is_large(dynamics: Dynamics) -> bool:
+    """Whether its training is to go on by gradients."""
+    if dynamics.n_units:
+        return all(np.array_equal(curve, start.SIGMOID) for curve in dynamics.curves)
+    is_plain = dynamics.gain is None and not dynamics.n_integrators
+    return is_plain and len(dynamics.flat) > MOST_PARAMETERS
+
+
+@dataclass(frozen=True, eq=False)
+class _Trained:
+    dynamics: Dynamics
+    losses: tuple[float, ...]
+    # On the held-out rows.
+    errors: Floats
+    score: Score
+
+
+@dataclass(eq=False)
+class LargeTrainer:
+    searches: Searches
+    training: Training
+
+    def __post_init__(self) -> None:
+        self.rng = np.random.default_rng(self.searches.seed)
+        self.spent = 0.0
+
+    @cached_property
+    def _sample(self) -> Batch:
+        levelled = subtract_levels(self.training)
+        return start.spread_sample(Batch.sampled(levelled, start.LINEAR_ROWS))
+
+    @cached_property
+    def _linear(self) -> Dynamics:
+        sizes = self.searches.sizes
+        n_spare = 0 if sizes.n_units == 0 else N_SPARE_STATES
+        most = sizes.n_states or self._affordable_states()
+        most -= min(n_spare, most // 2)
+        return start.linear_start(self._sample, max(1, most), pole_limit(self.training))
+
+    def _weights(self, n_states: int, n_units: int) -> int:
+        samples = self.training.samples
+        return n_weights(n_states, n_units, samples.n_inputs, samples.n_outputs)
+
+    def _is_affordable(self, n_states: int, n_units: int) -> bool:
+        n_values = self.training.n_rows * self.training.samples.n_outputs
+        return VALUES_PER_WEIGHT * self._weights(n_states, n_units) <= n_values
+
+    def _affordable_states(self) -> int:
+        n_units = self.searches.sizes.n_units
+        n_units = LEAST_UNITS // 2 if n_units is None else n_units
+        return (
+            max((n for n in range(MAX_STATES + 1) if self._is_affordable(n, n_units)), default=1)
+            or 1
+        )
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether the sizes, or else the linear dynamics alone, are too large for the search."""
+        sizes = self.searches.sizes
+        if is_past_the_search(sizes) or self.training.n_rows < LONG_ROWS:
+            return is_past_the_search(sizes)
+        if sizes.n_states is not None:
+            n_units = sizes.n_units or 0
+            return n_units > 0 and self._weights(sizes.n_states, n_units) > MOST_PARAMETERS
+        return not sizes.n_units and len(self._linear.flat) > MOST_PARAMETERS
+
+    def instead_of(self, small: TrainedLoop) -> TrainedLoop:
+        """A large network, if the input explains the errors of this one, and it is clearly better."""
+        is_open = self.searches.sizes == LoopSizes(None, None) and self.training.n_rows >= LONG_ROWS
+        if not is_open or small.dynamics.n_integrators or small.losses[-1] < GRADIENT_FLOOR:
+            return small
+        sample = self._sample
+        errors = sample.errors(small.dynamics, small.fit_on(sample).starts)
+        lags = clear_lags(sample.v, np.hstack([errors, abs(errors)]), self.training.work)
+        if not any(map(len, lags)):
+            return small
+        rival = self._assessed(small.dynamics, ())
+        least = min(np.exp(rival.score.error), self.searches.warm_start.rival)
+        best = self._chosen(least)
+        return self._loop(best) if best.score.beats(rival.score) else small
+
+    def fit(self) -> TrainedLoop:
+        return self._loop(self._chosen(np.inf))
+
+    def resumed(self, loop: TrainedLoop) -> TrainedLoop:
+        self._linear = start.straightened(loop.dynamics, self._sample).stabilised(
+            pole_limit(self.training)
+        )
+        first = self._assessed(loop.dynamics, loop.losses)
+        return self._loop(self._in_rounds(first, np.inf, 2 * FIRST_STEPS))
+
+    def _chosen(self, rival: float) -> _Trained:
+        sizes = self.searches.sizes
+        n_states = sizes.n_states
+        if n_states is None:
+            n_states = self._linear.n_states + (0 if sizes.n_units == 0 else N_SPARE_STATES)
+        n_units = sizes.n_units
+        if n_units is None:
+            counts = range(LEAST_UNITS // 2, max(LEAST_UNITS, n_states) + 1, 8)
+            n_units = max(
+                (k for k in counts if self._is_affordable(n_states, k)), default=counts[0]
+            )
+        first = start.widened(
+            self._linear, self._sample, n_states, n_units, self._length / 2, self.rng
+        )
+        best = self._in_rounds(self._assessed(first, ()), rival, FIRST_STEPS)
+        if sizes.n_units is not None or best.score.error > log_error(rival):
+            return best
+        # The units may only have helped the linear part along.
+        straight = start.straightened(best.dynamics, self._sample).stabilised(self._slowest)
+        linear = self._in_rounds(
+            self._assessed(straight, best.losses), np.exp(best.score.error), FIRST_STEPS
+        )
+        return best if best.score.beats(linear.score) else linear
+
+    def _in_rounds(self, best: _Trained, rival: float, n_steps: int) -> _Trained:
+        """A round that ends worse, or unstable, is taken back, and the rate is halved."""
+        fitted, _ = self._split
+        gradients = Gradients(fitted, best.dynamics, self._length, self._run_in, self.rng)
+        n_left = max(
+            FIRST_STEPS // 2, int(self.searches.warm_start.effort * BUDGET / gradients.cost)
+        )
+        rests = resting_inputs(self.training)
+        rate = RATE
+        n_idle = 0
+        while n_left and n_idle < N_IDLE_ROUNDS:
+            n_steps = n_steps if 2 * n_steps < n_left else n_left
+            n_left -= n_steps
+            with np.errstate(all="ignore"):
+                dynamics, losses = descend(
+                    best.dynamics, gradients, n_steps, rate, self._slowest, self.searches.advance
+                )
+                trial = self._assessed(dynamics, (*best.losses, *losses))
+            gain = best.score.error - trial.score.error
+            is_kept = gain > 0 and is_stable(dynamics, self._sample.v, fitted.y, rests)
+            import os
+
+            if os.environ.get("TR"):
+                print(
+                    "   round",
+                    dynamics.n_states,
+                    dynamics.n_units,
+                    "L",
+                    self._length,
+                    "rows",
+                    len(fitted),
+                    n_steps,
+                    rate,
+                    "%.3g held %.3g" % (losses[-1] if losses else 0, np.exp(trial.score.error)),
+                    is_kept,
+                    "rival %.3g" % rival,
+                    flush=True,
+                )
+            best = trial if is_kept else best
+            n_idle = 0 if is_kept and gain > LEAST_GAIN else n_idle + 1
+            if n_idle:
+                rate /= 2
+            else:
+                n_steps *= 2
+            if min(best.score.error, trial.score.error) > log_error(FAR_BEHIND * rival):
+                break
+        return best
+
+    @cached_property
+    def _pool(self) -> Batch:
+        samples = self.training.samples
+        n_rows = POOL_VALUES // (samples.n_inputs + samples.n_outputs)
+        return Batch.sampled(subtract_levels(self.training), n_rows, N_POOL_STRETCHES)
+
+    @cached_property
+    def _typical_record(self) -> int:
+        """The length of the stretch that the median row lies in."""
+        lengths = np.sort(rows.lengths(self._pool.spans))
+        return int(lengths[np.cumsum(lengths).searchsorted(lengths.sum() / 2)])
+
+    @cached_property
+    def _length(self) -> int:
+        linear = self._linear
+        paths = impulse_responses(linear.linearised([]), linear.n_states, MOST_LENGTH)
+        energies = np.cumsum(np.sum(paths[:, :, : linear.n_inputs] ** 2, axis=(1, 2)))
+        memory = int(energies.searchsorted(0.99 * energies[-1]))
+        return max(2, min(max(memory, LEAST_LENGTH), self._typical_record // 4))
+
+    @property
+    def _run_in(self) -> int:
+        return min(2 * self._length, self._typical_record // 8)
+
+    @property
+    def _slowest(self) -> float:
+        """A gradient cannot see far past its length, so no time constant may be much longer."""
+        return min(pole_limit(self.training), max(1 - 1 / (4 * self._length), 0.98))
+
+    @cached_property
+    def _split(self) -> tuple[Batch, Batch]:
+        """The rows to fit; and the held-out ones, each piece after a run-in."""
+        pool = self._pool
+        late = pool.take(rows.as_runs(pool.spans + np.array([self._run_in, 0])))
+        places = rows.indices(rows.as_runs(pool.spans + np.array([self._run_in, 0])))
+        size = max(1, min(2 * self._length, len(late) // (4 * HELD_EVERY)))
+        pieces = late.cut(size).known_spans
+        count = max(1, min(len(pieces) // HELD_EVERY, HELD_ROWS // size))
+        chosen = pieces[((np.arange(count) + 0.5) * len(pieces) / count).astype(int)]
+        held = np.column_stack([places[chosen[:, 0]], places[chosen[:, 1] - 1] + 1])
+        is_held = rows.to_mask(held, len(pool))[:, None]
+        firsts = np.take(pool.bounds, np.searchsorted(pool.bounds, held[:, 0], "right") - 1)
+        spans = np.column_stack([np.maximum(firsts, held[:, 0] - 8 * self._run_in), held[:, 1]])
+        scored = pool.take(spans)
+        scored.y[rows.indices(spans) < np.repeat(held[:, 0], rows.lengths(spans))] = np.nan
+        return replace(pool, y=np.where(is_held, np.nan, pool.y)), scored
+
+    def _assessed(self, dynamics: Dynamics, losses: tuple[float, ...]) -> _Trained:
+        _, held = self._split
+        known = held.is_known
+        errors = held.errors(dynamics, np.zeros((len(held.spans), dynamics.n_states)))[known]
+        score = Score(
+            log_error(np.mean(errors**2)), len(errors), lambda: noises_of(errors, held.times[known])
+        )
+        return _Trained(dynamics, losses, errors, score)
+
+    def _loop(self, best: _Trained) -> TrainedLoop:
+        error = max(float(np.mean(best.errors**2)), ERROR_FLOOR)
+        dynamics = start.by_importance(best.dynamics, self._sample)
+        noise = error * autocorrelation_time(best.errors)
+        return TrainedLoop(dynamics, best.losses or (error,), noise, self.training.levels)
