@@ -12,15 +12,23 @@ test: .venv/.package .venv/.group-test
 	cargo test --release --package volterrakit-core
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
-# The oldest release of each dependency that pyproject.toml allows with every extra. TESTS may name
-# some tests.
+# The oldest release of each dependency that pyproject.toml allows. TESTS may name some tests.
+# mat-io needs newer NumPy, SciPy and h5py than the package does, so it comes in a second round.
+# Newer pyparsing and pytest object to the oldest Matplotlib and scikit-learn.
+OLDEST := $(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct \
+	--all-extras --requirements pyproject.toml
 lowest: .venv/.pip
-	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/python -m pip install --quiet 'uv>=0.9.8'
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
-	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct \
-		--editable . --all-extras --requirements pyproject.toml
-	$(BIN)/python -m pip --python .venv/lowest install --quiet --group test
+	echo mat-io > .venv/lowest/later.txt
+	$(OLDEST) --excludes .venv/lowest/later.txt --editable .
+	$(BIN)/uv pip freeze --quiet --python .venv/lowest --exclude-editable --exclude pyparsing \
+		> .venv/lowest/pins.txt
+	$(BIN)/uv pip install --quiet --python .venv/lowest --constraints .venv/lowest/pins.txt \
+		--group test 'pyparsing<3.3' 'pytest<9'
 	.venv/lowest/bin/pytest $(TESTS)
+	$(OLDEST)
+	.venv/lowest/bin/pytest tests/recordings/test_matlab.py
 
 lint: .venv/.package .venv/.group-lint
 	cargo fmt --check

@@ -99,6 +99,14 @@ def test_tags_after_the_samples_are_no_samples(path, tail):
     assert len(read_recording(path).channel(1)) == 100
 
 
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT"])
+def test_a_notice_after_the_samples_of_an_aiff_is_no_samples(tmp_path, subtype):
+    with soundfile.SoundFile(path := tmp_path / "a.aiff", "w", 8000, 1, subtype) as file:
+        file.write(np.full(201, 0.25))
+        file.copyright = "All rights reserved"
+    assert_array_equal(read_recording(path).channel(1), np.full(201, 0.25))
+
+
 @pytest.mark.parametrize("name", ["a.flac", "a.aiff"])
 def test_other_audio_is_read_whole_or_refused(tmp_path, name):
     samples = np.random.default_rng(0).integers(-999, 999, 9000) / 2**15

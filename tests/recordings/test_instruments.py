@@ -42,6 +42,10 @@ def beside(settings, pattern):
     return "".join(line.replace("@", left) + "\n" for left, line in lines)
 
 
+def ranged(span, unit="*"):
+    return f"{LABCHART}Range=\t{span}\t10.000 V\nUnitName=\t{unit}\t*\n"
+
+
 LVM = LABVIEW + segment() + rows(TIMED)
 LABCHART = (
     "Interval=\t0.01 s\nTimeFormat=\tStartOfBlock\nChannelTitle=\tu\ty\nTopValue=\t2.0\t5.0\n"
@@ -78,6 +82,15 @@ EXPORTS = {
     ),
     "LabChart": (LABCHART + rows(TIMED), BOTH),
     "LabChart, decimal commas": ((LABCHART + rows(TIMED)).replace(".", ","), BOTH),
+    "LabChart, an interval in ms": (LABCHART.replace("0.01 s", "10 ms") + rows(TIMED), BOTH),
+    "LabChart, another range in one unit": (
+        ranged("10.000 V") + rows(TIMED, 0, 20) + ranged("2.000 V") + rows(TIMED, 20),
+        BLOCKS,
+    ),
+    "LabChart, another range under a unit's name": (
+        ranged("2.000 V", "Pa") + rows(TIMED, 0, 20) + ranged("50.0 mV", "Pa") + rows(TIMED, 20),
+        BLOCKS,
+    ),
     "LabChart, no times": (LABCHART + rows("{u}\t{y}"), BOTH),
     "LabChart, one channel": (LABCHART.replace("\ty", "") + rows("{u}"), {"u": U}),
     "LabChart, dates": (LABCHART + rows("{t}\t3/14/2024\t{u}\t{y}"), BOTH),
@@ -129,6 +142,17 @@ def test_an_export_gives_its_channels_and_rate(read_lines, content, expected):
     assert recording.rate == 100
 
 
+@pytest.mark.parametrize("n_lost", [0, 2])
+def test_a_rounded_step_neither_makes_nor_hides_a_seam(read_lines, n_lost):
+    starts = np.array([0, 4000, 8000, 12_000 + n_lost]) / 3000
+    body = rows("\t{u}\t{y}") * 100
+    recording = read_lines(
+        LABVIEW + "".join(segment(4000, x0, step="0.000333") + body for x0 in starts)
+    )
+    assert np.flatnonzero(np.isnan(recording["u"])).tolist() == ([12_000] if n_lost else [])
+    assert recording.rate == pytest.approx(3000, rel=1e-6)
+
+
 def test_an_infinite_interval_gives_no_rate(read_lines):
     header = "X,CH1,Start,Increment,\nSequence,Volt,0.0E+0,Inf\n"
     assert read_lines(header + rows("{i},{u},")).rate is None
@@ -144,6 +168,11 @@ def test_an_infinite_interval_gives_no_rate(read_lines):
             "different rates",
         ),
         (LABCHART + rows(TIMED) + LABCHART.replace("0.01", "0.02") + rows(TIMED), "differ in rate"),
+        (LVM.replace("0.010000\t0.010000", "0.010000\t0.020000"), "different clocks"),
+        (LVM.replace("X0\t0.0", "X0\t1.0"), "different clocks"),
+        (two_segments("\t{u}\t{y}", step="0.020000"), "different clocks"),
+        (ranged("2.000 V") + rows(TIMED) + ranged("50.0 mV") + rows(TIMED), "unit differs"),
+        (ranged("2.000 V") + rows(TIMED) + ranged("2.000 V", "Pa") + rows(TIMED), "unit differs"),
         (LABCHART, "no samples"),
     ],
 )

@@ -4,7 +4,6 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from matio import save_to_mat
 from numpy.testing import assert_equal
 from scipy.io import savemat
 from scipy.sparse import csc_array
@@ -71,6 +70,48 @@ def test_a_complex_array_is_never_cut_to_its_real_part(path, version):
     assert_equal(recording["z"], U + 1j * Y)
 
 
+def as_parts(values, dtype):
+    parts = np.zeros(values.shape, [("real", dtype), ("imag", dtype)])
+    parts["real"], parts["imag"] = values.real, values.imag
+    return parts
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64"])
+def test_complex_integers_in_version_7_3(path, dtype, monkeypatch):
+    iq = np.arange(20) - 7j
+    with h5py.File(save(path, {"u": U}, "7.3"), "r+") as file:
+        file["z"] = as_parts(iq[None], dtype)
+        file["z"].attrs["MATLAB_class"] = np.bytes_(dtype)
+    with monkeypatch.context() as patch:
+        patch.setattr(matlab, "find_spec", lambda _: None)
+        with pytest.raises(ValueError, match=r"complex integers.*the formats extra"):
+            read_recording(path)
+    pytest.importorskip("matio")
+    assert_equal(dict(read_recording(path)), {"u": U, "z": iq})
+
+
+def test_complex_matrices_in_version_7_3_may_be_sparse(path):
+    with h5py.File(save(path, {"pair": as_parts(np.c_[U + 1j, Y], float)}, "7.3"), "r+") as file:
+        group = file.create_group("s")
+        group.attrs.update(MATLAB_class=np.bytes_("double"), MATLAB_sparse=np.uint64(4))
+        group["data"] = as_parts(np.array([1 + 2j]), float)
+        group["ir"] = np.uint64([2])
+        group["jc"] = np.uint64([0, 1])
+    expected = {"pair_1": U + 1j, "pair_2": Y, "s": [0, 0, 1 + 2j, 0]}
+    assert_equal(dict(read_recording(path)), expected)
+
+
+@pytest.mark.parametrize(
+    ("times", "rate"),
+    [(738_000 + np.arange(20) / 1440, 1 / 60), (17 * 10**17 + 100 * np.arange(20), 1e7)],
+    ids=["datenums", "Unix nanoseconds"],
+)
+def test_dates_as_numbers_give_the_rate(path, times, rate):
+    recording = read_recording(save(path, {"t": times, "u": U}, "5"))
+    assert_equal(recording["u"], U)
+    assert recording.rate == pytest.approx(rate)
+
+
 def test_an_object_in_version_7_3_is_not_a_channel(path):
     with pytest.raises(ValueError, match="'results' is a MATLAB object"):
         read_recording(save(path, {"results": OBJECT_REFERENCE}, "7.3"))
@@ -129,12 +170,18 @@ def test_labcharts_one_vector_is_cut_into_channels_and_blocks(path):
     expected = {"BP": np.r_[U[:12], np.nan, U[12:]], "Flow": np.r_[Y[:12], [np.nan] * 9]}
     assert_equal(dict(recording), expected)
     assert recording.rate == 100
+    units = {"unittext": np.array(["V   ", "mmHg"]), "unittextmap": [[1, 2], [1, -1]]}
+    recording = read_recording(save(path, variables | units, "5"))
+    assert list(recording) == ["Flow"]
+    assert "its unit" in recording.skipped["BP"]
 
 
 @pytest.mark.parametrize("version", ["v7", "v7.3"])
 def test_a_timetable_gives_channels_and_rate_or_names_the_extra(path, version, monkeypatch):
     times = pd.Index(np.arange(20).astype("m8[s]") * 2, name="Time")
-    save_to_mat(str(path), {"run": pd.DataFrame({"u": U}, times)}, version)
+    pytest.importorskip("matio").save_to_mat(
+        str(path), {"run": pd.DataFrame({"u": U}, times)}, version
+    )
     recording = read_recording(path)
     assert_equal((dict(recording), recording.rate), ({"run.u": U}, 0.5))
     monkeypatch.setattr(matlab, "find_spec", lambda _: None)

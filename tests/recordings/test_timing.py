@@ -93,7 +93,13 @@ def test_a_row_without_a_time_keeps_its_sample(read):
         ("timestamp", 4 * AT, None),
         ("Date", 45292 + AT / 24, 1 / 3600),
         ("time", 45292 + AT / 4, None),
+        ("timestamp", 17 * 10**17 + 400 * AT, 2.5e6),
+        ("time_ns", 17 * 10**17 + 100 * AT, 1e7),
+        ("Time (ps)", 20 * AT, 5e10),
+        ("datenum", 738000 + AT / 24, 1 / 3600),
+        ("time", 738000 + AT / 24, None),
         ("T", AT / 250, 250),
+        ("t", AT / 250 - 1, 250),
         ("", MIDNIGHT, 0.5),
         ("time", MIDNIGHT.tz_localize("Europe/Paris"), 0.5),
         ("time", MIDNIGHT - MIDNIGHT[0], 0.5),
@@ -120,6 +126,131 @@ def test_a_measurement_is_no_clock(read, name, values):
     recording = read(values, name=name)
     assert_equal(dict(recording), {name: values, "u": U})
     assert recording.rate is None
+
+
+@pytest.mark.parametrize(
+    ("layout", "step", "rate"),
+    [
+        ("%Y%m%d", "D", 1 / 86400),
+        ("%d%m%Y", "D", 1 / 86400),
+        ("%y%m%d", "D", 1 / 86400),
+        ("%Y%j", "D", 1 / 86400),
+        ("%Y%m%d%H", "h", 1 / 3600),
+        ("%Y%m%d%H%M", "10min", 1 / 600),
+        ("%Y%m%d%H%M%S", "s", 1),
+        ("%Y%m%d%H%M%S.%f", "250ms", 4),
+        ("%Y%m%d%H%M%S000", "s", 1),
+        ("%Y%m%dT%H%M%S", "s", 1),
+        ("%H%M%S", "s", 1),
+        ("%H%M%S.%f", "200ms", 5),
+        ("%H%M", "min", 1 / 60),
+    ],
+)
+@pytest.mark.parametrize("name", ["date", "time"])
+@pytest.mark.parametrize("is_lost", [AT < 0, LOST], ids=["whole", "with losses"])
+def test_dates_written_as_digits_are_no_counts(read, name, layout, step, rate, is_lost):
+    times = pd.date_range("2023-12-31 23:59", periods=600, freq=step).strftime(layout)
+    recording = read(times, AT[~is_lost], name)
+    assert_equal(recording["u"], np.where(is_lost, nan, U))
+    assert recording.rate == pytest.approx(rate)
+
+
+def test_months_written_as_digits(read):
+    months = pd.date_range("1971", periods=600, freq="MS").strftime("%Y%m")
+    assert_equal(read(months, name="date")["u"], U)
+
+
+def test_a_date_and_a_time_in_digits_are_one_clock(read_lines):
+    hours = pd.date_range("2023-01-20", periods=600, freq="h")
+    table = pd.DataFrame(
+        {"date": hours.strftime("%Y%m%d"), "time": hours.strftime("%H%M%S"), "u": U}
+    )
+    is_lost = (AT >= 100) & (AT < 148)
+    recording = read_lines(table[~is_lost].to_csv(index=False))
+    assert_equal((recording["u"], recording.rate), (np.where(is_lost, nan, U), 1 / 3600))
+
+
+@pytest.mark.parametrize("times", [AT, 120000 + AT, 100 * AT[:50], np.r_[0:20, 105:135]])
+def test_a_count_is_no_time_of_day(read, times):
+    recording = read(times, AT[: len(times)], "time", U[: len(times)])
+    step = times[1] - times[0]
+    assert_equal(recording["u"][(times - times[0]) // step], U[: len(times)])
+    assert recording.rate == 1 / step
+
+
+def test_unix_nanoseconds_keep_their_digits(read):
+    times = 17 * 10**17 + 1 + 400 * AT
+    assert read(times, name="timestamp")["timestamp"].tolist() == times.tolist()
+
+
+@pytest.mark.parametrize("rate", [720, 800, 860, 900, 960, 990])
+def test_rounded_times_or_even_losses_are_settled_by_a_rate(read, read_lines, rate):
+    times = np.round(AT / rate, 3)
+    with pytest.raises(ValueError, match=r"rounded to 0.001, or 1,000 Hz with \d+ rows lost"):
+        read(times)
+    assert_equal(read(times, rate=rate)["u"], U)
+    assert_equal(read(times, rate=1000)["u"][np.rint(1000 * times).astype(int)], U)
+    text = pd.DataFrame({"time": times, "u": U}).to_csv(index=False)
+    stated = read_lines(f"# Sampling rate: {rate} Hz\n{text}")
+    assert_equal((stated["u"], stated.rate), (U, rate))
+
+
+def test_rounded_times_keep_a_pause_and_hide_no_lost_row(read, read_lines):
+    times = np.round(AT / 860, 3)
+    is_paused = (AT >= 300) & (AT < 340)
+    paused = read(times, AT[~is_paused], rate=860)["u"]
+    assert_equal(np.r_[paused[:300], paused[-260:]], U[~is_paused])
+    assert abs(np.isnan(paused).sum() - 40) <= 1
+    text = pd.DataFrame({"time": times, "u": U})[AT != 300].to_csv(index=False)
+    with pytest.raises(ValueError, match="varies"):
+        read_lines(f"fs = 860\n{text}")
+
+
+@pytest.mark.parametrize("share", [0.005, 0.02, 0.1, 0.3])
+def test_random_losses_are_not_taken_for_rounding(read, share):
+    is_lost = np.r_[False, np.random.default_rng(1).random(598) < share, False]
+    assert_equal(read(AT / 1000, AT[~is_lost])["u"], np.where(is_lost, nan, U))
+
+
+@pytest.mark.parametrize("last", [20, 0])
+def test_a_falling_t_could_be_a_temperature(read, read_lines, last):
+    falling = np.linspace(80, last, 600)
+    with pytest.raises(ValueError, match=r"'t' falls.*time=None.*time='t'"):
+        read(falling, name="t")
+    assert_equal(read(falling, name="t", time="t")["u"], U[::-1])
+    table = pd.DataFrame({"t": falling, "time": AT // 2, "u": U})
+    assert_equal(read_lines(table.to_csv(index=False))["u"], U)
+
+
+@pytest.mark.parametrize(("unit", "rate"), [("ps", 5e11), ("[ms]", 500), ("(ticks)", None)])
+def test_a_row_of_units_gives_the_unit_of_time(read_lines, unit, rate):
+    assert read_lines(f"time,u\n{unit},V\n0,1.5\n2,2.5\n4,0.5\n").rate == rate
+
+
+def test_a_variable_step_of_no_known_unit_is_not_resampled(read):
+    with pytest.raises(ValueError, match="Put its unit in its name"):
+        read(np.rint(1e4 * UNEVEN), name="timestamp", rate=100)
+
+
+@pytest.mark.parametrize(
+    ("setting", "rate"),
+    [
+        ("rate: 250 [kHz]", 250_000),
+        ("rate [kHz]: 250", 250_000),
+        ("interval: 2 (ms)", 500),
+        ("rate: 48 000 Hz", 48_000),
+        ("rate: 1'250'000.5 Hz", 1_250_000.5),
+        ("rate: 200 samples/s", 200),
+        ("rate: 48,000 Hz", None),
+        ("rate: 1.000.000 Hz", None),
+        ("rate: 10^3 Hz", None),
+        ("rate: 2 * 500 Hz", None),
+        ("rate: 100 200", None),
+        ("interval: 01:30", None),
+    ],
+)
+def test_a_stated_rate_is_read_whole_or_not_at_all(read_lines, setting, rate):
+    assert read_lines(f"# Sampling {setting}\nu,y\n1.5,2.5\n0.5,3.5\n").rate == rate
 
 
 def test_times_alone_are_events(read_lines):

@@ -1,5 +1,8 @@
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import volterrakit as vk
@@ -27,6 +30,32 @@ def test_a_hole_is_a_break(name):
     assert model.n_rows_ == len(KEPT) - 6
     assert model.score(x, y) == pytest.approx(1)
     assert_close(model.predict(x), np.concatenate(model.predict(np.split(X[KEPT], [200, 370]))))
+
+
+@pytest.mark.parametrize("name", INDEXES)
+def test_a_hole_in_a_dask_index_is_a_break(name):
+    table = pd.DataFrame({"x": X, "y": Y}, INDEXES[name]).iloc[KEPT]
+    lazy = dd.from_pandas(table, chunksize=200)
+    assert fitted(lazy[["x"]], lazy["y"]).n_rows_ == len(KEPT) - 6
+    with pytest.raises(ValueError, match="different indexes"):
+        fitted(lazy[["x"]], table["y"].reset_index(drop=True))
+
+
+def test_row_numbers_that_restart_in_each_dask_partition_are_no_break(tmp_path):
+    pd.DataFrame({"x": X, "y": Y, "at": range(600)}).to_csv(tmp_path / "a.csv", index=False)
+    lazy = dd.read_csv(tmp_path / "a.csv", blocksize=7000)
+    assert lazy.npartitions > 1
+    assert fitted(lazy[["x"]], lazy["y"]).n_rows_ == 598
+    kept = lazy[~lazy["at"].isin([100, 500])]
+    assert fitted(kept[["x"]], kept["y"]).n_rows_ == 598 - 6
+
+
+@pytest.mark.parametrize("make", [pl.DataFrame, pa.table])
+@pytest.mark.parametrize("dtype", ["M8[D]", "M8[ms]", "m8[ms]"])
+def test_a_column_of_dates_is_no_input(make, dtype):
+    with pytest.raises(TypeError, match="its column 'day' holds"):
+        fitted(make({"day": np.arange(600).astype(dtype), "x": X}), Y)
+    assert fitted(make({"x": X}), Y).n_rows_ == 598
 
 
 def test_jitter_is_no_break(rng):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +13,9 @@ from volterrakit.base.arguments import Floats
 from volterrakit.base.files import check_writable
 from volterrakit.base.warn import warn
 from volterrakit.cli.choices import Source
-from volterrakit.recordings.reading import Recording, read_recording
+from volterrakit.recordings.alignment import check_same_clock, match_rows
+from volterrakit.recordings.contents import Timebase
+from volterrakit.recordings.reading import Recording, read_with_timebases
 from volterrakit.system.summary import Row
 
 BLOCK = 2**18
@@ -160,32 +163,43 @@ class Pair:
     @classmethod
     def read(cls, source: Source) -> Self:
         """Refuses channels that cannot be fitted or scored."""
-        first = second = read_recording(source.file, source.rate, source.time_column)
-        if source.output_file:
-            second = read_recording(source.output_file, source.rate, source.time_column)
-        if first.rate and second.rate and abs(first.rate / second.rate - 1) > 1e-3:
-            raise ValueError(
-                f"The input is sampled at {first.rate:,.10g} Hz, but the output at "
-                f"{second.rate:,.10g} Hz. Resample one of them."
-            )
+        read = partial(read_with_timebases, rate=source.rate, time=source.time_column)
+        first, first_timebases = read(source.file)
         x = Channels.choose(first, source.inputs)
+        x_timebase = _timebase(x, first_timebases)
+        second, second_timebases = first, first_timebases
+        if source.output_file:
+            is_dated = bool(x_timebase.calendar)
+            second, second_timebases = read(source.output_file, is_output=is_dated)
         y = Channels.choose(second, source.outputs)
+        y_timebase = _timebase(y, second_timebases)
+        is_by_date = x_timebase is not y_timebase and x_timebase.calendar and y_timebase.calendar
+        rates = first.rate or x_timebase.rate, second.rate or y_timebase.rate
         if source.output_file:
             shared = set(x.columns) & set(y.columns)
             x = _by_file(x, source.file, first, shared)
             y = _by_file(y, source.output_file, second, shared)
-            x, y = _trimmed(x, y)
         elif both := [name for name in y.columns if name in x.columns]:
             raise ValueError(f"The channel {both[0]!r} is both an input and the output.")
+        is_sparser = False
+        if is_by_date:
+            x, y, is_sparser = _by_date(x, y, x_timebase, y_timebase)
+        elif source.output_file:
+            _check_rates(*rates)
+            x, y = _trimmed(x, y)
+        else:
+            check_same_clock([*x.columns, *y.columns], first_timebases, len(x))
         _check_lengths(x.columns[0], len(x), y.columns[0], len(y))
         start, stop = source.samples
         if max(start + 2, stop or 0) > len(x):
             advice = " Change --samples." if start or stop else ""
             raise ValueError(f"The file has only {len(x):,} sample(s).{advice}")
         x, y = x.window(start, stop), y.window(start, stop)
-        for channels in x, y:
-            channels.check_values(source.skip_missing)
-        return cls(source, x, y, first.rate or second.rate)
+        x.check_values(source.skip_missing)
+        if is_sparser:
+            source = replace(source, skip_missing=True)
+        y.check_values(source.skip_missing)
+        return cls(source, x, y, rates[0] or rates[1])
 
     def describe(self) -> list[Row]:
         source = self.source
@@ -197,6 +211,33 @@ class Pair:
             ("output", ", ".join(self.y.columns)),
             ("samples", count + (f" at {self.rate:,.10g} Hz" if self.rate else "")),
         ]
+
+
+def _timebase(channels: Channels, timebases: dict[str, Timebase]) -> Timebase:
+    """The one that the channels share. "I,Q" has that of its parts."""
+    names = [n for name in channels.columns for n in (name, *name.split(",")) if n in timebases]
+    check_same_clock(names, timebases, len(channels))
+    return timebases[names[0]] if names else Timebase(None)
+
+
+def _check_rates(input_rate: float | None, output_rate: float | None) -> None:
+    if input_rate and output_rate and abs(input_rate / output_rate - 1) > 1e-3:
+        raise ValueError(
+            f"The input is sampled at {input_rate:,.10g} Hz, but the output at "
+            f"{output_rate:,.10g} Hz. Resample one of them."
+        )
+
+
+def _by_date(
+    x: Channels, y: Channels, x_timebase: Timebase, y_timebase: Timebase
+) -> tuple[Channels, Channels, bool]:
+    """The outputs on the inputs' rows, for the time they share; and whether they are sparser."""
+    x_rows, y_rows, is_sparser = match_rows(x_timebase, y_timebase)
+    placed = np.full((len(y.signals), len(x)), np.nan, y.dtype)
+    for column, signal in zip(placed, y.signals, strict=True):
+        column[x_rows] = signal[:][y_rows]
+    x = x.window(x_rows[0], x_rows[-1] + 1)
+    return x, replace(y, signals=tuple(placed), rows=x.rows), is_sparser
 
 
 def _by_file(channels: Channels, file: Path, recording: Recording, shared: set[str]) -> Channels:

@@ -152,5 +152,6 @@ def _is_metadata(following: bytes, n_left: int, order: str) -> bool:
     following = following.removeprefix(b"\0")
     if n_left < 8 or following.startswith((b"ID3", b"TAG", b"APETAG")):
         return True
-    is_named = re.match(rb"[\w ]{4}....", following, re.DOTALL)
+    # A chunk's name is any four printable characters, such as "(c) ".
+    is_named = re.match(rb"[ -~]{4}....", following, re.DOTALL)
     return bool(is_named) and struct.unpack(f"{order}I", following[4:8])[0] <= n_left

@@ -3,6 +3,7 @@
 import importlib
 import warnings
 import zipfile
+from fractions import Fraction
 from pathlib import Path
 from types import ModuleType
 from typing import IO, Any
@@ -11,8 +12,17 @@ import numpy as np
 from numpy.lib import format as npy
 
 from volterrakit.base.files import UnreadableError
-from volterrakit.recordings.clocks import rates_of
-from volterrakit.recordings.contents import NEEDS_EXTRA, Contents, Heading, check_size, is_rate_name
+from volterrakit.recordings.clocks import names_a_time
+from volterrakit.recordings.contents import (
+    NEEDS_EXTRA,
+    Contents,
+    Heading,
+    Timebase,
+    check_size,
+    exceeds_floats,
+    is_rate_name,
+)
+from volterrakit.recordings.units import rates_of, stated_unit
 
 # The record that ends a zip file, with the longest comment.
 _END_RECORD_BYTES = 22 + 0xFFFF
@@ -83,8 +93,34 @@ def read_hdf5(path: Path) -> Contents:
                 if item.external or item.is_virtual:
                     contents.skipped[name] = "lies in another file"
                 else:
-                    contents.add_array(name, np.asarray(item[()]))
+                    contents.add_array(name, _unpacked(item), unit=_unit(item.attrs))
     return contents
+
+
+def _unpacked(dataset: Any) -> np.ndarray:
+    """By the CF conventions, value = stored * scale_factor + add_offset, and fills are missing."""
+    stored = np.asarray(dataset[()])
+    attributes = dataset.attrs
+    if stored.dtype.kind not in "iuf":
+        return stored
+    values = stored
+    if "scale_factor" in attributes or "add_offset" in attributes:
+        scale = np.asarray(attributes.get("scale_factor", 1), float).item()
+        offset = np.asarray(attributes.get("add_offset", 0), float).item()
+        values = np.asarray(stored.astype(float) * scale + offset)
+    for key in attributes.keys() & {"_FillValue", "missing_value"}:
+        # A float32 fill is often stated as a float64.
+        fills = np.asarray(attributes[key], stored.dtype if stored.dtype.kind == "f" else None)
+        is_missing = np.isin(stored, fills)
+        values = np.where(is_missing, np.nan, values) if is_missing.any() else values
+    return values
+
+
+def _unit(attributes: Any) -> str:
+    stated = (attributes[key] for key in attributes if key.lower() in ("units", "unit"))
+    words = [word for value in stated for word in np.ravel(value)[:1]]
+    texts = (word.decode(errors="replace") if isinstance(word, bytes) else word for word in words)
+    return next((text.strip() for text in texts if isinstance(text, str)), "")
 
 
 def list_items(file: Any) -> dict[str, Any]:
@@ -103,13 +139,14 @@ def read_edf(path: Path) -> Contents:
         warnings.filterwarnings("error", "(?i).*(incomplete|truncated)|.*indicates \\d")
         read = edfio.read_bdf if path.suffix.lower() == ".bdf" else edfio.read_edf
         edf = read(path, header_encoding="latin-1")
-    if edf.reserved.endswith("+D") and not edf.is_continuous:
+    if edf.reserved.startswith(("EDF+D", "BDF+D")) and not edf.is_continuous:
         raise UnreadableError("it is discontinuous (EDF+D). Export each stretch to its own file")
     contents = Contents(rates={float(signal.sampling_frequency) for signal in edf.signals})
     for position, signal in enumerate(edf.signals, start=1):
         is_unique = signal.label and edf.labels.count(signal.label) == 1
         name = signal.label if is_unique else f"{signal.label or 'channel'}_{position}"
         contents.add_channel(name, np.array(signal.data), Heading(""))
+        contents.timebases[name] = Timebase(float(signal.sampling_frequency))
     return contents
 
 
@@ -134,10 +171,27 @@ def read_tdms(path: Path) -> Contents:
     for group in groups:
         for channel in group.channels():
             name = f"{group.name}.{channel.name}" if len(groups) > 1 else channel.name
-            contents.add_array(name, np.asarray(channel[:]))
-            if name in contents.channels and (step := channel.properties.get("wf_increment")):
-                contents.rates |= rates_of(str(step))
+            properties = channel.properties
+            unit = str(properties.get("unit_string", ""))
+            contents.add_array(name, np.asarray(channel[:]), unit=unit)
+            if name in contents.channels and (timebase := _waveform_timebase(properties)):
+                contents.timebases[name] = timebase
+    contents.rates |= {timebase.rate for timebase in contents.timebases.values() if timebase.rate}
     return contents
+
+
+def _waveform_timebase(properties: dict[str, Any]) -> Timebase | None:
+    """Sample i is at wf_start_time + wf_start_offset + i * wf_increment, if its axis is time."""
+    unit = properties.get("wf_xunit_string") or "s"
+    rates = rates_of(str(properties.get("wf_increment", 0)), unit)
+    if not rates:
+        return None
+    start = Fraction(float(properties.get("wf_start_offset", 0)) * (stated_unit("", unit) or 1))
+    date = properties.get("wf_start_time")
+    if isinstance(date, np.datetime64):
+        # LabVIEW counts from 1904, and writes that zero for a waveform with no date.
+        start += Fraction(int((date - np.datetime64("1904")) // np.timedelta64(1, "us")), 10**6)
+    return Timebase(rates.pop(), start)
 
 
 def read_frame(frame: Any) -> Contents:
@@ -145,23 +199,41 @@ def read_frame(frame: Any) -> Contents:
     import pandas as pd
 
     contents = Contents()
-    columns = list(frame.items())
-    is_timed = frame.index.dtype.kind in "mM"
-    if (is_timed or frame.index.name) and frame.index.name not in frame.columns:
-        columns.insert(0, (frame.index.name or "time", frame.index.to_series()))
-    for label, column in columns:
-        name = str(label)
+    for name, column in _index_columns(frame) + [(str(n), c) for n, c in frame.items()]:
+        if isinstance(column.dtype, pd.PeriodDtype):
+            column = column.dt.to_timestamp()
         kind = column.dtype.kind
-        if kind in "biufc":
+        held = pd.api.types.infer_dtype(column)
+        if kind in "iu" and exceeds_floats(column.to_numpy()):
+            contents.add_channel(name, column.to_numpy(copy=True), Heading(name))
+        elif kind in "biufc" or held == "decimal":
             values = column.to_numpy(complex if kind == "c" else float, copy=True, na_value=np.nan)
             contents.add_channel(name, values, Heading(name))
         elif kind in "mM":
             contents.add_text(name, column.array, Heading(name))
-        elif pd.api.types.infer_dtype(column) == "string":
-            contents.add_text(name, "\n".join(column.fillna("")), Heading(name))
+        elif held in ("string", "time"):
+            contents.add_text(name, "\n".join(map(str, column.fillna(""))), Heading(name))
         else:
             contents.skipped[name] = "does not hold numbers"
+    *outer, inner = frame.index.names
+    is_label = inner in contents.skipped and not names_a_time(inner)
+    if is_label and any(names_a_time(str(label)) for label in outer):
+        contents.conflict = (
+            f"its index has a row for each {inner!r} at each time. Unstack that level into "
+            "columns, or pass time=None to take the rows as they are"
+        )
     return contents
+
+
+def _index_columns(frame: Any) -> list[tuple[str, Any]]:
+    """The levels of the index that have a name or hold times, and are no column too."""
+    columns = []
+    for level, label in enumerate(frame.index.names):
+        values = frame.index.get_level_values(level)
+        is_timed = values.dtype.kind in "mM" or values.dtype.name.startswith("period")
+        if (is_timed or label) and label not in frame.columns:
+            columns.append((str(label or "time"), values.to_series()))
+    return columns
 
 
 def _import_extra(module: str) -> ModuleType:

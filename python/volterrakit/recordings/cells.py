@@ -8,6 +8,7 @@ import numpy as np
 
 from volterrakit.base.files import UnreadableError
 from volterrakit.recordings.contents import Heading
+from volterrakit.recordings.units import GROUPING
 
 # Text files and sheets are brought to one form: a line for each row, with tabs between cells.
 # In it, these lines stand for one that holds no sample, and for the start of another block.
@@ -20,11 +21,9 @@ GAP_WORDS = [
 GAP = "|".join(map(re.escape, GAP_WORDS))
 # Spreadsheets write #N/A for an error and ##### for a number too wide to show: both are cells.
 COMMENT_MARK = re.compile(rf" *(?!{GAP}|###+[,;\t|])(?:#+|%+|//) *")
-# Spaces of three widths and the Swiss apostrophe, which group thousands in either notation.
-GROUPING = " \u00a0\u202f'"
 UNIT = re.compile(
     r"[(\[].*[)\]]|-+|[%°]\w?|a\.?u\.?|.+/.+"
-    r"|[pnuµμmcdhkM]?(?:s|V|A|m|g|N|Pa|Hz|[lL]|W|K|Ohm|Ω|bar|rad)"
+    r"|[fpnuµμmcdhkM]?(?:s|V|A|m|g|N|Pa|Hz|[lL]|W|K|Ohm|Ω|bar|rad)"
     r"|(?i:m?sec|min|seconds?|volts?|amperes?|mmHg|cmH2O|bpm|rpm|dB|degC?|psi|counts?|units?)"
 )
 
@@ -42,6 +41,8 @@ NUMBER = "|".join(NUMBER_BY_DECIMAL.values())
 _LETTER = r"[^\W\d_]"
 
 is_number = re.compile(NUMBER).fullmatch
+# A float would lose the last digits of these, as of Unix nanoseconds.
+is_long_integers = re.compile(r"(?:[0-9]{17,19}(?:\n|$))++").fullmatch
 is_value = re.compile(f"{NUMBER}|{GAP}").fullmatch
 # A name or a label, unlike a number, a date or a time.
 is_word = re.compile(rf"(?!\d|(?:{NUMBER}|{GAP})$).*{_LETTER}").match
@@ -127,4 +128,8 @@ def _settle_decimal_mark(column: Column, certain: set[str]) -> str:
 
 def _parse(text: str, decimal: str) -> np.ndarray:
     plain = str.maketrans("−" + decimal, "-.", GROUPING + ".,".replace(decimal, ""))
-    return np.array(re.sub(f"(?m)^(?:{GAP}|)$", "nan", text).translate(plain).split("\n"), float)
+    text = re.sub(f"(?m)^(?:{GAP}|)$", "nan", text).translate(plain)
+    values = np.array(text.split("\n"), float)
+    if is_long_integers(text) and values.max() < 2**63:
+        return np.array(text.split("\n"), np.int64)
+    return values

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from volterrakit.base.files import UnreadableError
+from volterrakit.recordings.units import in_hertz
 
 MAX_CHANNELS = 4096
 MAX_UNPACKED_BYTES = 4 * 2**30
@@ -26,6 +28,16 @@ class Heading(NamedTuple):
     suffix: str = ""
 
 
+class Timebase(NamedTuple):
+    """When a channel was sampled. `start` is in seconds, from 1970 if it is on a calendar."""
+
+    rate: float | None
+    start: Fraction = Fraction(0)
+    calendar: str = ""
+    # On a calendar: each row's time after `start`, or NaN.
+    seconds: np.ndarray = np.empty(0)
+
+
 @dataclass
 class Contents:
     """The channels of a file, the sampling rates it states, and why anything was left out."""
@@ -40,6 +52,11 @@ class Contents:
     breaks: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     # Why the rows cannot be trusted unless a time column bears them out.
     doubt: str = ""
+    # Why the rows are not the same moments in every channel.
+    conflict: str = ""
+    timebases: dict[str, Timebase] = field(default_factory=dict)
+    # MATLAB has its own way to count days.
+    is_matlab: bool = False
 
     def add_channel(self, name: str, samples: Any, heading: Heading | None = None) -> None:
         if name in self.channels:
@@ -61,8 +78,9 @@ class Contents:
         self.skipped |= {prefix + name: why for name, why in table.skipped.items()}
         self.rates |= table.rates
         self.doubt = self.doubt or table.doubt
+        self.conflict = self.conflict or table.conflict
 
-    def add_array(self, name: str, array: np.ndarray, trial_axis: int = 0) -> None:
+    def add_array(self, name: str, array: np.ndarray, trial_axis: int = 0, unit: str = "") -> None:
         """Add a vector as one channel, and a matrix as several along its longer axis.
 
         An array of three dimensions is a stack of such matrices, one for each trial.
@@ -78,9 +96,10 @@ class Contents:
         elif problem := _why_not_a_signal(array, trial_axis):
             self.skipped[name or "the array"] = problem
             if array.ndim == 0:
-                self.note_rate(name, array)
+                self.note_rate(name, array, unit)
         elif array.ndim == 1:
-            self.add_channel(name or "column1", array)
+            name = name or "column1"
+            self.add_channel(name, array, _heading(name)._replace(unit=unit))
         elif array.ndim == 3:
             check_size(8 * array.size)
             trials = np.moveaxis(array, trial_axis, 0)
@@ -91,12 +110,12 @@ class Contents:
             for position, signal in enumerate(signals, start=1):
                 self.add_channel(f"{name}_{position}" if name else f"column{position}", signal)
 
-    def note_rate(self, name: str, value: Any) -> None:
+    def note_rate(self, name: str, value: Any, unit: str = "") -> None:
         """Keep `value` if it is a positive number that is named as a sampling rate."""
         value = np.squeeze(value)
         is_number = value.ndim == 0 and value.dtype.kind in "iuf"
-        if is_rate_name(name) and is_number and 0 < value < np.inf:
-            self.rates.add(float(value))
+        if is_rate_name(name) and is_number:
+            self.rates |= in_hertz(float(value), unit)
 
 
 def is_rate_name(name: str) -> bool:
@@ -108,6 +127,11 @@ def _heading(name: str) -> Heading:
     prefix, dot, leaf = name.rpartition(".")
     label = re.sub(r"(?:_\d+)+$", "", leaf)
     return Heading(label, "", prefix + dot, leaf[len(label) :])
+
+
+def exceeds_floats(values: np.ndarray) -> bool:
+    """Whether they are integers whose last digits a float would lose, as Unix nanoseconds are."""
+    return values.dtype.kind in "iu" and int(values.max(initial=0)) > 2**53
 
 
 def join_blocks(blocks: Iterable[np.ndarray]) -> np.ndarray:

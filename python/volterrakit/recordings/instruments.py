@@ -1,14 +1,30 @@
 """Text exports whose layout no general rule finds, each known by its first lines."""
 
 import re
+from decimal import Decimal
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
 
 from volterrakit.base.files import UnreadableError
 from volterrakit.recordings.cells import BREAK, IGNORED, is_number
-from volterrakit.recordings.clocks import rates_of, stated_rates
 from volterrakit.recordings.table import TableLayout
+from volterrakit.recordings.units import rates_of, stated_rates
 
-# The text, with any headers between its blocks blanked; its separator, layout and stated rates.
-Export = tuple[str, str, TableLayout, set[float]]
+
+class Export(NamedTuple):
+    # With any headers between its blocks blanked.
+    text: str
+    separator: str
+    layout: TableLayout
+    rates: set[float]
+    # Why its rows are not the same moments in every channel.
+    conflict: str = ""
+
+
+# The rows of a LabVIEW segment's header, by their first cell.
+Header = dict[str, list[str]]
 
 _LVM_SPECIAL = re.compile(r"(?s)\n\*\*\*Start_Special(?:(?!Start_).)*?End_Special[^\n]*")
 # A segment's header ends in the names of the columns.
@@ -38,40 +54,66 @@ def _labview(text: str, head: list[str]) -> Export | None:
     if any(header["X_Value"][: len(names)] != names for header in headers):
         raise UnreadableError("its segments hold different channels. Save each in its own file")
     first_line = (parts[0] + parts[1]).count("\n") + 2
-    for i in range(1, len(headers)):
-        continues = _continues(
-            headers[i - 1], headers[i], parts[2 * i], parts[2 * i + 2], separator
-        )
-        parts[2 * i + 1] = _blanked(parts[2 * i + 1], is_break=not continues)
-    steps = {step for header in headers for step in header.get("Delta_X", [])[1:] if step}
+    continues, steps = _join_segments(headers, parts[2::2], separator)
+    for i, is_joined in enumerate(continues, start=1):
+        parts[2 * i + 1] = _blanked(parts[2 * i + 1], is_break=not is_joined)
     is_time = headers[0].get("X_Dimension", ["", "Time"])[1:2] == ["Time"]
     units = ["s" if name == "X_Value" and is_time else "" for name in names]
     has_times = not parts[2].lstrip("\n\x1e").startswith(separator)
     layout = TableLayout(first_line, names if has_times else [None, *names[1:]], units)
     # LabVIEW writes a step of 1 for samples that came with none.
-    rates = {rate for step in steps if is_time for rate in rates_of(step)} - {1}
-    return "".join(parts), separator, layout, rates
+    rates = {rate for step in steps if is_time for rate in rates_of(str(step))} - {1}
+    conflict = ""
+    if not all(map(_shares_a_clock, headers)) or (len(rates) > 1 and not has_times):
+        conflict = (
+            "its channels or segments are on different clocks, by their Delta_X or X0. Save each "
+            "clock's in its own file, or pass time=None to take the rows as they are"
+        )
+    return Export("".join(parts), separator, layout, rates, conflict)
 
 
-def _continues(
-    before: dict[str, list[str]], after: dict[str, list[str]], old: str, new: str, separator: str
-) -> bool:
-    """Whether a segment starts a step after the last sample of the one before, by any clock."""
+def _seconds(cell: str) -> float:
+    fields = reversed(cell.replace(",", ".").split(":"))
+    return sum(float(field or "nan") * 60**i for i, field in enumerate(fields))
 
-    def seconds(cell: str) -> float:
-        fields = reversed(cell.replace(",", ".").split(":"))
-        return sum(float(field or "nan") * 60**i for i, field in enumerate(fields))
 
-    def setting(header: dict[str, list[str]], key: str) -> float:
-        return seconds([*header.get(key, [key]), ""][1])
+def _setting(header: Header, key: str) -> list[float]:
+    """A segment's value for each channel."""
+    return [_seconds(cell) for cell in header.get(key, [])[1:] if cell] or [np.nan]
 
-    count = setting(before, "Samples")
-    step = setting(before, "Delta_X")
-    last = old.rstrip("\n\t,; \x1e").rpartition("\n")[2]
-    first = new.lstrip("\n\x1e")
-    jumps = [setting(after, key) - setting(before, key) - count * step for key in ("X0", "Time")]
-    elapsed = seconds(first.partition(separator)[0]) - seconds(last.partition(separator)[0])
-    return count == 1 or any(abs(jump) < step / 2 for jump in [elapsed - step, *jumps])
+
+def _shares_a_clock(header: Header) -> bool:
+    """Whether a segment's channels are within half a step of each other, to its last row."""
+    steps = _setting(header, "Delta_X")
+    drift = (max(_setting(header, "Samples")) - 1) * np.ptp(steps)
+    return not np.fmax(np.ptp(_setting(header, "X0")), drift) > min(steps) / 2
+
+
+def _join_segments(
+    headers: list[Header], bodies: list[str], separator: str
+) -> tuple[np.ndarray, set[float]]:
+    """Whether each segment starts a step after the one before ends, by any clock; and the steps."""
+
+    def by_segment(key: str) -> np.ndarray:
+        return np.array([_setting(header, key)[0] for header in headers])
+
+    def time_of(row: str) -> float:
+        return _seconds(row.partition(separator)[0])
+
+    counts = by_segment("Samples")[:-1]
+    steps = by_segment("Delta_X")
+    spans = np.array([np.diff(by_segment("X0")), np.diff(by_segment("Time")) % 86400])
+    # Delta_X is rounded, and the time that a segment takes gives its further digits.
+    written = [*headers[0].get("Delta_X", []), "", ""][1].replace(",", ".") or "0"
+    rounding = 10.0 ** int(Decimal(written).as_tuple().exponent) / 2
+    implied = spans / np.maximum(counts, 1)
+    possible = implied[(abs(implied - steps[0]) <= rounding) & (counts > 1)]
+    if len(possible) and not np.any(abs(possible - steps[0]) * counts.max() < steps[0] / 2):
+        steps[steps == steps[0]] = np.quantile(possible, 0.5, method="lower")
+    ends = [time_of(body.rstrip("\n\t,; \x1e").rpartition("\n")[2]) for body in bodies[:-1]]
+    starts = [time_of(body.lstrip("\n\x1e")) for body in bodies[1:]]
+    jumps = np.vstack([spans - counts * steps[:-1], np.subtract(starts, ends) - steps[:-1]])
+    return (counts == 1) | np.any(abs(jumps) < steps[:-1] / 2, axis=0), set(steps.tolist())
 
 
 def _labchart(text: str, head: list[str]) -> Export | None:
@@ -82,6 +124,10 @@ def _labchart(text: str, head: list[str]) -> Export | None:
     headers = _LABCHART_HEADER.findall("\n" + text)
     if len({tuple(re.findall("\n(?:Interval|ChannelTitle)=.*", block)) for block in headers}) > 1:
         raise UnreadableError("its blocks differ in rate or channels. Export each to its own file")
+    if len({_labchart_units(header, separator) for header in headers}) > 1:
+        raise UnreadableError(
+            "a channel's unit differs between its blocks. Export each to its own file"
+        )
     n_lines = headers[0].count("\n")
     first_line = "".join(head[n_lines : n_lines + 1])
     first_row = _cells(first_line.partition(separator + "#")[0], separator)
@@ -90,9 +136,17 @@ def _labchart(text: str, head: list[str]) -> Export | None:
     # The time and the date are optional, and have no titles.
     lead = first_row[: max(len(first_row) - len(names), 0)]
     clocks = ["Date" if re.fullmatch(r"\d+([-/.])\w+\1\d+", cell) else "Time" for cell in lead]
-    layout = TableLayout(n_lines + 1, clocks + names, [unit] * len(clocks))
+    # Times are in seconds, whatever the unit of the interval.
+    layout = TableLayout(n_lines + 1, clocks + names, ["s"] * len(clocks))
     text = _LABCHART_HEADER.sub(lambda header: _blanked(header[0]), text)
-    return text, separator, layout, rates_of(interval, unit)
+    return Export(text, separator, layout, rates_of(interval, unit))
+
+
+def _labchart_units(header: str, separator: str) -> tuple[str, ...]:
+    """Each channel's unit: its UnitName, or with "*" there, the one that ends its Range."""
+    settings = {row[0]: row[1:] for row in (_cells(line, separator) for line in header.split("\n"))}
+    pairs = zip_longest(settings.get("UnitName=", []), settings.get("Range=", []), fillvalue="")
+    return tuple(name.strip("*") or re.sub(r"^[-+\d.,]+ *", "", span) for name, span in pairs)
 
 
 def _biopac(text: str, head: list[str]) -> Export | None:
@@ -106,10 +160,12 @@ def _biopac(text: str, head: list[str]) -> Export | None:
     rates = rates_of(start[1], start[2])
     names = _cells(header, separator)
     if not re.search(r"CH\d", header):
-        return text, separator, TableLayout(at + 1, [""] * len(names), used_width=len(names)), rates
+        return Export(
+            text, separator, TableLayout(at + 1, [""] * len(names), used_width=len(names)), rates
+        )
     has_counts = re.fullmatch(rf"(?:[{separator} ]|\d++(?: samples)?)+", below) is not None
     units = [] if names[0].startswith("CH") else names[:1]
-    return text, separator, TableLayout(at + 2 + has_counts, names, units), rates
+    return Export(text, separator, TableLayout(at + 2 + has_counts, names, units), rates)
 
 
 def _rigol(text: str, head: list[str]) -> Export | None:
@@ -118,13 +174,13 @@ def _rigol(text: str, head: list[str]) -> Export | None:
         separator = match[2]
         names = _cells(match[1], separator)
         rates = rates_of(_cells(head[1], separator)[len(names) + 1])
-        return text, separator, TableLayout(3, names, used_width=len(names)), rates
+        return Export(text, separator, TableLayout(3, names, used_width=len(names)), rates)
     if match := re.match(r"(.*), *t0 *=.*tInc *= *([\d.eE+-]+)", head[0]):
         names = _cells(match[1], ",")
-        return text, ",", TableLayout(2, names, used_width=len(names)), rates_of(match[2])
+        return Export(text, ",", TableLayout(2, names, used_width=len(names)), rates_of(match[2]))
     if re.fullmatch(r'"?X"?(?:,"?CH \d \(V\)"?)+', head[0]):
         names = _cells(head[0], ",")
-        return text, ",", TableLayout(2, names, ["s"], len(names)), set()
+        return Export(text, ",", TableLayout(2, names, ["s"], len(names)), set())
     return None
 
 
@@ -140,7 +196,7 @@ def _tektronix(text: str, head: list[str]) -> Export | None:
         sources = [row[at + 1] for row in rows if row[at:-1][:1] == ["Source"]]
         names[at : at + 5] = [None, None, None, "Time", sources[0] if sources else ""]
     settings = [" ".join(row[:2]) for row in rows]
-    return text, start[1], TableLayout(1, names), stated_rates(settings)
+    return Export(text, start[1], TableLayout(1, names), stated_rates(settings))
 
 
 def _ltspice(text: str, head: list[str]) -> Export | None:
@@ -149,7 +205,7 @@ def _ltspice(text: str, head: list[str]) -> Export | None:
         return None
     names = _cells(head[0], "\t")
     text = re.sub("\nStep Information.*", f"\n{BREAK}", text)
-    return text, "\t", TableLayout(2, names, used_width=len(names)), set()
+    return Export(text, "\t", TableLayout(2, names, used_width=len(names)), set())
 
 
 def _empatica(text: str, head: list[str]) -> Export | None:
@@ -157,7 +213,7 @@ def _empatica(text: str, head: list[str]) -> Export | None:
     if not (start := _EMPATICA.match(text)):
         return None
     width = head[0].count(",") + 1
-    return text, ",", TableLayout(3, [""] * width, used_width=width), {float(start[2])}
+    return Export(text, ",", TableLayout(3, [""] * width, used_width=width), {float(start[2])})
 
 
 def _blanked(header: str, is_break: bool = True) -> str:

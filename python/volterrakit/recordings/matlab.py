@@ -14,7 +14,14 @@ import numpy as np
 
 from volterrakit.base.files import UnreadableError
 from volterrakit.recordings.binary import list_items, read_frame
-from volterrakit.recordings.contents import NEEDS_EXTRA, Contents, Heading, check_size, join_blocks
+from volterrakit.recordings.contents import (
+    NEEDS_EXTRA,
+    Contents,
+    Heading,
+    check_size,
+    exceeds_floats,
+    join_blocks,
+)
 from volterrakit.recordings.text import read_text
 
 # A table, timeseries or other object is stored as a short uint32 vector that starts with this
@@ -74,12 +81,7 @@ def _load(path: Path) -> dict[str, Any]:
     from scipy.io.matlab import matfile_version
 
     if matfile_version(path)[0] == 2:
-        import h5py
-        from pymatreader import read_mat
-
-        with h5py.File(path, "r") as file:
-            list_items(file)
-        return _sorted(read_mat(path, ignore_fields=["#subsystem#"]))
+        return _sorted(_load_hdf5(path))
     try:
         listed = whosmat(path)
     except TypeError:
@@ -90,6 +92,29 @@ def _load(path: Path) -> dict[str, Any]:
     return loadmat(path, squeeze_me=True)
 
 
+def _load_hdf5(path: Path) -> dict[str, Any]:
+    import h5py
+    from pymatreader import read_mat
+
+    # With MATLAB's names for the parts, h5py reads complex floats itself, also in sparse matrices.
+    config = h5py.get_config()
+    usual_names = config.complex_names
+    config.complex_names = ("real", "imag")
+    try:
+        with h5py.File(path, "r") as file:
+            dtypes = [item.dtype for item in list_items(file).values() if hasattr(item, "dtype")]
+        if not any(dtype.names for dtype in dtypes):
+            return read_mat(path, ignore_fields=["#subsystem#"])
+    finally:
+        config.complex_names = usual_names
+    # pymatreader takes the bytes of complex integers for those of floats.
+    if not find_spec("matio"):
+        raise UnreadableError(f"it holds complex integers, and reading them {NEEDS_EXTRA}")
+    from matio import load_from_mat
+
+    return load_from_mat(path)
+
+
 def _sorted(value: Any) -> Any:
     """Version 7.3 keeps its variables in order of name, and pymatreader shuffles them."""
     if isinstance(value, dict):
@@ -98,7 +123,7 @@ def _sorted(value: Any) -> Any:
 
 
 def _as_contents(variables: dict[str, Any], object_reason: str = _UNREAD_OBJECT) -> Contents:
-    contents = Contents()
+    contents = Contents(is_matlab=True)
     for name, value in variables.items():
         if not name.startswith("__"):
             _add_variable(contents, name, value, object_reason)
@@ -132,7 +157,8 @@ def _add_variable(contents: Contents, name: str, value: Any, object_reason: str)
             value = value.toarray()
         array = np.squeeze(np.asarray(value))
         # MATLAB stores doubles with whole values as small integers, which would overflow in use.
-        contents.add_array(name, array.astype(float) if array.dtype.kind in "biu" else array, -1)
+        is_small = array.dtype.kind in "biu" and not exceeds_floats(array)
+        contents.add_array(name, array.astype(float) if is_small else array, -1)
     for part, item in parts.items():
         _add_variable(contents, part, item, object_reason)
 
@@ -159,6 +185,8 @@ def _read_labchart(variables: dict[str, Any]) -> Contents | None:
     # A 16-bit export holds counts, and a scale for each block.
     scales = by_channel_and_block("scaleunits", 1)
     offsets = by_channel_and_block("scaleoffset")
+    # Each block's unit, as a position in `unittext`, which lists each unit once.
+    units = by_channel_and_block("unittextmap")
     data = np.ravel(variables["data"])
     # Positions count from 1, and are -1 where a channel was off.
     is_on = starts > 0
@@ -169,8 +197,8 @@ def _read_labchart(variables: dict[str, Any]) -> Contents | None:
     contents = Contents(rates=set(rates[is_on].tolist()))
     for i, title in enumerate(titles):
         name = title if titles.count(title) == 1 else f"{title}_{i + 1}"
-        if len(set(rates[i, is_on[i]])) != 1:
-            changes = "changes its rate between blocks; export each block to its own file"
+        if len(set(rates[i, is_on[i]])) != 1 or len(set(units[i, is_on[i]])) != 1:
+            changes = "changes its rate or its unit between blocks; export each to its own file"
             contents.skipped[name] = changes if is_on[i].any() else "is empty"
             continue
         blocks = [

@@ -10,7 +10,7 @@ from typing import Any
 from volterrakit.base.files import UnreadableError
 from volterrakit.recordings import binary
 from volterrakit.recordings.audio import read_audio
-from volterrakit.recordings.contents import Contents
+from volterrakit.recordings.contents import Contents, Timebase
 from volterrakit.recordings.matlab import read_matlab
 from volterrakit.recordings.text import read_text
 from volterrakit.recordings.timing import settle_timing
@@ -132,6 +132,13 @@ def read_recording(
     >>> read_recording("pump.npz").channel("voltage").tolist()
     [1.0, 2.0]
     """
+    return read_with_timebases(path, rate, time)[0]
+
+
+def read_with_timebases(
+    path: str | os.PathLike[str], rate: float | None, time: str | None, is_output: bool = False
+) -> tuple[Recording, dict[str, Timebase]]:
+    """Also says when each channel was sampled, so that channels can be paired by time."""
     is_positive = isinstance(rate, Real) and not isinstance(rate, bool) and 0 < rate < math.inf
     if rate is not None and not is_positive:
         raise ValueError(f"rate must be a positive number of Hz, or None, not {rate!r}.")
@@ -148,7 +155,7 @@ def read_recording(
         if not contents.channels:
             reasons = "".join(f". {name!r} {why}" for name, why in contents.skipped.items())
             raise UnreadableError(f"it holds no channel{reasons}")
-        rate = settle_timing(contents, float(rate) if rate else None, time)
+        rate = settle_timing(contents, float(rate) if rate else None, time, is_output)
     except (ImportError, MemoryError, PermissionError):
         raise
     except Exception as error:
@@ -158,4 +165,4 @@ def read_recording(
             kind = path.suffix or "text"
             cause = f"it is not a whole {kind} file of a kind that can be read ({cause})"
         raise ValueError(f"Cannot read {path}: {cause}.") from error
-    return Recording(contents.channels, rate, contents.skipped)
+    return Recording(contents.channels, rate, contents.skipped), contents.timebases

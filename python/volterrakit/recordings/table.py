@@ -19,13 +19,14 @@ from volterrakit.recordings.cells import (
     NOT_PLAIN,
     UNIT,
     Column,
+    is_long_integers,
     is_number,
     is_numeral,
     is_value,
     is_word,
     parse_columns,
 )
-from volterrakit.recordings.clocks import seconds_per
+from volterrakit.recordings.clocks import names_a_time
 from volterrakit.recordings.contents import MAX_CHANNELS, Contents, Heading, check_size
 
 SAMPLE_ROWS = 2000
@@ -160,7 +161,7 @@ def _header_rows(above: Rows, columns: _ColumnKinds) -> Rows:
 def _is_units_row(cells: list[str], previous: list[str], columns: _ColumnKinds) -> bool:
     # The first column may go without a name, but "Time" in it is a name and not a unit.
     is_named = columns.fits(previous) and all(previous[i] for i in columns.numeric - {0})
-    if not is_named or (seconds_per(cells[0]) and not UNIT.fullmatch(cells[0])):
+    if not is_named or (names_a_time(cells[0]) and not UNIT.fullmatch(cells[0])):
         return False
     filled = list(filter(None, cells))
     names = list(filter(None, previous))
@@ -246,7 +247,8 @@ def _parse(body: bytes, width: int, rows: np.ndarray) -> list[tuple[str, np.ndar
     texts = {name: _join(head[name].to_numpy()[rows[rows < len(head)]]) for name in head}
     marks = {name: {m for m in NOT_PLAIN if not NOT_PLAIN[m].search(texts[name])} for name in head}
     decimal = "," if {","} in marks.values() else "."
-    kinds = {name: np.float64 if decimal in marks[name] else object for name in head}
+    floats = {name for name in head if decimal in marks[name] and not is_long_integers(texts[name])}
+    kinds = {name: np.float64 if name in floats else object for name in head}
     with ThreadPoolExecutor() as pool:
         try:
             pieces = list(pool.map(lambda span: read(span, dtype=kinds, decimal=decimal), spans))

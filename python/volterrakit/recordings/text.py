@@ -9,10 +9,10 @@ from pathlib import Path
 
 from volterrakit.base.files import UnreadableError
 from volterrakit.recordings.cells import COMMENT_MARK, IGNORED, is_number, is_value
-from volterrakit.recordings.clocks import stated_rates
 from volterrakit.recordings.contents import Contents, check_size
 from volterrakit.recordings.instruments import recognise
 from volterrakit.recordings.table import TAIL_ROWS, find_layout, first_lines, read_table
+from volterrakit.recordings.units import stated_rates
 
 MAX_TEXT_BYTES = 2 * 2**30
 MAX_LINE_LENGTH = 2**17
@@ -38,8 +38,8 @@ def read_text(path: Path) -> Contents:
             "Save it with one line for each sample"
         )
     if export := recognise(text, head):
-        text, separator, layout, rates = export
-        return replace(read_table(_with_tabs(text, separator), layout), rates=rates)
+        table = read_table(_with_tabs(export.text, export.separator), export.layout)
+        return replace(table, rates=export.rates, conflict=export.conflict)
     separator = remaining = _find_separator(head)
     # Where each separator only has to become a tab, that is left to the copy which is made anyway.
     if separator == " " or any(mark in text for mark in '"#%/\t'.replace(separator, "")):

@@ -1,85 +1,154 @@
 """Put the samples on an even grid, by the file's time columns."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from volterrakit.base.files import UnreadableError
 from volterrakit.base.warn import warn
+from volterrakit.recordings.alignment import align_starts
 from volterrakit.recordings.clocks import Clock, find_clocks, is_shuffled
-from volterrakit.recordings.contents import Contents, check_size
+from volterrakit.recordings.contents import Contents, Timebase, check_size
+from volterrakit.recordings.steps import (
+    PAUSE,
+    could_be_rounding,
+    count_samples,
+    fill_times,
+    fit_interval,
+)
 
-# Gaps may add _PAUSE times as many samples as there are rows, and this many more.
+# Gaps may add PAUSE times as many samples as there are rows, and this many more.
 _FREE_FILL = 10**6
 MAX_RESAMPLED_VALUES = 2**28
 
-# A step fits if it is this near a whole number of samples, and nearly all steps must fit.
-_JITTER = 0.3
-_MOST_IRREGULAR = 0.05
-# A step of more samples than this is a pause, after which the clock need not be in phase.
-_PAUSE = 10
-# The step's mean in each eighth of a record may differ this much from that in the whole.
-_DRIFT = 0.05
-_N_PARTS = 8
-# Fewer steps than this are too few to average.
-_FEW = 32
+Arrangement = Callable[[np.ndarray], np.ndarray]
 
 
-def settle_timing(contents: Contents, rate: float | None, time: str | None) -> float | None:
-    """Rearrange the channels of `contents` as its clocks say, and return the rate."""
-    clocks = [] if time is None else find_clocks(contents, time)
-    if contents.doubt and time is not None and not clocks:
+def settle_timing(
+    contents: Contents, rate: float | None, time: str | None, is_output: bool = False
+) -> float | None:
+    """Rearrange the channels of `contents` as its clocks say, and return the rate.
+
+    Dated outputs get no grid of their own, since they go on that of their input.
+    """
+    if time is None:
+        contents.timebases.clear()
+        return rate or _only(contents.rates)
+    clocks = find_clocks(contents, time)
+    if contents.conflict and time == "auto":
+        raise UnreadableError(contents.conflict)
+    if contents.doubt and not clocks:
         raise UnreadableError(contents.doubt)
-    clock_rates = [_apply_clock(clock, contents, rate) for clock in clocks]
+    timed = {name for clock in clocks for name in clock.channels}
+    align_starts(contents, [name for name in contents.timebases if name not in timed])
+    clock_rates = [_apply_clock(clock, contents, rate, is_output) for clock in clocks]
     rates = set(filter(None, clock_rates)) or contents.rates
-    if rate and time is not None and not all(_agree(rate, stated) for stated in rates):
+    if rate and not all(_agree(rate, stated) for stated in rates):
         warn(
             f"The file states a rate of {max(rates):,.10g} Hz, which is overruled. Its samples are "
             "taken as they are, since it has no time column to resample by."
         )
-    return rate or (next(iter(rates)) if len(rates) == 1 else None)
+    return rate or _only(rates)
+
+
+def _only(rates: set[float]) -> float | None:
+    return next(iter(rates)) if len(rates) == 1 else None
 
 
 def _agree(first: float, second: float, uncertainty: float = 0) -> bool:
     return math.isclose(first, second, rel_tol=max(uncertainty, 1e-9))
 
 
-def _apply_clock(clock: Clock, contents: Contents, rate: float | None) -> float | None:
+def _apply_clock(
+    clock: Clock, contents: Contents, rate: float | None, is_output: bool
+) -> float | None:
+    elapsed, unit, start, calendar = clock.times
     signals = [contents.channels[name] for name in clock.channels]
-    rows, times, is_break = _rows_in_order(clock.times, signals, contents.breaks)
+    rows, times, is_break = _rows_in_order(elapsed, signals, contents.breaks)
     steps = np.diff(times)
     if not steps[~is_break].any():
         return None
     steps[is_break] = steps[~is_break].mean() if not steps.all() else np.median(steps[~is_break])
-    counts = _count_samples(steps)
+    # Resampling an output that is sparser than the new rate would invent samples.
+    if is_output and calendar and (not rate or np.median(steps) * (unit or 1) * rate > 1.5):
+        arrange: Arrangement = np.asarray
+        times = elapsed[rows]
+    else:
+        arrange, rate = _arrangement(clock, times, steps, is_break, rate, sorted(contents.rates))
+    if arrange is not np.asarray or not np.array_equal(rows, np.arange(len(elapsed))):
+        for name, signal in zip(clock.channels, signals, strict=True):
+            contents.channels[name] = arrange(signal[rows])
+    seconds = arrange(times) * unit if calendar and unit else np.empty(0)
+    timebase = Timebase(rate if unit else None, start, calendar, seconds)
+    contents.timebases |= dict.fromkeys(clock.channels, timebase)
+    return rate
+
+
+def _arrangement(
+    clock: Clock,
+    times: np.ndarray,
+    steps: np.ndarray,
+    is_break: np.ndarray,
+    rate: float | None,
+    stated: list[float],
+) -> tuple[Arrangement, float | None]:
+    """What puts the rows on an even grid, and its rate."""
+    unit = clock.times.unit
+    counts = count_samples(steps)
+    if counts is not None and could_be_rounding(steps, counts):
+        known_rates = [*stated, rate] if rate else stated
+        counts = _settle_rounding(clock, steps, counts, is_break, known_rates)
     if counts is not None:
-        stated = [rate] if rate else sorted(contents.rates)
-        clock_rate = _nominal_rate(steps, counts, clock.unit, stated)
-        indexes = _grid_indexes(counts, is_break)
+        clock_rate = _nominal_rate(steps, counts, unit, [rate] if rate else stated)
         if not rate or clock_rate in (rate, None):
-            if indexes[-1] + 1 != len(clock.times) or not np.array_equal(rows, indexes):
-                for name, signal in zip(clock.channels, signals, strict=True):
-                    contents.channels[name] = _on_grid(signal[rows], indexes)
-            return clock_rate
+            indexes = _grid_indexes(counts, is_break)
+            is_whole = indexes[-1] == len(steps)
+            return np.asarray if is_whole else partial(_on_grid, indexes=indexes), clock_rate
         # Resampling must not bridge lost rows, and the grid is truer than a coarse clock.
-        starts = np.maximum.accumulate(np.r_[0, np.where(is_break, np.arange(1, len(rows)), 0)])
+        starts = np.maximum.accumulate(np.r_[0, np.where(is_break, np.arange(1, len(times)), 0)])
         samples = np.r_[0, np.cumsum(counts)]
         seconds = (samples - samples[starts]) / clock_rate
         is_gap = counts > 1
-    elif rate:
+    elif rate and unit:
         # A simulator lengthens its step by degrees. A step far beyond all others is a pause.
-        is_gap = steps > _PAUSE * np.quantile(steps, 0.99, method="higher")
-        seconds = times * (clock.unit or 1)
+        is_gap = steps > PAUSE * np.quantile(steps, 0.99, method="higher")
+        seconds = times * unit
     else:
-        low, high = np.quantile(steps, [0, 1])
         raise UnreadableError(
-            f"the step of {clock.name!r} varies from {low:.3g} to {high:.3g}. Pass rate= in Hz "
-            "to resample it evenly, or time=None if the samples are even and only the clock is not"
+            f"the step of {clock.name!r} varies from {steps.min():.3g} to {steps.max():.3g}. "
+            f"{'Pass' if unit else 'Put its unit in its name and pass'} rate= in Hz to resample it "
+            "evenly, or time=None if the samples are even and only the clock is not"
         )
-    at = _resampled_rows(seconds, is_break, is_gap, rate, len(signals))
-    for name, signal in zip(clock.channels, signals, strict=True):
-        contents.channels[name] = np.interp(at, np.arange(len(rows)), signal[rows])
-    return rate
+    at = _resampled_rows(seconds, is_break, is_gap, rate, len(clock.channels))
+    return partial(np.interp, at, np.arange(len(times))), rate
+
+
+def _settle_rounding(
+    clock: Clock, steps: np.ndarray, counts: np.ndarray, is_break: np.ndarray, stated: list[float]
+) -> np.ndarray | None:
+    """Rounded times look like rows lost at even intervals. Only a stated rate tells them apart."""
+    unit = clock.times.unit
+    if _nominal_rate(steps, counts, unit, stated) in stated:
+        return counts
+    tick = fit_interval(steps, counts)[0]
+    interval = steps[counts <= 2].mean()
+    complete = np.where(counts > PAUSE, np.rint(steps / interval), 1)
+    if not (stated and unit):
+        rates = [_nominal_rate(steps, each, unit or 1, []) for each in (complete, counts)]
+        per = "Hz" if unit else "samples to its unit"
+        raise UnreadableError(
+            f"{clock.name!r} could be {rates[0]:,.6g} {per} with times rounded to {tick:.3g}, or "
+            f"{rates[1]:,.6g} {per} with {np.sum(counts == 2):,} rows lost. "
+            f"{'Pass' if unit else 'Put its unit in its name and pass'} the true one as rate=, or "
+            "time=None to take the rows as they are"
+        )
+    # Rounding scatters the times of a stretch over one tick. A lost row makes that two.
+    stretches = np.split(steps, np.flatnonzero((counts > PAUSE) | is_break))
+    inner = [stretch[1:] for stretch in stretches if len(stretch) > 2]
+    scatter = max(fit_interval(part, np.ones(len(part)))[1] * part.sum() for part in inner)
+    return complete if scatter < 1.5 * tick else None
 
 
 def _rows_in_order(
@@ -90,13 +159,7 @@ def _rows_in_order(
     rows = np.arange(len(times))
     if not is_timed.all():
         rows = np.flatnonzero(is_timed | np.any([np.isfinite(s) for s in signals], axis=0))
-        # A row with samples and no time lies evenly between its neighbours.
-        times = times[rows]
-        at = np.arange(len(rows))
-        known = np.flatnonzero(is_timed[rows])
-        trend = at * np.median(np.diff(times[known]) / np.diff(known))
-        interpolated = trend + np.interp(at, known, (times - trend)[known])
-        times = np.where(is_timed[rows], times, interpolated)
+        times = fill_times(times[rows])
     steps = np.diff(times)
     if np.any(steps < 0) and not len(breaks) and is_shuffled(times):
         order = np.argsort(times)
@@ -116,7 +179,7 @@ def _nominal_rate(
     steps: np.ndarray, counts: np.ndarray, unit: float | None, stated: list[float]
 ) -> float | None:
     """A stated rate that the clock bears out, or else the roundest one that it allows."""
-    interval, uncertainty = _fit_interval(steps, counts)
+    interval, uncertainty = fit_interval(steps, counts)
     if unit is None or not interval > 0:
         return None
     rate = 1 / (interval * unit)
@@ -129,8 +192,8 @@ def _nominal_rate(
 
 def _grid_indexes(counts: np.ndarray, is_break: np.ndarray) -> np.ndarray:
     """Each row's index on the grid. One NaN stands for a break, or a pause too long to fill."""
-    if counts.sum() > (_PAUSE + 1) * len(counts) + _FREE_FILL:
-        is_break = is_break | (counts > _PAUSE)
+    if counts.sum() > (PAUSE + 1) * len(counts) + _FREE_FILL:
+        is_break = is_break | (counts > PAUSE)
     return np.r_[0, np.cumsum(np.where(is_break, 2, counts).astype(np.int64))]
 
 
@@ -159,84 +222,3 @@ def _resampled_rows(
     at = np.concatenate(parts[:-1])
     before = np.nan_to_num(at).astype(np.int64)
     return np.where(np.r_[is_gap, False][before] & (at > before), np.nan, at)
-
-
-def _count_samples(steps: np.ndarray) -> np.ndarray | None:
-    """The sampling intervals in each step of a clock, or None if its step varies."""
-    if _is_even(steps):
-        return np.ones(len(steps))
-    is_coarse = np.sum(steps == 0) > min(_MOST_IRREGULAR * len(steps), _FEW)
-    counts = _count_coarse(steps) if is_coarse else _count_fine(steps)
-    return counts if counts is not None and _is_steady(steps, counts) else None
-
-
-def _fit_interval(steps: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
-    """The sampling interval by least squares, and its relative uncertainty."""
-    if _is_even(steps):
-        return steps.mean(), np.ptp(steps) / steps.sum()
-    kept = counts <= _PAUSE
-    # A coarse clock is right only at the moment that it ticks.
-    ticks = np.r_[steps.all(), steps[kept] > 0]
-    times = np.r_[0, np.cumsum(steps[kept])][ticks]
-    samples = np.r_[0, np.cumsum(counts[kept])][ticks]
-    if len(times) < 2:
-        return np.nan, np.nan
-    times, samples = times - times.mean(), samples - samples.mean()
-    interval = np.sum(times * samples) / np.sum(samples**2)
-    return interval, np.ptp(times - interval * samples) / np.ptp(times)
-
-
-def _is_even(steps: np.ndarray) -> bool:
-    return bool(np.ptp(steps) <= 1e-6 * steps[0])
-
-
-def _count_fine(steps: np.ndarray) -> np.ndarray | None:
-    interval = np.quantile(steps[steps > 0], 0.25, method="lower")
-    for _ in range(3):
-        interval = steps[np.rint(steps / interval) == 1].mean()
-    ratios = steps / interval
-    counts = np.maximum(np.rint(ratios), 1)
-    if np.sum(counts > _PAUSE) > max(1, len(steps) / _PAUSE):
-        return None  # pauses are rare, so these are a simulator's long steps
-    errors = np.where(counts > _PAUSE, 0, abs(ratios - counts))
-    # A lost row sets all later times off a straight line by a whole interval. Jitter does less,
-    # and so does rounding, which is the only other cause of steps that are exact multiples.
-    is_exact = errors.max() < 1e-3
-    could_be_rounded = abs(np.log10(interval) - np.rint(np.log10(interval))) < 1e-3
-    if len(steps) >= _FEW and (could_be_rounded or not is_exact):
-        ones = np.ones(len(steps))
-        if _fit_interval(steps, ones)[1] * len(steps) < (0.7 if is_exact else 0.9):
-            return ones
-    if np.mean(errors > _JITTER) > _MOST_IRREGULAR:
-        return None
-    if errors.max() > _JITTER:
-        from scipy.ndimage import median_filter
-
-        # A late stamp is made up for by the next ones, and a lost row never is.
-        lag = median_filter(np.r_[0, np.cumsum(ratios - 1)], size=11, mode="nearest")
-        counts = np.rint(np.diff(lag) + 1)
-    return counts if counts.min() >= 1 else None
-
-
-def _count_coarse(steps: np.ndarray) -> np.ndarray | None:
-    """Rows share a time, so only a tick that lasts twice as long as its rows shows a loss."""
-    ticks = np.flatnonzero(steps)
-    rows = np.diff(np.r_[-1, ticks, len(steps)])
-    most, fewest = np.maximum(rows[:-1], rows[1:]), np.minimum(rows[:-1], rows[1:])
-    ratios = steps[ticks] / np.median(steps[ticks] / most)
-    # Just under twice: where times gain a digit, a tick holds 0.55 of its rows.
-    is_long = ratios > 1.85 * most + 0.5
-    if np.sum(is_long | (ratios < fewest / 2)) > 2 + _MOST_IRREGULAR * len(ticks):
-        return None
-    counts = np.ones(len(steps))
-    counts[ticks[is_long]] = np.rint(ratios - rows[:-1] + 1)[is_long]
-    return counts
-
-
-def _is_steady(steps: np.ndarray, counts: np.ndarray) -> bool:
-    steps, counts = steps[counts <= _PAUSE], counts[counts <= _PAUSE]
-    n_parts = np.clip(len(steps) // _FEW, 1, _N_PARTS)
-    starts = np.arange(n_parts) * len(steps) // n_parts
-    expected = np.add.reduceat(counts, starts) * steps.sum() / counts.sum()
-    slack = _DRIFT * expected + steps.max()
-    return bool(np.all(abs(np.add.reduceat(steps, starts) - expected) <= slack))

@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 
 from volterrakit.base.files import replacing
 from volterrakit.recordings.cells import is_value
-from volterrakit.recordings.clocks import seconds_per
+from volterrakit.recordings.clocks import names_a_time
 
 # Past this, a wav header cannot count the bytes, and RF64 takes over.
 _MAX_WAV_BYTES = 2**32 - 2**16
@@ -84,5 +84,5 @@ def _as_real(name: str, values: np.ndarray) -> list[tuple[str, np.ndarray]]:
 def _as_text(name: str) -> str:
     """A heading that no spreadsheet runs as a formula, and no reader takes for a sample or time."""
     words = "".join(c if c.isprintable() and c not in ";|" else " " for c in name).strip()
-    is_plain = words[:1].isalpha() and not is_value(words) and not seconds_per(words)
+    is_plain = words[:1].isalpha() and not is_value(words) and not names_a_time(words)
     return words if is_plain else f"input {words}"

@@ -1,7 +1,8 @@
 """Turning what a user passes as `x` or `y` into records that can be sliced along time."""
 
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
@@ -210,6 +211,14 @@ def _is_arrow(value: Any) -> bool:
     return hasattr(type(value), "column_names")
 
 
+def _typed_columns(value: Any) -> list[tuple[str, Any]]:
+    """Those of a polars or pyarrow table, whose dates NumPy would turn into numbers."""
+    schema = getattr(value, "schema", None)
+    if _is_arrow(value):
+        return [(field.name, field.type) for field in value.schema]
+    return list(schema.items()) if isinstance(schema, Mapping) else []
+
+
 def _unmask(values: Any) -> Any:
     if type(values) is not np.ndarray and np.ma.isMaskedArray(values):
         return np.ma.filled(values.astype(np.float64), np.nan)
@@ -251,6 +260,12 @@ def _as_sliceable(label: str, value: Any) -> Any:
                 _check_dtype(label, dtype)
         plain = value.to_numpy()
         return plain if plain.dtype.kind != "O" else np.where(value.isna(), np.nan, plain)
+    for name, dtype in _typed_columns(value):
+        if re.match("(?i)date|time|duration", str(dtype)):
+            raise TypeError(
+                f"{label} must hold real numbers, but its column {name!r} holds {dtype}. Leave "
+                "it out, or make it the index of a pandas table so that its gaps are seen."
+            )
     if is_dask(value) and np.isnan(value.shape).any():
         raise ValueError(f"{label} has chunks of unknown size. Call its compute_chunk_sizes().")
     sliceable = hasattr(value, "__getitem__") and isinstance(getattr(value, "dtype", 0), np.dtype)
@@ -275,7 +290,22 @@ def _check_dtype(label: str, dtype: Any) -> None:
 
 
 def index_of(value: Any) -> Any:
-    return value.index if hasattr(value, "iloc") and not hasattr(value, "dask") else None
+    if hasattr(value, "to_dask_array"):
+        return _dask_index(value)
+    return value.index if hasattr(value, "iloc") else None
+
+
+def _dask_index(table: Any) -> Any:
+    """The index in memory. Row numbers that start again in each partition are made to run on."""
+    import dask
+
+    first, *others = dask.compute(*table.index.to_delayed())
+    parts = [part for part in (first, *others) if len(part)] or [first]
+    is_numbered = first.dtype.kind == "i" and first.name is None and not table.known_divisions
+    for i in range(1, len(parts)):
+        if is_numbered and parts[i][0] <= parts[i - 1][-1]:
+            parts[i] = parts[i] + (parts[i - 1][-1] + 1)
+    return parts[0].append(parts[1:])
 
 
 def find_breaks(labels: Sequence[str], indexes: Sequence[Any]) -> NDArray[np.intp]:
