@@ -95,7 +95,9 @@ def test_dates_that_cannot_be_matched_are_refused(pair, y_times, cause):
 
 
 def test_times_with_no_date_are_paired_by_row(pair):
-    assert_equal(pair(AT / 10, 5 + AT / 10).y[:], AT)
+    assert_equal(pair(AT / 10, AT / 10).y[:], AT)
+    with pytest.warns(UserWarning, match="start at different times"):
+        assert_equal(pair(AT / 10, 5 + AT / 10).y[:], AT)
 
 
 def test_a_well_that_is_read_every_two_weeks_is_fitted(run, rng):

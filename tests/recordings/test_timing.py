@@ -49,6 +49,7 @@ def test_dropped_rows_become_gaps(read, times, rate, is_lost):
         (AT // 10, 10),
         (np.round(AT / 2500, 3), 2500),
         (np.round(AT / 750, 3), 750),
+        (np.round(AT / 1020, 3), 1020),
         ((AT + 0.35 * JITTER) / 250, 250),
         ([f"{t:.1e}" for t in (AT - 200) / 1000], 1000),
     ],
@@ -180,7 +181,8 @@ def test_a_count_is_no_time_of_day(read, times):
 
 def test_unix_nanoseconds_keep_their_digits(read):
     times = 17 * 10**17 + 1 + 400 * AT
-    assert read(times, name="timestamp")["timestamp"].tolist() == times.tolist()
+    for cells in times, [f"{time}.0" for time in times]:
+        assert read(cells, name="timestamp")["timestamp"].tolist() == times.tolist()
 
 
 @pytest.mark.parametrize("rate", [720, 800, 860, 900, 960, 990])

@@ -22,6 +22,7 @@ BLOCK = 2**18
 
 # Two files may differ in length by this share. More suggests two rates, or two recordings.
 MOST_TRIMMED = 0.05
+UNTIMED = Timebase(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,6 +187,7 @@ class Pair:
             x, y, is_sparser = _by_date(x, y, x_timebase, y_timebase)
         elif source.output_file:
             _check_rates(*rates)
+            _warn_of_other_start(x_timebase, y_timebase)
             x, y = _trimmed(x, y)
         else:
             check_same_clock([*x.columns, *y.columns], first_timebases, len(x))
@@ -217,7 +219,7 @@ def _timebase(channels: Channels, timebases: dict[str, Timebase]) -> Timebase:
     """The one that the channels share. "I,Q" has that of its parts."""
     names = [n for name in channels.columns for n in (name, *name.split(",")) if n in timebases]
     check_same_clock(names, timebases, len(channels))
-    return timebases[names[0]] if names else Timebase(None)
+    return timebases[names[0]] if names else UNTIMED
 
 
 def _check_rates(input_rate: float | None, output_rate: float | None) -> None:
@@ -225,6 +227,17 @@ def _check_rates(input_rate: float | None, output_rate: float | None) -> None:
         raise ValueError(
             f"The input is sampled at {input_rate:,.10g} Hz, but the output at "
             f"{output_rate:,.10g} Hz. Resample one of them."
+        )
+
+
+def _warn_of_other_start(inputs: Timebase, outputs: Timebase) -> None:
+    """Without dates, two files may count from the same zero or each from its own."""
+    if inputs is UNTIMED or outputs is UNTIMED:
+        return
+    if abs(inputs.start - outputs.start) > (0.5 / inputs.rate if inputs.rate else 0):
+        warn(
+            "The two files start at different times. They are paired by row, since they do not "
+            "both have a column of dates."
         )
 
 

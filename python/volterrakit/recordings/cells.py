@@ -42,7 +42,7 @@ _LETTER = r"[^\W\d_]"
 
 is_number = re.compile(NUMBER).fullmatch
 # A float would lose the last digits of these, as of Unix nanoseconds.
-is_long_integers = re.compile(r"(?:[0-9]{17,19}(?:\n|$))++").fullmatch
+is_long_integers = re.compile(r"(?:[0-9]{17,19}(?:\.0+)?(?:\n|$))++").fullmatch
 is_value = re.compile(f"{NUMBER}|{GAP}").fullmatch
 # A name or a label, unlike a number, a date or a time.
 is_word = re.compile(rf"(?!\d|(?:{NUMBER}|{GAP})$).*{_LETTER}").match
@@ -131,5 +131,5 @@ def _parse(text: str, decimal: str) -> np.ndarray:
     text = re.sub(f"(?m)^(?:{GAP}|)$", "nan", text).translate(plain)
     values = np.array(text.split("\n"), float)
     if is_long_integers(text) and values.max() < 2**63:
-        return np.array(text.split("\n"), np.int64)
+        return np.array(re.sub(r"\.0+", "", text).split("\n"), np.int64)
     return values

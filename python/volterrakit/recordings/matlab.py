@@ -27,6 +27,7 @@ from volterrakit.recordings.text import read_text
 # A table, timeseries or other object is stored as a short uint32 vector that starts with this
 # number and points elsewhere in the file. It would pass for a signal.
 _OBJECT_MARK = 0xDD000000
+_COMPLEX_PARTS = ("real", "imag")
 _UNREAD_OBJECT = f"is a MATLAB object. A table or a timetable {NEEDS_EXTRA}"
 _OTHER_OBJECT = "is a MATLAB object, but no table or timetable; save its data as plain arrays"
 
@@ -96,23 +97,24 @@ def _load_hdf5(path: Path) -> dict[str, Any]:
     import h5py
     from pymatreader import read_mat
 
+    with h5py.File(path, "r") as file:
+        dtypes = [item.dtype for item in list_items(file).values() if hasattr(item, "dtype")]
+    complex_kinds = {dtype["real"].kind for dtype in dtypes if dtype.names == _COMPLEX_PARTS}
+    if complex_kinds - {"f"}:
+        # pymatreader takes the bytes of complex integers for those of floats.
+        if not find_spec("matio"):
+            raise UnreadableError(f"it holds complex integers, and reading them {NEEDS_EXTRA}")
+        from matio import load_from_mat
+
+        return load_from_mat(path)
     # With MATLAB's names for the parts, h5py reads complex floats itself, also in sparse matrices.
     config = h5py.get_config()
     usual_names = config.complex_names
-    config.complex_names = ("real", "imag")
+    config.complex_names = _COMPLEX_PARTS if complex_kinds else usual_names
     try:
-        with h5py.File(path, "r") as file:
-            dtypes = [item.dtype for item in list_items(file).values() if hasattr(item, "dtype")]
-        if not any(dtype.names for dtype in dtypes):
-            return read_mat(path, ignore_fields=["#subsystem#"])
+        return read_mat(path, ignore_fields=["#subsystem#"])
     finally:
         config.complex_names = usual_names
-    # pymatreader takes the bytes of complex integers for those of floats.
-    if not find_spec("matio"):
-        raise UnreadableError(f"it holds complex integers, and reading them {NEEDS_EXTRA}")
-    from matio import load_from_mat
-
-    return load_from_mat(path)
 
 
 def _sorted(value: Any) -> Any:

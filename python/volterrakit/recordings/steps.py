@@ -25,19 +25,26 @@ def fill_times(times: np.ndarray) -> np.ndarray:
 
 def is_coarse(steps: np.ndarray) -> bool:
     """Whether rows share their times as a rule."""
-    return bool(np.sum(steps == 0) > min(MOST_IRREGULAR * len(steps), _FEW))
+    is_shared = steps == 0
+    return is_shared.sum() > min(MOST_IRREGULAR * len(steps), _FEW) or _recur_evenly(is_shared)
 
 
 def could_be_rounding(steps: np.ndarray, counts: np.ndarray) -> bool:
-    """Whether the double steps recur evenly, as when 1.16 ms is written in whole milliseconds."""
-    spacings = np.diff(np.flatnonzero(counts == 2))
-    if len(steps) < _FEW or len(spacings) < 2 or spacings.max() == 1:
+    """Whether single and double steps take turns, as when 1.16 ms is written in milliseconds."""
+    is_double = counts == 2
+    rarer = min(is_double, counts == 1, key=np.count_nonzero)
+    return _recur_evenly(rarer) and _is_last_digit(np.median(steps[is_double]) / 2)
+
+
+def _recur_evenly(is_event: np.ndarray) -> bool:
+    """Whether the events are spaced more evenly than independent ones would be."""
+    spacings = np.diff(np.flatnonzero(is_event))
+    if len(is_event) < _FEW or len(spacings) < 2 or spacings.max() == 1:
         return False
-    # Between independent losses, a spacing of mean m has the variance m (m − 1). The chance that k
+    # Between independent events, a spacing of mean m has the variance m (m − 1). The chance that k
     # spacings have only v times that standard deviation is about (2 v) ** (k − 1).
     variation = spacings.std() / np.sqrt(spacings.mean() * (spacings.mean() - 1))
-    is_even = min(2 * variation, 1) ** (len(spacings) - 1) < _SIGNIFICANCE
-    return is_even and _is_last_digit(np.median(steps[counts == 2]) / 2)
+    return bool(min(2 * variation, 1) ** (len(spacings) - 1) < _SIGNIFICANCE)
 
 
 def _is_last_digit(interval: float) -> bool:

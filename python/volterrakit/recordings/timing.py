@@ -122,7 +122,7 @@ def _arrangement(
             "evenly, or time=None if the samples are even and only the clock is not"
         )
     at = _resampled_rows(seconds, is_break, is_gap, rate, len(clock.channels))
-    return partial(np.interp, at, np.arange(len(times))), rate
+    return lambda values: np.interp(at, np.arange(len(values)), values), rate
 
 
 def _settle_rounding(
