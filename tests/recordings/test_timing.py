@@ -49,7 +49,6 @@ def test_dropped_rows_become_gaps(read, times, rate, is_lost):
         (AT // 10, 10),
         (np.round(AT / 2500, 3), 2500),
         (np.round(AT / 750, 3), 750),
-        (np.round(AT / 1020, 3), 1020),
         ((AT + 0.35 * JITTER) / 250, 250),
         ([f"{t:.1e}" for t in (AT - 200) / 1000], 1000),
     ],
@@ -58,6 +57,13 @@ def test_a_coarse_or_shaky_clock_leaves_the_rows_alone(read, times, rate):
     recording = read(times, values=np.round(U))
     assert_equal(recording["u"], np.round(U))
     assert recording.rate == rate
+
+
+def test_a_clock_that_is_only_just_too_coarse_leaves_the_rows_alone(read):
+    recording = read(np.round(AT / 1024, 3))
+    assert_equal(recording["u"], U)
+    # The times give the duration to one tick in 600.
+    assert recording.rate == pytest.approx(1024, rel=1 / 600)
 
 
 def test_a_coarse_clock_shows_an_outage(read):
