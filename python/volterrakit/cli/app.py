@@ -165,13 +165,16 @@ def export(
     model: Saved,
     to: Annotated[Path, option("MODEL.h", "Write the header here.")],
     name: Annotated[str, option("WORD", "The start of every name in C.")] = "model",
+    single: Annotated[
+        bool, typer.Option("--float32", help="Use float in place of double.")
+    ] = False,
 ) -> None:
     """Write a saved model as one C header."""
     from volterrakit.cli.channels import check_destinations
     from volterrakit.estimators.loading import load
 
     check_destinations({"--to": to}, [model])
-    load(model).system_.export_c(to, name)
+    load(model).system_.export_c(to, name, "float32" if single else "float64")
 
 
 @app.command()

@@ -167,13 +167,13 @@ class Pair:
         read = partial(read_with_timebases, rate=source.rate, time=source.time_column)
         first, first_timebases = read(source.file)
         x = Channels.choose(first, source.inputs)
-        x_timebase = _timebase(x, first_timebases)
+        x_timebase = shared_timebase(x, first_timebases)
         second, second_timebases = first, first_timebases
         if source.output_file:
             is_dated = bool(x_timebase.calendar)
             second, second_timebases = read(source.output_file, is_output=is_dated)
         y = Channels.choose(second, source.outputs)
-        y_timebase = _timebase(y, second_timebases)
+        y_timebase = shared_timebase(y, second_timebases)
         is_by_date = x_timebase is not y_timebase and x_timebase.calendar and y_timebase.calendar
         rates = first.rate or x_timebase.rate, second.rate or y_timebase.rate
         if source.output_file:
@@ -215,7 +215,7 @@ class Pair:
         ]
 
 
-def _timebase(channels: Channels, timebases: dict[str, Timebase]) -> Timebase:
+def shared_timebase(channels: Channels, timebases: dict[str, Timebase]) -> Timebase:
     """The one that the channels share. "I,Q" has that of its parts."""
     names = [n for name in channels.columns for n in (name, *name.split(",")) if n in timebases]
     check_same_clock(names, timebases, len(channels))

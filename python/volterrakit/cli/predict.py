@@ -12,11 +12,17 @@ from typing import Any
 import numpy as np
 
 from volterrakit.base.files import naming_failures, replacing
-from volterrakit.cli.channels import BLOCK, Channels, check_destinations, check_order
+from volterrakit.cli.channels import (
+    BLOCK,
+    Channels,
+    check_destinations,
+    check_order,
+    shared_timebase,
+)
 from volterrakit.cli.choices import Source
 from volterrakit.estimators.adaptive import AdaptiveVolterraFilter
 from volterrakit.estimators.loading import load
-from volterrakit.recordings.reading import READERS, read_recording
+from volterrakit.recordings.reading import READERS, read_with_timebases
 from volterrakit.recordings.writing import wav_rate, write_csv, write_npy, write_wav
 
 # read_recording would take a CSV file with one of these names for something else.
@@ -43,15 +49,16 @@ def run_predict(saved: Path, source: Source, to: Path | None) -> None:
     inner: Any = getattr(model, "model_", model)
     if source.skip_missing:
         inner.set_params(missing="skip")
-    recording = read_recording(source.file, source.rate, source.time_column)
+    recording, timebases = read_with_timebases(source.file, source.rate, source.time_column)
     x = Channels.choose(recording, source.inputs)
     check_order("--input", x.columns, model.system_.input_names, model.system_.n_inputs)
-    source.check_rate(recording.rate, model.system_.rate, min(len(x), model.system_.n_rows))
+    rate = shared_timebase(x, timebases).rate or recording.rate
+    source.check_rate(rate, model.system_.rate, min(len(x), model.system_.n_rows))
     x.check_values(inner.missing == "skip")
     options = {"spikes": Channels.choose(recording, source.outputs)} if source.outputs else {}
     for channels in options.values():
         channels.check_values(inner.missing == "skip")
-    hertz = wav_rate(recording.rate or model.system_.rate) if suffix == ".wav" else 0
+    hertz = wav_rate(rate or model.system_.rate) if suffix == ".wav" else 0
     with _predicted(model, x, to, **options) as y:
         if to and suffix == ".wav":
             write_wav(to, y, BLOCK, hertz)

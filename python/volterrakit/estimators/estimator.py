@@ -267,9 +267,12 @@ class ResponseMixin:
         """The root sum of squares of `harmonics` 2 to 256, over the first, at each frequency."""
         return system_of(self).thd(freqs, amplitude)
 
-    def export_c(self, path: str | os.PathLike[str], name: str = "model") -> None:
+    def export_c(
+        self, path: str | os.PathLike[str], name: str = "model", dtype: str = "float64"
+    ) -> None:
         """Writes one C99 header that gives the numbers of `predict`, a sample at a time.
 
         It defines `name_state`, `name_reset` and `name_step`. See [control](control.md#in-c).
+        With `dtype="float32"` it uses `float` throughout, arguments included.
         """
-        system_of(self).export_c(path, name)
+        system_of(self).export_c(path, name, dtype)

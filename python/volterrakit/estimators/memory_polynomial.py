@@ -100,9 +100,11 @@ class MemoryPolynomial(LinearRegressor):
     def _most_kept_bytes(self) -> float:  # type: ignore[override]
         return np.inf if BasebandSizes.if_fixed(self._given()) else 0
 
-    def export_c(self, path: str | os.PathLike[str], name: str = "model") -> None:
-        """Writes one C99 header, as for every model. Its x and y are (I, Q) pairs of doubles."""
-        self.system_.export_c(path, name)
+    def export_c(
+        self, path: str | os.PathLike[str], name: str = "model", dtype: str = "float64"
+    ) -> None:
+        """Writes one C99 header, as for every model. Its x and y are (I, Q) pairs."""
+        self.system_.export_c(path, name, dtype)
 
     @property
     def terms_(self) -> list[tuple[int, int, int]]:

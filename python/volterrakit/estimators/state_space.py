@@ -137,7 +137,8 @@ class StateSpaceNetwork(Model):
     def unit_curves(self, n_points: int = 200) -> tuple[Floats, Floats]:
         """z over the range that each unit saw in training, and w there: each `(n_units, n_points)`.
 
-        A curve's best straight line is part of the linear system, so w is what departs from it.
+        In a small network, a curve's best straight line is part of the linear system, so w is what
+        departs from it. A large one has its strongest units first.
         """
         return self.system_.unit_curves(integer("n_points", n_points, 2, 10**6))
 

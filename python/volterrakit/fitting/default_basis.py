@@ -22,7 +22,7 @@ from volterrakit.fitting.poles import (
     coarse_real,
     linear_poles,
 )
-from volterrakit.fitting.ridge import RidgeFit
+from volterrakit.fitting.ridge import RidgeFit, ridge_fit
 from volterrakit.fitting.selection import CRITICAL_DEVIANCE, Score, log_error, simplest
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
@@ -189,10 +189,21 @@ class DefaultSearch(BasisSearch):
                 rivals.append(taps)
         few = [taps for taps in rivals if taps.sizes[0] * len(known) < PILOT_TERMS]
         if rivals and not few:
-            # No pilot has so many terms.
-            return rivals[-1] if span.score.beats(self.score(best)) else best
+            # Generalised cross-validation is quick, but slow errors flatter it.
+            score = self.score(best)
+            is_better = span.score.beats(score) and self._linear_score(rivals[-1]).beats(score)
+            return rivals[-1] if is_better else best
         taps = self._simplest([best, *few])
         return best if taps is best else self._simplest([taps, self._sized(taps, taps.sizes[0])])
+
+    def _linear_score(self, taps: BasisCandidate) -> Score:
+        """Of order 1 alone, with more terms than a pilot takes."""
+        filters = self._filters(taps)
+        layout = self.layout(filters).keep([1])
+        pilot = self.scorer
+        return pilot.score(
+            ridge_fit(pilot.statistics(filters, layout), layout, pilot.work), filters
+        )
 
     def _rational(
         self, start: BasisCandidate, counts: Sequence[int], cleans: bool = False

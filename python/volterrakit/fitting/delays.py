@@ -16,14 +16,14 @@ from volterrakit.base.work import Work
 from volterrakit.bases.recursive import Laguerre
 from volterrakit.fitting.basis_search import MARGINS
 from volterrakit.fitting.default_basis import N_SEPARATE_POLES, TRIAL
-from volterrakit.fitting.feedback import fed_back_in
+from volterrakit.fitting.feedback import fed_back_in, sims_scores
 from volterrakit.fitting.glitches import without_suspects
 from volterrakit.fitting.onset import signed_onsets
 from volterrakit.fitting.options import Options, SpikeOutput
 from volterrakit.fitting.pilot import PILOT_TERMS, Pilot
 from volterrakit.fitting.plain_taps import find_span
 from volterrakit.fitting.poles import coarse_real, slowest_pole
-from volterrakit.fitting.selection import Score, simplest
+from volterrakit.fitting.selection import DECISIVE, Score, simplest
 from volterrakit.fitting.training import Training
 from volterrakit.signals.samples import Samples
 from volterrakit.signals.scan import scan_samples
@@ -34,6 +34,8 @@ from volterrakit.system.terms import TermLayout
 SETTLING = 100
 # A given basis is tried as it is, if it has no more functions than this.
 MOST_FUNCTIONS = 100
+# Sims's test must find this share of what a pilot gains by looking ahead.
+CONFIRMED = 0.1
 
 
 Delays = tuple[int, ...]
@@ -87,11 +89,7 @@ def choose_delays(
     best = trials.simplest([*late, np.array(none)])
     if leads.any():
         early = trials.simplest([np.where(leads, leads - m, best) for m in MARGINS])
-        # A slow misfit is no reason to look ahead.
-        ahead_score = replace(trials.score(early), n_parameters=2)
-        causal_score = trials.score(best)
-        if ahead_score.beats(causal_score) and ahead_score.whitened.beats(causal_score.whitened):
-            best = early
+        best = early if trials.must_look_ahead(early, best, tuple(leads)) else best
     for index in range(len(best) if 1 < len(best) <= N_SEPARATE_POLES else 0):
         onset = leads[index] if best[index] < 0 else lags[index]
         near = sorted((*(onset - np.array(MARGINS)), 0), reverse=True)
@@ -130,6 +128,20 @@ class _Trials:
             return replace(self.score(delays), n_parameters=2 * (delays != listed[0]))
 
         return simplest(listed, score)
+
+    def must_look_ahead(self, early: Delays, causal: Delays, leads: Delays) -> bool:
+        """A pilot's misfit can gain from the samples ahead, so Sims's test must agree with it."""
+        ahead = replace(self.score(early), n_parameters=2)
+        behind = self.score(causal)
+        if not (ahead.beats(behind) and ahead.whitened.beats(behind.whitened)):
+            return False
+        if behind.error - ahead.error > DECISIVE:
+            return True
+        excerpt = self.pilot.excerpt
+        moved = self.training.options.lookahead
+        without, beside = sims_scores(excerpt.x, excerpt.y, moved, leads)
+        gain = behind.whitened.error - ahead.whitened.error
+        return beside.beats(without) and without.error - beside.error > CONFIRMED * gain
 
     def _filters(self, delays: Delays) -> InputFilters:
         moved = tuple(delay + self.training.options.lookahead for delay in delays)

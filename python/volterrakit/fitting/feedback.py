@@ -12,6 +12,7 @@ and the Bayesian information criterion (BIC) compares them:
 References
 ----------
 Granger, *Investigating causal relations by econometric models and cross-spectral methods* (1969).
+Sims, *Money, income, and causality* (1972).
 """
 
 from collections.abc import Iterable, Sequence
@@ -25,7 +26,7 @@ from volterrakit import _core
 from volterrakit.base.arguments import Floats
 from volterrakit.bases.basis import linear_terms
 from volterrakit.bases.finite import Taps
-from volterrakit.fitting.selection import CRITICAL_DEVIANCE
+from volterrakit.fitting.selection import CRITICAL_DEVIANCE, Score, log_error
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 
@@ -33,6 +34,8 @@ ORDERS = (0, 1, 2, 4, 8, 16, 32)
 # An output can stand in for a longer past of the input, so an open loop may have this order.
 LONG_ORDER = 128
 N_KNOTS = 11
+# The lags, from an onset on, that show a lead.
+N_LEAD_LAGS = 4
 # A lead of up to this many samples is as simple an explanation as a controller.
 SHORT_LEAD = 3
 # The dependence is one way if the inputs foretell the outputs this much less than the reverse.
@@ -87,7 +90,9 @@ def fed_back_inputs(x: Floats, y: Floats, or_curved: bool = False) -> tuple[int,
     order = whole.order
     # Rows in which the inputs have long rested show no controller, but would count as evidence.
     changes = np.cumsum(np.diff(values[:, :n_inputs], axis=0, prepend=0).any(axis=1))
-    is_used = rows_with_past(values, 1 + order) & (np.roll(changes, 1) > np.roll(changes, 1 + order))
+    is_used = rows_with_past(values, 1 + order) & (
+        np.roll(changes, 1) > np.roll(changes, 1 + order)
+    )
     whole = _Regressions(values, n_inputs, order, is_used)
     if whole.n_rows < 2 * len(whole.gram):
         return ()
@@ -111,6 +116,38 @@ def drives(x: Floats, y: Floats) -> bool:
     """Granger's test: whether the inputs' past foretells the outputs beyond their own past."""
     regressions = _Regressions.of(x, y)
     return regressions is not None and regressions.drive > CRITICAL_DEVIANCE
+
+
+def sims_scores(x: Floats, y: Floats, present: int, leads: Sequence[int]) -> tuple[Score, Score]:
+    """Of a long causal ARX model, and of that with each input and its square near its lead.
+
+    An output's present input is `present` rows before it. A lead of 0 is none.
+    """
+    inputs = standardised(x)
+    outputs = standardised(y[:, :MOST_OUTPUTS])
+    n_columns = min(MOST_COLUMNS, np.isfinite(outputs[:, 0]).sum() // 20)
+    order = int(np.clip(n_columns // (x.shape[1] + outputs.shape[1]), 1, ORDERS[-1]))
+
+    def lagged(values: Floats, lags: Iterable[int]) -> list[Floats]:
+        padded = (np.pad(values, [(lag, 0), (0, 0)], constant_values=np.nan) for lag in lags)
+        return [each[: len(values)] for each in padded]
+
+    past = lagged(inputs, range(present, present + order + 1))
+    past += lagged(outputs, range(1, 1 + order))
+    ahead = []
+    for index in np.flatnonzero(leads):
+        first = present + leads[index]
+        powers = inputs[:, [index]] ** [1, 2]
+        ahead += lagged(powers, range(first, min(present, first + N_LEAD_LAGS)))
+    columns = np.hstack([np.ones((len(x), 1)), *past, *ahead, outputs])
+    columns = columns[np.isfinite(columns).all(axis=1)]
+    n_rows = max(2, len(columns))
+    gram = columns.T @ columns / n_rows + NOISE_FLOOR * np.eye(columns.shape[1])
+    n_ahead = 2 * len(ahead)
+    # What is left of each output, with and without the columns ahead.
+    factor = np.linalg.cholesky(gram)[-outputs.shape[1] :] ** 2
+    without, beside = (factor[:, -outputs.shape[1] - n :].sum(axis=1) for n in (n_ahead, 0))
+    return Score(log_error(without), n_rows), Score(log_error(beside), n_rows, n_parameters=n_ahead)
 
 
 def _long_gain(x: Floats, order: int) -> float:

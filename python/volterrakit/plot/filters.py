@@ -170,10 +170,11 @@ def _loop_units(view: View, index: int, rate: float | None, axes: Sequence[Axes]
     n_units = system.dynamics.n_units
     if not n_units:
         raise ValueError("This network is linear, so it has no units. Draw its kernel.")
-    names = [f"unit {unit}" for unit in range(n_units)]
+    n_shown = n_units if n_units <= MAX_UNITS else MAX_UNITS // 2
+    names = [f"unit {unit}" for unit in range(n_shown)]
     pulses = [
         [np.array(dimpulse(path, n=system.n_lags)[1]) for path in system.unit_paths(unit)]
-        for unit in range(n_units)
+        for unit in range(n_shown)
     ]
     row = style.row_of_axes(axes, 4)
     no_delay = replace(system.filters, delays=(0,) * system.n_inputs)
@@ -188,9 +189,11 @@ def _loop_units(view: View, index: int, rate: float | None, axes: Sequence[Axes]
     # z spans ±1 and w has unit size, so a loop that fills this scale is a strong one.
     row[3].set_ylim(min(row[3].get_ylim()[0], -LOOP_SCALE), max(row[3].get_ylim()[1], LOOP_SCALE))
     for unit, (z, w) in enumerate(zip(*system.unit_curves(N_CURVE_POINTS), strict=True)):
-        row[1].plot(z, w, color=f"C{unit}")
+        is_shown = unit < n_shown
+        row[1].plot(z, w, color=f"C{unit}" if is_shown else "0.85", zorder=1 + is_shown)
     style.zero_line(row[1])
-    style.label(row[1], "The curve, less its straight line", "z", "w")
+    title = "The curve" if n_shown == n_units else f"The curves: {n_shown} strongest of {n_units}"
+    style.label(row[1], title, "z", "w")
     return row
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from volterrakit.base.files import UnreadableError
+from volterrakit.base.warn import own_filters
 from volterrakit.recordings.clocks import names_a_time
 from volterrakit.recordings.contents import (
     NEEDS_EXTRA,
@@ -134,7 +135,7 @@ def list_items(file: Any) -> dict[str, Any]:
 def read_edf(path: Path) -> Contents:
     edfio = _import_extra("edfio")
     check_size(4 * path.stat().st_size)
-    with warnings.catch_warnings():
+    with own_filters():
         # edfio only warns of a file that is cut short.
         warnings.filterwarnings("error", "(?i).*(incomplete|truncated)|.*indicates \\d")
         read = edfio.read_bdf if path.suffix.lower() == ".bdf" else edfio.read_edf

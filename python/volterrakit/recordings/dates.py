@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from volterrakit.base.warn import own_filters
+
 DAY = 86400.0
 # The times of two files can be compared if they are on the same one of these calendars.
 LOCAL = "dates with no time zone"
@@ -162,7 +164,7 @@ def _date_formats(stamp: str) -> list[str]:
         suffix = half_day[0][:-2] + "%p"
         formats = _date_formats(stamp[: half_day.start()])
         return [date_format.replace("%H", "%I") + suffix for date_format in formats]
-    with warnings.catch_warnings():
+    with own_filters():
         # pandas warns when the day cannot come where it was asked to look for it.
         warnings.simplefilter("ignore")
         guesses = {guess_datetime_format(stamp, dayfirst=order) for order in (False, True)}

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from volterrakit.base.files import UnreadableError
+from volterrakit.base.warn import own_filters
 from volterrakit.recordings.binary import list_items, read_frame
 from volterrakit.recordings.contents import (
     NEEDS_EXTRA,
@@ -61,7 +62,7 @@ def _read_in_subprocess(path: Path) -> Contents:
 
 
 def _read_variables(path: Path) -> Contents:
-    with warnings.catch_warnings():
+    with own_filters():
         # The warnings are about objects, which are reported as skipped.
         warnings.simplefilter("ignore")
         variables = _load(path)

@@ -98,7 +98,8 @@ def _grown(searches: Searches, training: Training) -> _Growth:
         slowest = min(search.slowest, max(measurable, linear_models[0].fit.dynamics.radius ** 0.5))
         search = replace(search, slowest=slowest)
     best = search.run(linear_models)
-    best = search.restart_larger(best) if search.effort > 2 else best
+    is_worth = search.effort > 2 and best.held_error < FAR_BEHIND * search.rival
+    best = search.restart_larger(best) if is_worth else best
     return _Growth(search, linear_models[0], best)
 
 

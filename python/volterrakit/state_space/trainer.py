@@ -1,6 +1,7 @@
 """From samples to a state-space system: its dead time, and the kind of plant that it is."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -72,11 +73,8 @@ class StateSpaceTrainer:
             return large.fit()
 
         def stable() -> TrainedLoop:
-            if large.is_needed:
-                return large.fit()
-            small = fit_stable(searches, training, self.noise == "auto")
-            levelled = LargeTrainer(searches, replace(training, levels=small.levels))
-            return levelled.instead_of(small) if small.dynamics.gain is None else small
+            search = partial(fit_stable, training=training, tries_gain=self.noise == "auto")
+            return large.fit() if large.is_needed else large.or_small(search)
 
         fed_back = () if self.noise == "output" else self.warm_start.fed_back
         fed_back = fed_back_in(training) if fed_back is None else fed_back

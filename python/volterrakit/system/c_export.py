@@ -11,6 +11,7 @@ from textwrap import fill, indent
 import numpy as np
 from numpy.typing import NDArray
 
+from volterrakit.base.arguments import choice
 from volterrakit.base.files import replacing
 from volterrakit.system.operations import Step, Value
 
@@ -49,6 +50,14 @@ static inline double $dot(const double *a, const double *b, int n) {
     for (int i = 0; i < n; i++) sum += a[i] * b[i];
     return sum;
 }
+
+/* A matrix, stored column by column so that the inner loop runs on vectors, times b. */
+static inline void $times(const double *a, const double *b, int n_rows, int n,
+                          double *out) {
+    for (int i = 0; i < n_rows; i++) out[i] = 0;
+    for (int j = 0; j < n; j++)
+        for (int i = 0; i < n_rows; i++) out[i] += a[j * n_rows + i] * b[j];
+}
 """,
     "form": """
 /* All products of q of the n values v, each times the next coefficient from *c. */
@@ -66,16 +75,21 @@ static inline double $form(const double *c, const double *v, int n, int q) {
 }
 """,
     "spline": """
+static inline double $clip(double z, double limit) {
+    const double below = z < limit ? z : limit;
+    return below > -limit ? below : -limit;
+}
+
 /* A uniform cubic B-spline of n coefficients on [-1, 1], its tangent out to 2, and flat beyond. */
 static inline double $spline(const double *c, int n, double z) {
-    const double half = (n - 3) / 2.0, inside = fmin(fmax(z, -1), 1), place = (inside + 1) * half;
-    const double past = (fmin(fmax(z, -2), 2) - inside) * half;
-    const int i = (int)fmin(place, n - 4);
-    const double t = place - i, u = 1 - t;
-    return c[i] * (u * u * u / 6 - past * u * u / 2)
+    const double half = (n - 3) * 0.5, inside = $clip(z, 1), place = (inside + 1) * half;
+    const double past = ($clip(z, 2) - inside) * half;
+    const int i = (int)place < n - 4 ? (int)place : n - 4;
+    const double t = place - i, u = 1 - t, sixth = 1.0 / 6;
+    return c[i] * (u * u * u * sixth - past * u * u / 2)
         + c[i + 1] * (t * t * (t / 2 - 1) + 2.0 / 3 + past * t * (1.5 * t - 2))
         + c[i + 2] * (u * u * (u / 2 - 1) + 2.0 / 3 - past * u * (1.5 * u - 2))
-        + c[i + 3] * (t * t * t / 6 + past * t * t / 2);
+        + c[i + 3] * (t * t * t * sixth + past * t * t / 2);
 }
 """,
 }
@@ -116,7 +130,10 @@ A model fitted with volterrakit, in C99. Its signals are in the units of the fit
 """
 
 
-def write_header(step: Step, path: str | os.PathLike[str], name: str, summary: str) -> None:
+def write_header(
+    step: Step, path: str | os.PathLike[str], name: str, summary: str, dtype: str
+) -> None:
+    choice("dtype", dtype, ["float64", "float32"])
     if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z]\w{0,39}", name, re.ASCII)):
         raise ValueError(
             "name must be a C identifier of up to 40 letters, digits and underscores that "
@@ -125,9 +142,28 @@ def write_header(step: Step, path: str | os.PathLike[str], name: str, summary: s
     notes = USAGE.format(name=name).split("\n") + step.notes
     if step.latency:
         notes.append(f"The model looks ahead, so y comes {step.latency} sample(s) late.")
-    code = _Translation(step).code().replace("$", f"{name}_")
+    code = _Translation(step).code()
+    code = (_in_float(code) if dtype == "float32" else code).replace("$", f"{name}_")
     with replacing(path) as file:
         file.write((_comment(notes + summary.split("\n")) + code).encode())
+
+
+def _in_float(code: str) -> str:
+    """With the types, the functions and the numbers of single precision."""
+
+    def number(match: re.Match[str]) -> str:
+        if not abs(float(match[0])) <= float(np.finfo(np.float32).max):
+            raise ValueError(
+                f"The model holds the number {match[0]}, which is too large for float32. Fit it in "
+                "other units, or use dtype='float64'."
+            )
+        return f"{np.float32(match[0])!s}f"
+
+    # The size below which a state is flushed must be one that a float has.
+    code = code.replace("< 1e-60 ?", "< 1e-25 ?")
+    code = re.sub(r"(?<![\w.])\d+(?:\.\d+(?:e[-+]?\d+)?|e[-+]?\d+)", number, code)
+    code = re.sub(r"\b(fmin|fmax|fabs|hypot|exp|tanh|atan)\(", r"\1f(", code)
+    return re.sub(r"\bdouble\b", "float", code).replace("HUGE_VAL", "HUGE_VALF")
 
 
 class _Translation:
@@ -197,6 +233,11 @@ class _Translation:
                 self.body.append(f"double {name} = {self._entry(vector, 0)};")
                 self.body.append(f"for (int i = 1; i < {vector.size}; i++) {name} = {folded};")
                 self.scalars[value] = name
+            case "product" if value.size > 1:
+                (vector,) = value.arguments
+                operands = f"{self._table(value)}, {self._address(vector)}"
+                self.arrays[value] = out = self._field(name, value.size)
+                self.body.append(f"$times({operands}, {value.size}, {vector.size}, {out});")
             case _ if value.size == 1:
                 self.body.append(f"const double {name} = {self._entry(value, 0)};")
                 self.scalars[value] = name
@@ -239,8 +280,7 @@ class _Translation:
             case "join":
                 return self._entry(first, index)
             case "product":
-                row = self._table(value) + (f" + {first.size} * i" if index else "")
-                return f"$dot({row}, {self._address(first)}, {first.size})"
+                return f"$dot({self._table(value)}, {self._address(first)}, {first.size})"
             case "form":
                 sizes = f"{first.size}, {value.degree}"
                 return f"$form({self._table(value)}, {self._address(first)}, {sizes})"
@@ -265,7 +305,7 @@ class _Translation:
 
     def _table(self, value: Value) -> str:
         name = f"${self._name(value)}_table"
-        self.tables[name] = np.ravel(value.table)
+        self.tables[name] = np.ravel(value.table, "F")
         return name
 
     def _field(self, name: str, size: int, start: str | None = None, kind: str = "double") -> str:

@@ -66,6 +66,8 @@ class Products:
 
     def project(self, sums: Floats, threads: int) -> Floats:
         """Each column of sums over the order's terms becomes a row of sums over its unknowns."""
+        if self.degree == 1:
+            return sums.T @ self.mix[:, self.tuples[:, 0]]
         return _core.at_columns(sums, self.mix, self.tuples, threads) * self.gains
 
 

@@ -236,11 +236,13 @@ class System(ABC):
             check_outcomes(samples, samples.known, self.link, work)
         return samples, runs
 
-    def export_c(self, path: str | os.PathLike[str], name: str = "model") -> None:
+    def export_c(
+        self, path: str | os.PathLike[str], name: str = "model", dtype: str = "float64"
+    ) -> None:
         step = self.emit()
         if self.rate:
             step = replace(step, constants=step.constants | {"RATE": self.rate})
-        write_header(step, path, name, tabulate("Summary", self.describe()))
+        write_header(step, path, name, tabulate("Summary", self.describe()), dtype)
 
     def check_input(self, x: Any, owner: Any) -> Signal:
         # `x`, if it has the channels and the rate that the system was trained on.

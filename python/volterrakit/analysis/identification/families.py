@@ -17,9 +17,11 @@ from volterrakit.estimators.regressor import VolterraRegressor
 from volterrakit.estimators.separable import SeparableVolterraNetwork
 from volterrakit.estimators.state_space import StateSpaceNetwork
 from volterrakit.estimators.threshold import ThresholdClassifier
+from volterrakit.fitting.pilot import PILOT_TERMS
 from volterrakit.fitting.poles import pole_size
 from volterrakit.networks.trainer import widened
 from volterrakit.signals import runs as rows
+from volterrakit.state_space.search import MOST_UNITS
 
 NAMES = {
     "polynomial": "volterra",
@@ -105,7 +107,13 @@ class Families:
             # No other family is consistent under feedback.
             yield self._state_space("ssn", "auto")
             return
-        yield self._entry("volterra", VolterraRegressor, effort.order)
+        # On hundreds of taps, a polynomial would be the linear model over again.
+        if all(
+            c.system.n_parameters < PILOT_TERMS * c.system.n_outputs
+            for c in comparison.candidates
+            if c.family == "linear"
+        ):
+            yield self._entry("volterra", VolterraRegressor, effort.order)
         # The networks get the poles of the last polynomial so far.
         systems = [c.system for c in comparison.candidates if c.system.kind == "polynomial"]
         n_lags = min(N_TAPS // comparison.data.source.n_inputs, _longest(comparison) // 4)
@@ -113,6 +121,12 @@ class Families:
             yield self._entry("volterra", VolterraRegressor, 2, basis=Taps(n_lags))
         if self.output == "real":
             yield self._state_space("ssn", "auto")
+        if any(
+            c.family == "ssn" and c.system.dynamics.n_units > MOST_UNITS
+            for c in comparison.candidates
+        ):
+            # Where only a large network will do, a few feed-forward units cannot.
+            return
         basis = _widened(systems[-1].filters.bases, comparison) if systems else None
         network = partial(self._entry, max_iter=effort.max_iter, random_state=self.seed)
         separable = partial(

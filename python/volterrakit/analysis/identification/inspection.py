@@ -178,7 +178,7 @@ def _kind_of_output(data: ValidationData, delays: tuple[int, ...], work: Work) -
     errors = y - data.predicted(real.system_)[is_used]
     rates = data.predicted(counts.system_)[is_used]
     # Whole numbers have the variance of their rounding at least.
-    normal = Score(np.log(2 * np.pi * np.e * (errors.var() + 1 / 12)), len(y))
+    normal = Score(1 + np.log(2 * np.pi * (errors.var() + 1 / 12)), len(y))
     counted = Score(2 * np.mean(rates - xlogy(y, rates) + gammaln(y + 1)), len(y))
     return "counts" if counted.beats(normal) else "real"
 

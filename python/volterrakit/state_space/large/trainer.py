@@ -5,6 +5,7 @@ References
 Loshchilov and Hutter, *SGDR: stochastic gradient descent with warm restarts* (2017).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -18,7 +19,7 @@ from volterrakit.fitting.selection import Score, log_error
 from volterrakit.fitting.training import Training
 from volterrakit.signals import runs as rows
 from volterrakit.state_space.assembly import TrainedLoop, pole_limit, resting_inputs
-from volterrakit.state_space.batch import Batch, autocorrelation_time
+from volterrakit.state_space.batch import START_ROWS, Batch, autocorrelation_time, mean_square
 from volterrakit.state_space.large import start
 from volterrakit.state_space.large.descent import descend
 from volterrakit.state_space.large.gradients import Gradients
@@ -47,11 +48,15 @@ LEAST_LENGTH, MOST_LENGTH = 400, 2000
 N_SPARE_STATES, LEAST_UNITS = 16, 32
 # Sizes that are not given leave at least this many measured values for each weight.
 VALUES_PER_WEIGHT = 8
-RATE, FIRST_STEPS = 0.003, 500
+# The first round's rate, and the share of it that each later one keeps.
+RATE, RATE_DECAY = 0.003, 0.6
+FIRST_STEPS, MOST_STEPS, N_RETRIES = 500, 7000, 2
+# Further rounds are not expected to lower the first one's error this many times.
+HOPELESS = 5.0
 # In multiply-adds, at an effort of 1.
 BUDGET = 2e12
-# Training ends once so many rounds in a row each gain under this much, in the log of the error.
-N_IDLE_ROUNDS, LEAST_GAIN = 2, 0.1
+# Training ends with a round that gains under this much, in the log of the error.
+LEAST_GAIN = 0.1
 # Gradients in float32 get no nearer than this share of the output's power.
 GRADIENT_FLOOR = 1e-4
 
@@ -89,7 +94,6 @@ class LargeTrainer:
 
     def __post_init__(self) -> None:
         self.rng = np.random.default_rng(self.searches.seed)
-        self.spent = 0.0
 
     @cached_property
     def _sample(self) -> Batch:
@@ -131,32 +135,48 @@ class LargeTrainer:
             return n_units > 0 and self._weights(sizes.n_states, n_units) > MOST_PARAMETERS
         return not sizes.n_units and len(self._linear.flat) > MOST_PARAMETERS
 
-    def instead_of(self, small: TrainedLoop) -> TrainedLoop:
-        """A large network, if the input explains the errors of this one, and it is clearly better."""
+    def or_small(self, search: Callable[[Searches], TrainedLoop]) -> TrainedLoop:
+        """The small network that `search` finds, unless a large one is clearly better.
+
+        A first round of the large one sets a mark, and a search that stays far behind ends early.
+        """
         is_open = self.searches.sizes == LoopSizes(None, None) and self.training.n_rows >= LONG_ROWS
-        if not is_open or small.dynamics.n_integrators or small.losses[-1] < GRADIENT_FLOOR:
+        if not (is_open and self._leaves_response(self._linear)):
+            return search(self.searches)
+        begun = self._in_rounds(self._first(), 0.0, FIRST_STEPS)
+        warm_start = self.searches.warm_start
+        rival = min(warm_start.rival, np.exp(begun.score.error))
+        small = search(replace(self.searches, warm_start=replace(warm_start, rival=rival)))
+        dynamics = small.without_gain().dynamics
+        if small.levels is not self.training.levels or not self._leaves_response(dynamics):
             return small
-        sample = self._sample
-        errors = sample.errors(small.dynamics, small.fit_on(sample).starts)
-        lags = clear_lags(sample.v, np.hstack([errors, abs(errors)]), self.training.work)
-        if not any(map(len, lags)):
+        to_beat = self._assessed(dynamics, ()).score
+        mark = min(warm_start.rival, np.exp(to_beat.error))
+        if begun.score.error > log_error(HOPELESS * mark):
             return small
-        rival = self._assessed(small.dynamics, ())
-        least = min(np.exp(rival.score.error), self.searches.warm_start.rival)
-        best = self._chosen(least)
-        return self._loop(best) if best.score.beats(rival.score) else small
+        best = self._or_linear(self._in_rounds(begun, mark, 2 * FIRST_STEPS))
+        return self._loop(best) if best.score.beats(to_beat) else small
 
     def fit(self) -> TrainedLoop:
-        return self._loop(self._chosen(np.inf))
+        return self._loop(self._or_linear(self._in_rounds(self._first(), np.inf, FIRST_STEPS)))
 
     def resumed(self, loop: TrainedLoop) -> TrainedLoop:
-        self._linear = start.straightened(loop.dynamics, self._sample).stabilised(
-            pole_limit(self.training)
-        )
+        straight = start.straightened(loop.dynamics, self._sample)
+        self._linear = straight.stabilised(pole_limit(self.training))
         first = self._assessed(loop.dynamics, loop.losses)
         return self._loop(self._in_rounds(first, np.inf, 2 * FIRST_STEPS))
 
-    def _chosen(self, rival: float) -> _Trained:
+    def _leaves_response(self, dynamics: Dynamics) -> bool:
+        """Whether the input foretells the errors or their size, and gradients could lower them."""
+        sample = self._sample
+        starts = sample.starts(dynamics, GRADIENT_FLOOR, START_ROWS)
+        errors = sample.errors(dynamics, starts)
+        if not GRADIENT_FLOOR < mean_square(errors) < np.inf:
+            return False
+        lags = clear_lags(sample.v, np.hstack([errors, abs(errors)]), self.training.work)
+        return any(map(len, lags))
+
+    def _first(self) -> _Trained:
         sizes = self.searches.sizes
         n_states = sizes.n_states
         if n_states is None:
@@ -164,42 +184,47 @@ class LargeTrainer:
         n_units = sizes.n_units
         if n_units is None:
             counts = range(LEAST_UNITS // 2, max(LEAST_UNITS, n_states) + 1, 8)
-            n_units = max(
-                (k for k in counts if self._is_affordable(n_states, k)), default=counts[0]
-            )
-        first = start.widened(
-            self._linear, self._sample, n_states, n_units, self._length / 2, self.rng
-        )
-        best = self._in_rounds(self._assessed(first, ()), rival, FIRST_STEPS)
-        if sizes.n_units is not None or best.score.error > log_error(rival):
+            affordable = (count for count in counts if self._is_affordable(n_states, count))
+            n_units = max(affordable, default=counts[0])
+        longest = self._length / 2
+        wide = start.widened(self._linear, self._sample, n_states, n_units, longest, self.rng)
+        return self._assessed(wide, ())
+
+    def _or_linear(self, best: _Trained) -> _Trained:
+        """The units may only have helped the linear part along."""
+        if self.searches.sizes.n_units is not None:
             return best
-        # The units may only have helped the linear part along.
         straight = start.straightened(best.dynamics, self._sample).stabilised(self._slowest)
-        linear = self._in_rounds(
-            self._assessed(straight, best.losses), np.exp(best.score.error), FIRST_STEPS
+        linear = self._in_rounds(self._assessed(straight, ()), 0.0, FIRST_STEPS)
+        return (
+            best
+            if best.score.beats(linear.score)
+            else replace(linear, losses=(*best.losses, *linear.losses))
         )
-        return best if best.score.beats(linear.score) else linear
 
     def _in_rounds(self, best: _Trained, rival: float, n_steps: int) -> _Trained:
-        """A round that ends worse, or unstable, is taken back, and the rate is halved."""
+        """Until one gains little, or leaves it far behind the `rival` error.
+
+        One that ends unstable, or a first that fits no rows better, is taken again more slowly.
+        """
         fitted, _ = self._split
         gradients = Gradients(fitted, best.dynamics, self._length, self._run_in, self.rng)
-        n_left = max(
-            FIRST_STEPS // 2, int(self.searches.warm_start.effort * BUDGET / gradients.cost)
-        )
+        budget = self.searches.warm_start.effort * BUDGET
+        n_left = int(np.clip(budget / gradients.cost, FIRST_STEPS // 2, MOST_STEPS))
         rests = resting_inputs(self.training)
+        advance = self.searches.advance
         rate = RATE
-        n_idle = 0
-        while n_left and n_idle < N_IDLE_ROUNDS:
+        first = best
+        n_retries = N_RETRIES
+        while True:
             n_steps = n_steps if 2 * n_steps < n_left else n_left
-            n_left -= n_steps
             with np.errstate(all="ignore"):
                 dynamics, losses = descend(
-                    best.dynamics, gradients, n_steps, rate, self._slowest, self.searches.advance
+                    best.dynamics, gradients, n_steps, rate, self._slowest, advance
                 )
                 trial = self._assessed(dynamics, (*best.losses, *losses))
-            gain = best.score.error - trial.score.error
-            is_kept = gain > 0 and is_stable(dynamics, self._sample.v, fitted.y, rests)
+                gain = best.score.error - trial.score.error
+                is_kept = gain > 0 and is_stable(dynamics, self._sample.v, fitted.y, rests)
             import os
 
             if os.environ.get("TR"):
@@ -218,15 +243,19 @@ class LargeTrainer:
                     "rival %.3g" % rival,
                     flush=True,
                 )
+            is_overfitted = gain <= 0 and min(losses, default=np.inf) < min(best.losses, default=0)
+            is_failed = not (is_kept or is_overfitted) and (gain > 0 or best is first)
+            if is_failed and n_retries:
+                n_retries -= 1
+                rate /= 3
+                continue
             best = trial if is_kept else best
-            n_idle = 0 if is_kept and gain > LEAST_GAIN else n_idle + 1
-            if n_idle:
-                rate /= 2
-            else:
-                n_steps *= 2
-            if min(best.score.error, trial.score.error) > log_error(FAR_BEHIND * rival):
-                break
-        return best
+            n_left -= n_steps
+            is_behind = best.score.error > log_error(FAR_BEHIND * rival)
+            if not is_kept or gain < LEAST_GAIN or is_behind or not n_left:
+                return best
+            n_steps *= 2
+            rate *= RATE_DECAY
 
     @cached_property
     def _pool(self) -> Batch:
@@ -245,7 +274,7 @@ class LargeTrainer:
         linear = self._linear
         paths = impulse_responses(linear.linearised([]), linear.n_states, MOST_LENGTH)
         energies = np.cumsum(np.sum(paths[:, :, : linear.n_inputs] ** 2, axis=(1, 2)))
-        memory = int(energies.searchsorted(0.99 * energies[-1]))
+        memory = int(energies.searchsorted(0.9 * energies[-1]))
         return max(2, min(max(memory, LEAST_LENGTH), self._typical_record // 4))
 
     @property
