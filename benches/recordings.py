@@ -111,6 +111,17 @@ CIRCUIT = Benchmark(
     unit_factor=1000,
     published="0.241 mV",
 )
+MIRROR = Benchmark(
+    "steering mirror",
+    "first_periods.npz",
+    _npz,
+    "rms",
+    "periodic",
+    unit=" µm",
+    unit_factor=1,
+    n_skipped=100,
+    published="0.129 µm",
+)
 TANKS = Benchmark(
     "cascaded tanks",
     "dataBenchmark.mat",
@@ -146,17 +157,7 @@ BENCHMARKS = [
     _plant("winding rig", "winding.npz"),
     _plant("steam generator", "steam_generator.npz"),
     _plant("DC generator", "generator.npz"),
-    Benchmark(
-        "steering mirror",
-        "first_periods.npz",
-        _npz,
-        "rms",
-        "periodic",
-        unit=" µm",
-        unit_factor=1,
-        n_skipped=100,
-        published="0.129 µm",
-    ),
+    MIRROR,
 ]
 
 

@@ -35,6 +35,15 @@ def test_the_input_rests_after_each_record_and_before_each_gap(rng, tmp_path, le
     assert_close(model.predict(da.from_array(x, 27)).compute(), want)
 
 
+def test_a_misfit_on_ringing_tones_is_no_lead(rng):
+    plucks = rng.normal(size=(4, 30_000)) * (rng.random((4, 30_000)) < 1e-3)
+    strings = zip([0.03, 0.05, 0.08, 0.13], plucks, strict=True)
+    x = sum(lfilter([np.sin(w)], [1, -2 * 0.999 * np.cos(w), 0.999**2], p) for w, p in strings)
+    x = x / x.std() + 0.01 * rng.normal(size=len(x))
+    y = lfilter([1, -1], [1, -0.8], np.tanh(4 * lfilter([1, -1], [1, -0.99], np.tanh(2 * x + 0.3))))
+    assert vk.StateSpaceNetwork(1, 0, noise="output", delay="auto").fit(x, y).delay_ >= 0
+
+
 def test_rows_with_unknown_input_are_left_out(rng):
     x = rng.normal(size=1000)
     y = early(x, 9)

@@ -34,15 +34,17 @@ COMPILE = "cc -std=c99 -O1 -Wall -Wextra -Wshadow -Wconversion -pedantic -Werror
 
 @pytest.fixture
 def in_c(tmp_path):
-    def run(model, x):
-        model.export_c(tmp_path / "model.h")
+    def run(model, x, dtype="float64"):
+        model.export_c(tmp_path / "model.h", dtype=dtype)
         model.export_c(tmp_path / "other.h", name="other")
-        (tmp_path / "main.c").write_text(PROGRAM)
-        subprocess.run(COMPILE.split(), cwd=tmp_path, check=True)
-        done = subprocess.run(
-            tmp_path / "a.out", input=x.tobytes(), capture_output=True, check=True
+        is_single = dtype == "float32"
+        (tmp_path / "main.c").write_text(
+            PROGRAM.replace("double", "float") if is_single else PROGRAM
         )
-        return np.frombuffer(done.stdout)
+        subprocess.run([*COMPILE.split(), "-Wdouble-promotion"], cwd=tmp_path, check=True)
+        given = (x.astype(dtype) if is_single else x).tobytes()
+        done = subprocess.run(tmp_path / "a.out", input=given, capture_output=True, check=True)
+        return np.frombuffer(done.stdout, dtype)
 
     return run
 
@@ -54,6 +56,24 @@ def test_it_equals_predict_within_and_far_past_the_training_range(kind, in_c):
     x = np.vstack([x, 8 * x - 7 * x.mean(axis=0)])
     want = system.predict(x)[: len(x) - system.lookahead]
     assert in_c(fitted(kind), x) == pytest.approx(want.ravel(), rel=1e-9, abs=1e-11)
+
+
+@pytest.mark.parametrize("kind", RECIPES)
+def test_in_float_it_uses_no_double(kind, in_c, tmp_path):
+    system = fitted(kind).system_
+    x = X[:200, : system.n_inputs]
+    want = system.predict(x)[: len(x) - system.lookahead]
+    assert_close(in_c(fitted(kind), x, "float32"), want.ravel(), 1e-4)
+    assert "double" not in (tmp_path / "model.h").read_text()
+
+
+def test_a_number_that_no_float_holds_is_refused(tmp_path):
+    model = vk.VolterraRegressor.from_kernels([0, [1e40]])
+    with pytest.raises(ValueError, match="too large for float32"):
+        model.export_c(tmp_path / "model.h", dtype="float32")
+    with pytest.raises(ValueError, match="dtype"):
+        model.export_c(tmp_path / "model.h", dtype="half")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(("past", "delay"), [(3, 0), (vk.Laguerre(2, 0.5), -2)])

@@ -82,10 +82,10 @@ static inline double $clip(double z, double limit) {
 
 /* A uniform cubic B-spline of n coefficients on [-1, 1], its tangent out to 2, and flat beyond. */
 static inline double $spline(const double *c, int n, double z) {
-    const double half = (n - 3) * 0.5, inside = $clip(z, 1), place = (inside + 1) * half;
+    const double half = (double)(n - 3) / 2, inside = $clip(z, 1), place = (inside + 1) * half;
     const double past = ($clip(z, 2) - inside) * half;
     const int i = (int)place < n - 4 ? (int)place : n - 4;
-    const double t = place - i, u = 1 - t, sixth = 1.0 / 6;
+    const double t = place - (double)i, u = 1 - t, sixth = 1.0 / 6;
     return c[i] * (u * u * u * sixth - past * u * u / 2)
         + c[i + 1] * (t * t * (t / 2 - 1) + 2.0 / 3 + past * t * (1.5 * t - 2))
         + c[i + 2] * (u * u * (u / 2 - 1) + 2.0 / 3 - past * u * (1.5 * u - 2))

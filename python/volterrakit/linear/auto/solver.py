@@ -153,4 +153,5 @@ def _sums_are_cheaper(layout: TermLayout, training: Training) -> bool:
     """On a very long record, the terms' own sums by FFT beat a pass for each set of eigenterms."""
     cost = least_cost(training, layout, training.n_rows // N_FOLDS)
     cost += PROJECTION_COST * layout.n_terms**2
-    return layout.n_terms <= 2 * MOST_TERMS and N_FOLDS * cost < training.n_rows * FIRST_TERMS**2
+    by_rows = training.n_rows * FIRST_TERMS * (FIRST_TERMS + training.filters.width)
+    return layout.n_terms <= 2 * MOST_TERMS and N_FOLDS * cost < by_rows

@@ -10,8 +10,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from volterrakit.base.arguments import Floats
+from volterrakit.base.warn import warn
 from volterrakit.fitting.noise import noises_of
 from volterrakit.fitting.nuisance import subtract_levels
 from volterrakit.fitting.onset import clear_lags
@@ -49,12 +51,12 @@ N_SPARE_STATES, LEAST_UNITS = 16, 32
 # Sizes that are not given leave at least this many measured values for each weight.
 VALUES_PER_WEIGHT = 8
 # The first round's rate, and the share of it that each later one keeps.
-RATE, RATE_DECAY = 0.003, 0.6
-FIRST_STEPS, MOST_STEPS, N_RETRIES = 500, 7000, 2
+RATE, RATE_DECAY = 0.01, 0.4
+FIRST_STEPS, MOST_STEPS, N_RETRIES = 500, 7000, 4
 # Further rounds are not expected to lower the first one's error this many times.
 HOPELESS = 5.0
 # In multiply-adds, at an effort of 1.
-BUDGET = 2e12
+BUDGET = 1e12
 # Training ends with a round that gains under this much, in the log of the error.
 LEAST_GAIN = 0.1
 # Gradients in float32 get no nearer than this share of the output's power.
@@ -143,7 +145,7 @@ class LargeTrainer:
         is_open = self.searches.sizes == LoopSizes(None, None) and self.training.n_rows >= LONG_ROWS
         if not (is_open and self._leaves_response(self._linear)):
             return search(self.searches)
-        begun = self._in_rounds(self._first(), 0.0, FIRST_STEPS)
+        begun = self._in_rounds(self._first(), 0.0, 0)
         warm_start = self.searches.warm_start
         rival = min(warm_start.rival, np.exp(begun.score.error))
         small = search(replace(self.searches, warm_start=replace(warm_start, rival=rival)))
@@ -154,17 +156,25 @@ class LargeTrainer:
         mark = min(warm_start.rival, np.exp(to_beat.error))
         if begun.score.error > log_error(HOPELESS * mark):
             return small
-        best = self._or_linear(self._in_rounds(begun, mark, 2 * FIRST_STEPS))
+        best = self._or_linear(self._in_rounds(begun, mark, 1))
         return self._loop(best) if best.score.beats(to_beat) else small
 
     def fit(self) -> TrainedLoop:
-        return self._loop(self._or_linear(self._in_rounds(self._first(), np.inf, FIRST_STEPS)))
+        first = self._first()
+        best = self._in_rounds(first, np.inf, 0)
+        if best is first and self.searches.sizes.n_units:
+            warn(
+                "No stable network was better than the linear start, so the units have no effect. "
+                "Try fewer units, or another random_state.",
+                ConvergenceWarning,
+            )
+        return self._loop(self._or_linear(best))
 
     def resumed(self, loop: TrainedLoop) -> TrainedLoop:
         straight = start.straightened(loop.dynamics, self._sample)
         self._linear = straight.stabilised(pole_limit(self.training))
         first = self._assessed(loop.dynamics, loop.losses)
-        return self._loop(self._in_rounds(first, np.inf, 2 * FIRST_STEPS))
+        return self._loop(self._in_rounds(first, np.inf, 1))
 
     def _leaves_response(self, dynamics: Dynamics) -> bool:
         """Whether the input foretells the errors or their size, and gradients could lower them."""
@@ -195,67 +205,53 @@ class LargeTrainer:
         if self.searches.sizes.n_units is not None:
             return best
         straight = start.straightened(best.dynamics, self._sample).stabilised(self._slowest)
-        linear = self._in_rounds(self._assessed(straight, ()), 0.0, FIRST_STEPS)
+        linear = self._in_rounds(self._assessed(straight, ()), 0.0, 0)
         return (
             best
             if best.score.beats(linear.score)
             else replace(linear, losses=(*best.losses, *linear.losses))
         )
 
-    def _in_rounds(self, best: _Trained, rival: float, n_steps: int) -> _Trained:
-        """Until one gains little, or leaves it far behind the `rival` error.
+    def _in_rounds(self, best: _Trained, rival: float, first_round: int) -> _Trained:
+        """The best stable network, once a round gains little or leaves it far behind `rival`.
 
-        One that ends unstable, or a first that fits no rows better, is taken again more slowly.
+        Training goes on through an unstable one, which is mostly one that is half trained.
         """
         fitted, _ = self._split
         gradients = Gradients(fitted, best.dynamics, self._length, self._run_in, self.rng)
         budget = self.searches.warm_start.effort * BUDGET
-        n_left = int(np.clip(budget / gradients.cost, FIRST_STEPS // 2, MOST_STEPS))
+        n_left = int(np.clip(budget / gradients.cost, FIRST_STEPS, MOST_STEPS))
         rests = resting_inputs(self.training)
-        advance = self.searches.advance
-        rate = RATE
-        first = best
+        n_steps = FIRST_STEPS * 2**first_round
+        rate = RATE * RATE_DECAY**first_round
+        first = current = best
         n_retries = N_RETRIES
         while True:
-            n_steps = n_steps if 2 * n_steps < n_left else n_left
+            n_steps = n_steps if 2 * n_steps < n_left else max(n_left, FIRST_STEPS // 2)
+            n_left -= n_steps
             with np.errstate(all="ignore"):
                 dynamics, losses = descend(
-                    best.dynamics, gradients, n_steps, rate, self._slowest, advance
+                    current.dynamics, gradients, n_steps, rate, self._slowest, self.searches.advance
                 )
-                trial = self._assessed(dynamics, (*best.losses, *losses))
-                gain = best.score.error - trial.score.error
-                is_kept = gain > 0 and is_stable(dynamics, self._sample.v, fitted.y, rests)
-            import os
-
-            if os.environ.get("TR"):
-                print(
-                    "   round",
-                    dynamics.n_states,
-                    dynamics.n_units,
-                    "L",
-                    self._length,
-                    "rows",
-                    len(fitted),
-                    n_steps,
-                    rate,
-                    "%.3g held %.3g" % (losses[-1] if losses else 0, np.exp(trial.score.error)),
-                    is_kept,
-                    "rival %.3g" % rival,
-                    flush=True,
-                )
-            is_overfitted = gain <= 0 and min(losses, default=np.inf) < min(best.losses, default=0)
-            is_failed = not (is_kept or is_overfitted) and (gain > 0 or best is first)
-            if is_failed and n_retries:
+                trial = self._assessed(dynamics, (*current.losses, *losses))
+                is_better = trial.score.error < best.score.error
+                if is_better and is_stable(dynamics, self._sample.v, fitted.y, rests):
+                    best = trial
+            gain = current.score.error - trial.score.error
+            current = trial if gain > 0 else current
+            is_behind = current.score.error > log_error(FAR_BEHIND * rival)
+            if gain > LEAST_GAIN and n_left > 0 and not is_behind:
+                n_steps *= 2
+                rate *= RATE_DECAY
+            elif n_retries and best.score.error > current.score.error + LEAST_GAIN:
                 n_retries -= 1
-                rate /= 3
-                continue
-            best = trial if is_kept else best
-            n_left -= n_steps
-            is_behind = best.score.error > log_error(FAR_BEHIND * rival)
-            if not is_kept or gain < LEAST_GAIN or is_behind or not n_left:
+                n_left = 0
+            elif current is first and gain < -LEAST_GAIN and n_retries == N_RETRIES:
+                # The rate was too high for so good a start.
+                n_retries -= 1
+                rate *= RATE_DECAY**2
+            else:
                 return best
-            n_steps *= 2
-            rate *= RATE_DECAY
 
     @cached_property
     def _pool(self) -> Batch:
