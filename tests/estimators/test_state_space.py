@@ -122,8 +122,8 @@ def test_files_and_pickles(model, tmp_path):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda _: Network(33).fit(X, Y), "n_states"),
-        (lambda _: Network(n_units=9).fit(X, Y), "n_units"),
+        (lambda _: Network(129).fit(X, Y), "n_states"),
+        (lambda _: Network(n_units=257).fit(X, Y), "n_units"),
         (lambda _: Network().fit(np.tile(X[:, None], 17), Y), "up to 16 inputs"),
         (lambda _: Network().fit(X[:6], Y[:6]), "at least 10 samples"),
         (lambda _: vk.ThresholdClassifier(Network()).fit(X, Y > 0), "spikes"),

@@ -106,7 +106,8 @@ def test_products_that_a_large_fit_left_out_count(rng):
     v = rng.normal(size=(20, 30))
     got = posterior.unknowns.left_out_at(v, posterior.unknowns.at(v, 1))
     drawn = [posterior.unknowns.left_out(0, v.T[:, :1], row)[0] for row in v]
-    assert np.mean(got / drawn) == pytest.approx(1, abs=0.15)
+    # All rows share the same few draws.
+    assert np.mean(got / drawn) == pytest.approx(1, abs=0.3)
 
 
 def test_bands_hold_under_coloured_noise(rng):

@@ -16,6 +16,7 @@ from volterrakit.cli.choices import Source
 from volterrakit.recordings.alignment import check_same_clock, match_rows
 from volterrakit.recordings.contents import Timebase
 from volterrakit.recordings.reading import Recording, read_with_timebases
+from volterrakit.signals.rates import in_hertz, rates_differ
 from volterrakit.system.summary import Row
 
 BLOCK = 2**18
@@ -220,6 +221,19 @@ def shared_timebase(channels: Channels, timebases: dict[str, Timebase]) -> Timeb
     names = [n for name in channels.columns for n in (name, *name.split(",")) if n in timebases]
     check_same_clock(names, timebases, len(channels))
     return timebases[names[0]] if names else UNTIMED
+
+
+def check_model_rate(
+    source: Source, rate: float | None, fitted: float | None, n_samples: int
+) -> None:
+    """Refuses samples at another rate than a model was fitted at."""
+    if rates_differ(rate, fitted, n_samples):
+        raise ValueError(
+            f"{source.file.name} is sampled at {in_hertz(rate)}, but the model was fitted at "
+            f"{in_hertz(fitted)}. If the file has a time column, --rate "
+            f"{fitted:.10g} resamples it. Resample any other file first, as with sox or "
+            "scipy.signal.resample_poly."
+        )
 
 
 def _check_rates(input_rate: float | None, output_rate: float | None) -> None:

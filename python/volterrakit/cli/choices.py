@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from volterrakit.signals.rates import in_hertz, rates_differ
-
 ModelFamily = StrEnum("ModelFamily", ["auto", "volterra", "svn", "tlp", "ssn"])
 PenaltyName = StrEnum("PenaltyName", ["auto", "none"])
 EffortName = StrEnum("EffortName", ["quick", "normal", "thorough"])
@@ -34,16 +32,6 @@ class Source:
             )
         if self.rate is not None and not 0 < self.rate < math.inf:
             raise ValueError(f"--rate must be above 0, but is {self.rate}.")
-
-    def check_rate(self, rate: float | None, fitted: float | None, n_samples: int) -> None:
-        """Refuses samples at another rate than a model was fitted at."""
-        if rates_differ(rate, fitted, n_samples):
-            raise ValueError(
-                f"{self.file.name} is sampled at {in_hertz(rate)}, but the model was fitted at "
-                f"{in_hertz(fitted)}. If the file has a time column, --rate "
-                f"{fitted:.10g} resamples it. Resample any other file first, as with sox or "
-                "scipy.signal.resample_poly."
-            )
 
     @property
     def time_column(self) -> str | None:

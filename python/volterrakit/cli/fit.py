@@ -10,7 +10,7 @@ import typer
 import volterrakit as vk
 from volterrakit.analysis.identification.result import Identification, percent
 from volterrakit.base.work import Work
-from volterrakit.cli.channels import Pair, check_destinations, check_order
+from volterrakit.cli.channels import Pair, check_destinations, check_model_rate, check_order
 from volterrakit.cli.choices import Choices, Source
 from volterrakit.estimators.loading import load
 from volterrakit.system.scores import Errors
@@ -34,7 +34,9 @@ def run_fit(
     pair = Pair.read(source)
     test_pair = Pair.read(test) if test else None
     if test_pair:
-        test_pair.source.check_rate(test_pair.rate, pair.rate, min(len(pair.x), len(test_pair.x)))
+        check_model_rate(
+            test_pair.source, test_pair.rate, pair.rate, min(len(pair.x), len(test_pair.x))
+        )
     result = _identify(pair, choices)
     if save:
         result.model.save(save)
@@ -158,7 +160,7 @@ def run_score(saved: Path, source: Source, as_json: bool) -> None:
 
 def _errors(model: Any, pair: Pair) -> Errors:
     system = model.system_
-    pair.source.check_rate(pair.rate, system.rate, min(len(pair.x), system.n_rows))
+    check_model_rate(pair.source, pair.rate, system.rate, min(len(pair.x), system.n_rows))
     check_order("--input", pair.x.columns, system.input_names, system.n_inputs)
     check_order("--output", pair.y.columns, system.output_names, system.n_outputs)
     pair.y.check_varies("in the samples to be scored")

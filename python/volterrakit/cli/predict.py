@@ -16,6 +16,7 @@ from volterrakit.cli.channels import (
     BLOCK,
     Channels,
     check_destinations,
+    check_model_rate,
     check_order,
     shared_timebase,
 )
@@ -53,7 +54,7 @@ def run_predict(saved: Path, source: Source, to: Path | None) -> None:
     x = Channels.choose(recording, source.inputs)
     check_order("--input", x.columns, model.system_.input_names, model.system_.n_inputs)
     rate = shared_timebase(x, timebases).rate or recording.rate
-    source.check_rate(rate, model.system_.rate, min(len(x), model.system_.n_rows))
+    check_model_rate(source, rate, model.system_.rate, min(len(x), model.system_.n_rows))
     x.check_values(inner.missing == "skip")
     options = {"spikes": Channels.choose(recording, source.outputs)} if source.outputs else {}
     for channels in options.values():

@@ -135,7 +135,7 @@ def sims_scores(x: Floats, y: Floats, present: int, leads: Sequence[int]) -> tup
     past = lagged(inputs, range(present, present + order + 1))
     past += lagged(outputs, range(1, 1 + order))
     ahead = []
-    for index in np.flatnonzero(leads):
+    for index in np.flatnonzero(leads).tolist():
         first = present + leads[index]
         powers = inputs[:, [index]] ** [1, 2]
         ahead += lagged(powers, range(first, min(present, first + N_LEAD_LAGS)))

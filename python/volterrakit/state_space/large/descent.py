@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from volterrakit.base.arguments import Floats
 from volterrakit.state_space.large.gradients import Gradients
 from volterrakit.state_space.large.soap import Soap
 from volterrakit.state_space.large.start import row_scales
@@ -36,7 +37,10 @@ def descend(
     moving = start.with_flat(flat)
     n_weights = moving.matrix.size + moving.mix.size
     scales = row_scales(start)
-    parts = [(moving.matrix, scales, 1.0), (moving.mix, 1.0, MIX_RATE)][: 1 + bool(start.n_units)]
+    parts: list[tuple[Floats, Floats | float, float]] = [
+        (moving.matrix, scales, 1.0),
+        (moving.mix, 1.0, MIX_RATE),
+    ][: 1 + bool(start.n_units)]
     best = flat.copy()
     losses: list[float] = []
     recent: list[float] = []

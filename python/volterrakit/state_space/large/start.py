@@ -15,31 +15,35 @@ SIGMOID = np.repeat([-1.0, 1.0], 3)
 LINEAR_ORDERS = (8, 16, 24, 32, 48, 64, 96)
 # A larger linear model must leave under this share of the error.
 LINEAR_GAIN = 0.9
-# The rows that it is fitted to, in stretches of this many.
-LINEAR_ROWS, STRETCH = 20_000, 2500
+# The most rows that it is fitted to, in stretches of this many; and those for a state and channel.
+LINEAR_ROWS, STRETCH, ROWS_PER_STATE = 20_000, 2500, 80
 # The deviations of a unit's z at the start, and of its offset.
 REACH, OFFSET = 0.3, 0.3
 
 
-def spread_sample(batch: Batch) -> Batch:
+def spread_sample(batch: Batch, n_rows: int = LINEAR_ROWS) -> Batch:
     pieces = batch.cut(STRETCH).known_spans
-    count = -(-len(pieces) * LINEAR_ROWS // len(batch))
+    count = -(-len(pieces) * n_rows // len(batch))
     return batch.take(pieces[np.unique(np.linspace(0, len(pieces) - 1, count).astype(int))])
 
 
 def linear_start(sample: Batch, most_states: int, slowest: float) -> Dynamics:
     """By subspace identification, at the order past which two more gain little."""
+    lengths = np.diff(sample.bounds)
+    ages = np.arange(len(sample)) - np.repeat(sample.bounds[:-1], lengths)
+    is_settled = ages > lengths.max() // 5
     best = None
     least = np.inf
     n_idle = 0
     for order in [n for n in LINEAR_ORDERS if n <= most_states] or [most_states]:
-        fit = subspace_fit(sample, order, slowest)
-        is_late = np.arange(len(sample)) - np.repeat(sample.bounds[:-1], np.diff(sample.bounds))
-        errors = sample.errors(fit.dynamics, fit.starts)
-        error = mean_square(errors[is_late > np.diff(sample.bounds).max() // 5])
+        n_rows = max(
+            LINEAR_ROWS // 4, ROWS_PER_STATE * order * (sample.v.shape[1] + sample.y.shape[1])
+        )
+        dynamics = subspace_fit(spread_sample(sample, n_rows), order, slowest).dynamics
+        error = mean_square(sample.errors(dynamics, np.zeros((len(lengths), order)))[is_settled])
         n_idle += 1
         if best is None or error < LINEAR_GAIN * least:
-            best = fit.dynamics
+            best = dynamics
             least = error
             n_idle = 0
         if n_idle == 2:

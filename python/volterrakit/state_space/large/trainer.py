@@ -305,7 +305,9 @@ class LargeTrainer:
         known = held.is_known
         errors = held.errors(dynamics, np.zeros((len(held.spans), dynamics.n_states)))[known]
         score = Score(
-            log_error(np.mean(errors**2)), len(errors), lambda: noises_of(errors, held.times[known])
+            log_error(mean_square(errors)),
+            len(errors),
+            lambda: noises_of(errors, held.times[known]),
         )
         return _Trained(dynamics, losses, errors, score)
 
