@@ -153,5 +153,6 @@ def _sums_are_cheaper(layout: TermLayout, training: Training) -> bool:
     """On a very long record, the terms' own sums by FFT beat a pass for each set of eigenterms."""
     cost = least_cost(training, layout, training.n_rows // N_FOLDS)
     cost += PROJECTION_COST * layout.n_terms**2
-    by_rows = training.n_rows * FIRST_TERMS * (FIRST_TERMS + training.filters.width)
+    # A pass mixes all the basis outputs, and a wide basis takes about as many more eigenterms.
+    by_rows = training.n_rows * (FIRST_TERMS + training.filters.width) ** 2
     return layout.n_terms <= 2 * MOST_TERMS and N_FOLDS * cost < by_rows
