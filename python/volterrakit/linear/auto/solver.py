@@ -151,7 +151,8 @@ def _choice(model: LinearModel, family: PriorFamily, prior: Prior, n_rows: int) 
 
 def _sums_are_cheaper(layout: TermLayout, training: Training) -> bool:
     """On a very long record, the terms' own sums by FFT beat a pass for each set of eigenterms."""
-    cost = least_cost(training, layout, training.n_rows // N_FOLDS)
+    n_rows = training.n_rows // N_FOLDS
+    cost = min(least_cost(training, layout, n_rows), n_rows * layout.n_terms**2 / 2)
     cost += PROJECTION_COST * layout.n_terms**2
     # A pass mixes all the basis outputs, and a wide basis takes about as many more eigenterms.
     by_rows = training.n_rows * (FIRST_TERMS + training.filters.width) ** 2
