@@ -13,7 +13,7 @@ import volterrakit as vk
 from support import assert_close
 from volterrakit.signals.error_filter import ErrorFilter
 from volterrakit.state_space.batch import Batch
-from volterrakit.state_space.large import descent, gradients, start, trainer
+from volterrakit.state_space.large import descent, gradients, pool, start, trainer
 from volterrakit.state_space.large.soap import Soap
 
 
@@ -33,7 +33,7 @@ Y = two_stages(X)
 def short_training():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(trainer, "MOST_STEPS", 500)
-        patch.setattr(trainer, "LEAST_LENGTH", 60)
+        patch.setattr(pool, "LEAST_LENGTH", 60)
         yield
 
 

@@ -19,12 +19,12 @@ from volterrakit.fitting.nuisance import subtract_levels
 from volterrakit.fitting.onset import clear_lags
 from volterrakit.fitting.selection import Score, log_error
 from volterrakit.fitting.training import Training
-from volterrakit.signals import runs as rows
 from volterrakit.state_space.assembly import TrainedLoop, pole_limit, resting_inputs
 from volterrakit.state_space.batch import START_ROWS, Batch, autocorrelation_time, mean_square
 from volterrakit.state_space.large import start
 from volterrakit.state_space.large.descent import descend
 from volterrakit.state_space.large.gradients import Gradients
+from volterrakit.state_space.large.pool import Pool
 from volterrakit.state_space.search import (
     ERROR_FLOOR,
     FAR_BEHIND,
@@ -36,16 +36,9 @@ from volterrakit.state_space.search import (
 from volterrakit.state_space.searches import Searches
 from volterrakit.state_space.stability import is_stable
 from volterrakit.system.dynamics import MAX_STATES, Dynamics
-from volterrakit.system.feedback.kernels import impulse_responses
 
 # A record is long from this many rows.
 LONG_ROWS = 20_000
-# At most so many values are kept in memory to train on, in so many stretches.
-POOL_VALUES, N_POOL_STRETCHES = 2**22, 32
-# One piece in so many is held out, up to so many rows.
-HELD_EVERY, HELD_ROWS = 10, 24_000
-# The rows that a gradient looks back over. Within these limits it is the linear model's memory.
-LEAST_LENGTH, MOST_LENGTH = 400, 2000
 # The states that are added to the linear model's, and the fewest units.
 N_SPARE_STATES, LEAST_UNITS = 16, 32
 # Sizes that are not given leave at least this many measured values for each weight.
@@ -121,10 +114,8 @@ class LargeTrainer:
     def _affordable_states(self) -> int:
         n_units = self.searches.sizes.n_units
         n_units = LEAST_UNITS // 2 if n_units is None else n_units
-        return (
-            max((n for n in range(MAX_STATES + 1) if self._is_affordable(n, n_units)), default=1)
-            or 1
-        )
+        affordable = (n for n in range(1, MAX_STATES + 1) if self._is_affordable(n, n_units))
+        return max(affordable, default=1)
 
     @property
     def is_needed(self) -> bool:
@@ -149,12 +140,18 @@ class LargeTrainer:
         warm_start = self.searches.warm_start
         rival = min(warm_start.rival, np.exp(begun.score.error))
         small = search(replace(self.searches, warm_start=replace(warm_start, rival=rival)))
+        if small.levels is self.training.levels:
+            return self._challenged(small, begun)
+        again = LargeTrainer(self.searches, replace(self.training, levels=small.levels))
+        return again._challenged(small, None)
+
+    def _challenged(self, small: TrainedLoop, begun: _Trained | None) -> TrainedLoop:
+        begun = begun or self._in_rounds(self._first(), 0.0, 0)
         dynamics = small.without_gain().dynamics
-        if small.levels is not self.training.levels or not self._leaves_response(dynamics):
-            return small
         to_beat = self._assessed(dynamics, ()).score
-        mark = min(warm_start.rival, np.exp(to_beat.error))
-        if begun.score.error > log_error(HOPELESS * mark):
+        mark = min(self.searches.warm_start.rival, np.exp(to_beat.error))
+        is_hopeful = begun.score.error < log_error(HOPELESS * mark)
+        if not (is_hopeful and (begun.score.beats(to_beat) or self._leaves_response(dynamics))):
             return small
         best = self._or_linear(self._in_rounds(begun, mark, 1))
         return self._loop(best) if best.score.beats(to_beat) else small
@@ -196,7 +193,7 @@ class LargeTrainer:
             counts = range(LEAST_UNITS // 2, max(LEAST_UNITS, n_states) + 1, 8)
             affordable = (count for count in counts if self._is_affordable(n_states, count))
             n_units = max(affordable, default=counts[0])
-        longest = self._length / 2
+        longest = self._pool.length / 2
         wide = start.widened(self._linear, self._sample, n_states, n_units, longest, self.rng)
         return self._assessed(wide, ())
 
@@ -204,21 +201,19 @@ class LargeTrainer:
         """The units may only have helped the linear part along."""
         if self.searches.sizes.n_units is not None:
             return best
-        straight = start.straightened(best.dynamics, self._sample).stabilised(self._slowest)
+        straight = start.straightened(best.dynamics, self._sample).stabilised(self._pool.slowest)
         linear = self._in_rounds(self._assessed(straight, ()), 0.0, 0)
-        return (
-            best
-            if best.score.beats(linear.score)
-            else replace(linear, losses=(*best.losses, *linear.losses))
-        )
+        if best.score.beats(linear.score):
+            return best
+        return replace(linear, losses=(*best.losses, *linear.losses))
 
     def _in_rounds(self, best: _Trained, rival: float, first_round: int) -> _Trained:
         """The best stable network, once a round gains little or leaves it far behind `rival`.
 
         Training goes on through an unstable one, which is mostly one that is half trained.
         """
-        fitted, _ = self._split
-        gradients = Gradients(fitted, best.dynamics, self._length, self._run_in, self.rng)
+        pool = self._pool
+        gradients = Gradients(pool.fitted, best.dynamics, pool.length, pool.run_in, self.rng)
         budget = self.searches.warm_start.effort * BUDGET
         n_left = int(np.clip(budget / gradients.cost, FIRST_STEPS, MOST_STEPS))
         rests = resting_inputs(self.training)
@@ -231,11 +226,11 @@ class LargeTrainer:
             n_left -= n_steps
             with np.errstate(all="ignore"):
                 dynamics, losses = descend(
-                    current.dynamics, gradients, n_steps, rate, self._slowest, self.searches.advance
+                    current.dynamics, gradients, n_steps, rate, pool.slowest, self.searches.advance
                 )
                 trial = self._assessed(dynamics, (*current.losses, *losses))
                 is_better = trial.score.error < best.score.error
-                if is_better and is_stable(dynamics, self._sample.v, fitted.y, rests):
+                if is_better and is_stable(dynamics, self._sample.v, pool.fitted.y, rests):
                     best = trial
             gain = current.score.error - trial.score.error
             current = trial if gain > 0 else current
@@ -254,54 +249,11 @@ class LargeTrainer:
                 return best
 
     @cached_property
-    def _pool(self) -> Batch:
-        samples = self.training.samples
-        n_rows = POOL_VALUES // (samples.n_inputs + samples.n_outputs)
-        return Batch.sampled(subtract_levels(self.training), n_rows, N_POOL_STRETCHES)
-
-    @cached_property
-    def _typical_record(self) -> int:
-        """The length of the stretch that the median row lies in."""
-        lengths = np.sort(rows.lengths(self._pool.spans))
-        return int(lengths[np.cumsum(lengths).searchsorted(lengths.sum() / 2)])
-
-    @cached_property
-    def _length(self) -> int:
-        linear = self._linear
-        paths = impulse_responses(linear.linearised([]), linear.n_states, MOST_LENGTH)
-        energies = np.cumsum(np.sum(paths[:, :, : linear.n_inputs] ** 2, axis=(1, 2)))
-        memory = int(energies.searchsorted(0.9 * energies[-1]))
-        return max(2, min(max(memory, LEAST_LENGTH), self._typical_record // 4))
-
-    @property
-    def _run_in(self) -> int:
-        return min(2 * self._length, self._typical_record // 8)
-
-    @property
-    def _slowest(self) -> float:
-        """A gradient cannot see far past its length, so no time constant may be much longer."""
-        return min(pole_limit(self.training), max(1 - 1 / (4 * self._length), 0.98))
-
-    @cached_property
-    def _split(self) -> tuple[Batch, Batch]:
-        """The rows to fit; and the held-out ones, each piece after a run-in."""
-        pool = self._pool
-        late = pool.take(rows.as_runs(pool.spans + np.array([self._run_in, 0])))
-        places = rows.indices(rows.as_runs(pool.spans + np.array([self._run_in, 0])))
-        size = max(1, min(2 * self._length, len(late) // (4 * HELD_EVERY)))
-        pieces = late.cut(size).known_spans
-        count = max(1, min(len(pieces) // HELD_EVERY, HELD_ROWS // size))
-        chosen = pieces[((np.arange(count) + 0.5) * len(pieces) / count).astype(int)]
-        held = np.column_stack([places[chosen[:, 0]], places[chosen[:, 1] - 1] + 1])
-        is_held = rows.to_mask(held, len(pool))[:, None]
-        firsts = np.take(pool.bounds, np.searchsorted(pool.bounds, held[:, 0], "right") - 1)
-        spans = np.column_stack([np.maximum(firsts, held[:, 0] - 8 * self._run_in), held[:, 1]])
-        scored = pool.take(spans)
-        scored.y[rows.indices(spans) < np.repeat(held[:, 0], rows.lengths(spans))] = np.nan
-        return replace(pool, y=np.where(is_held, np.nan, pool.y)), scored
+    def _pool(self) -> Pool:
+        return Pool.of(self.training, self._linear)
 
     def _assessed(self, dynamics: Dynamics, losses: tuple[float, ...]) -> _Trained:
-        _, held = self._split
+        held = self._pool.held
         known = held.is_known
         errors = held.errors(dynamics, np.zeros((len(held.spans), dynamics.n_states)))[known]
         score = Score(
