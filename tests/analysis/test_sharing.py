@@ -20,6 +20,7 @@ def test_a_pickled_result_holds_no_samples(rng, tmp_path, kind):
     stored = pickle.dumps(found)
     for values in x, y:
         assert not any(values[at : at + 2].tobytes() in stored for at in range(998))
+    assert b"paused" not in stored
     loaded = pickle.loads(stored)
     assert loaded.summary() == found.summary()
     assert np.array_equal(loaded.model.predict(x), found.model.predict(x))

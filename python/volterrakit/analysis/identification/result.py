@@ -1,16 +1,18 @@
 """What `identify` returns."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from textwrap import fill
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 import volterrakit as vk
 from volterrakit.analysis.identification.findings import Finding
 from volterrakit.analysis.identification.validation_data import ValidationData
 from volterrakit.base.arguments import Fields
+from volterrakit.estimators.linear import LinearRegressor
 from volterrakit.system.summary import Summary
 
 WIDTH, MOST_LISTED = 96, 8
@@ -80,7 +82,15 @@ class Identification:
     data: ValidationData | None
 
     def __getstate__(self) -> Fields:
-        return vars(self) | {"data": None}
+        candidates = {each: replace(each, model=_bare(each.model)) for each in self.candidates}
+        return vars(self) | {
+            "model": _bare(self.model),
+            "linear": _bare(self.linear),
+            "winner": candidates[self.winner],
+            "baseline": candidates[self.baseline],
+            "candidates": list(candidates.values()),
+            "data": None,
+        }
 
     @property
     def nmse(self) -> Any:
@@ -130,6 +140,15 @@ class Identification:
 
     def __repr__(self) -> str:
         return self.summary()
+
+
+def _bare(model: Any) -> Any:
+    """Without the sums for `partial_fit`, which can be larger than the recording itself."""
+    if not isinstance(model, LinearRegressor):
+        return model
+    bare = clone(model)
+    bare.system_ = model.system_
+    return bare
 
 
 def percent(share: float | None) -> str:
