@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
-from scipy.signal import lfilter
+from scipy.signal import butter, lfilter
 
 import volterrakit as vk
 from support import nmse
+from volterrakit.fitting.feedback import fed_back_inputs
 from volterrakit.fitting.folds import later_rows
+from volterrakit.fitting.selection import Score
 from volterrakit.signals import runs as rows
 
 
@@ -99,3 +101,38 @@ def test_validation_takes_whole_records_or_the_end_or_the_last_changes(rng):
     ((start, end),) = later_rows(x, one)
     assert 530 < start < 590
     assert end == 1000
+
+
+@pytest.mark.filterwarnings("ignore:The input does not determine")
+def test_a_ramp_of_the_input_is_no_drift(rng):
+    x = np.linspace(0, 5, 2000) + 0.1 * rng.normal(size=2000)
+    y = np.tanh(lfilter([0.2], [1, -0.8], x) - 2.5) + 0.01 * rng.normal(size=2000)
+    for order in 1, 3:
+        assert not vk.VolterraRegressor(order).fit(x, y).system_.had_drift
+
+
+def test_no_network_wins_by_imitating_a_drift(rng):
+    x = np.repeat([0, -1.5, 0.8, -0.4, 1.3, 0.2], [40, 150, 220, 180, 200, 210])
+    response = lfilter(rng.normal(size=5), 1, x)
+    found = vk.identify(
+        x, response + np.linspace(-2, 2, 1000) + 0.01 * rng.normal(size=1000), effort="quick"
+    )
+    assert found.verdict == "linear"
+    assert np.std((found.model.predict(x) - response)[20:]) < 0.01
+
+
+def test_smooth_errors_do_not_outweigh_small_ones(rng):
+    times = np.arange(2000)
+    smooth = lfilter(*butter(6, 0.05), rng.normal(size=2000))
+    large = smooth / smooth.std()
+    small = 0.3 * large + 0.02 * rng.normal(size=2000)
+    scores = [Score.validated(each[:, None], times, times >= 1600, 0) for each in (small, large)]
+    assert scores[0].beats(scores[1])
+
+
+def test_a_burst_through_a_direct_path_is_no_feedback(rng):
+    for _ in range(10):
+        x = np.r_[np.zeros(100), rng.normal(size=75), np.zeros(125)]
+        v = lfilter([1, -0.85], np.poly([0.3, 0.96]), x)
+        y = v + 0.2 * v**2 + 0.01 * lfilter([0.5], [1, -0.97], rng.normal(size=300))
+        assert fed_back_inputs(x[:, None], y[:, None]) == ()

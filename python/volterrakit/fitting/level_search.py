@@ -21,6 +21,8 @@ from volterrakit.system.terms import TermLayout
 DRIFT_DEGREES = (1, 3)
 # Drift is looked for only where records have this many rows.
 DRIFT_ROWS = 200
+# An input mimics a drift if one leaves under this share of its variance.
+BESIDE_DRIFT = 0.1
 # The noise's variance over the levels'.
 RIDGES = 10.0 ** np.arange(2, -13, -1.5)
 # The degree of the curve that may explain what looks like levels.
@@ -32,6 +34,17 @@ def level_degrees(records: Runs, may_drift: bool) -> list[int]:
     is_long = np.median(rows.lengths(records)) >= DRIFT_ROWS
     constant = [0] if len(records) > 1 else []
     return [*constant, *DRIFT_DEGREES] if may_drift and is_long else constant
+
+
+def mimics_drift(pilot: Pilot, records: Runs) -> bool:
+    """Whether an input is itself nearly a drift, as a ramp is. The input then explains first."""
+    excerpt = pilot.excerpt
+    x = np.nan_to_num(rows.take(excerpt.x, excerpt.runs))
+    within, beside = (
+        Levels(records, degree).removed(excerpt.times, x).var(axis=0)
+        for degree in (0, max(DRIFT_DEGREES, default=0))
+    )
+    return bool(np.any(beside < BESIDE_DRIFT * within))
 
 
 def choose_levels(

@@ -20,6 +20,7 @@ from volterrakit.fitting.level_search import (
     best_terms,
     choose_levels,
     level_degrees,
+    mimics_drift,
     warn_of_levels,
 )
 from volterrakit.fitting.levels import Levels
@@ -137,6 +138,7 @@ def _with_basis(
         if not (is_long and (may_have_levels or needs_pilot)):
             return training, None
     search = search_for(training, constraints, advance)
+    may_drift = may_drift and may_have_levels and not mimics_drift(search.pilot, records)
     degrees = level_degrees(records, may_drift) if may_have_levels else []
     if is_automatic and training.options.window:
         return training.with_filters(basis_for_windows(training, constraints, advance)), search

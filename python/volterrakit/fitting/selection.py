@@ -28,6 +28,9 @@ T = TypeVar("T")
 CRITICAL_DEVIANCE = 8.0
 # A gain of this much in the log of the error needs no look at the noise.
 DECISIVE = 1.0
+# This share of an error counts as new however smooth it is. Else the bands in which an oversampled
+# output has next to no power would decide.
+WHITENING_LOAD = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +71,7 @@ class Score:
         noises = [noise.scaled(optimism) for noise in whitened]
         innovations = np.array([noise.innovation for noise in noises])
         powers = pessimistic(errors**2, is_held, optimism)
-        error = (log_error(innovations) + log_error(powers.mean())) / 2
+        error = (log_error(innovations + WHITENING_LOAD * powers) + log_error(powers.mean())) / 2
         return cls(error, n_held or len(errors), lambda: noises)
 
     @classmethod

@@ -15,13 +15,15 @@ from volterrakit.estimators.estimator import fit_samples
 from volterrakit.fitting.level_search import DRIFT_DEGREES
 from volterrakit.fitting.levels import Levels
 from volterrakit.fitting.options import WarmStart
-from volterrakit.fitting.selection import Score, log_error, pessimistic, simplest
+from volterrakit.fitting.selection import DECISIVE, Score, log_error, pessimistic, simplest
 from volterrakit.signals.error_filter import ErrorFilter
 from volterrakit.system.scores import Measure
 
 # Below this NMSE, errors are rounding.
 EXACT = 1e-11
+# Degrees of the polynomial of time in each record.
 NO_LEVELS = -1
+DRIFT_DEGREE = DRIFT_DEGREES[-1]
 # Among equals, these come first.
 PREFERRED = "linear ssn", "linear", "volterra"
 
@@ -51,10 +53,7 @@ class Contender(Prediction):
         return bool(self.system.is_linear)
 
     @property
-    def nuisance_degree(self) -> int:
-        """Of the polynomial of time that its fit may have set aside in each record."""
-        if self.system.had_drift:
-            return DRIFT_DEGREES[-1]
+    def level_degree(self) -> int:
         return NO_LEVELS if self.system.baselines is None else 0
 
     @property
@@ -181,15 +180,27 @@ class ModelComparison:
 
         They are then taken out of all errors, so that no model gains by imitating them.
         """
-        candidates = tuple(sorted(self.candidates, key=lambda each: each.nuisance_degree))
+        candidates = tuple(self.candidates)
         if candidates not in self._degrees:
-            is_agreed = candidates[0].nuisance_degree == candidates[-1].nuisance_degree
-            likeliest = candidates[0] if is_agreed else simplest(candidates, self._beside_nuisance)
-            self._degrees[candidates] = likeliest.nuisance_degree
+            self._degrees[candidates] = DRIFT_DEGREE if self._has_drift() else self._level_degree()
         return self._degrees[candidates]
 
-    def _beside_nuisance(self, candidate: Contender) -> Score:
-        degree = candidate.nuisance_degree
+    def _has_drift(self) -> bool:
+        """A drift can take up any slow misfit, so its gain must be decisive."""
+        drifting = [each for each in self.candidates if each.system.had_drift]
+        plain = [each for each in self.candidates if not each.system.had_drift]
+        if not (drifting and plain):
+            return False
+        beside = min(self._beside(each, DRIFT_DEGREE).error for each in drifting)
+        return all(beside + DECISIVE < self._beside(c, c.level_degree).error for c in plain)
+
+    def _level_degree(self) -> int:
+        ranked = sorted(self.candidates, key=lambda each: each.level_degree)
+        if ranked[0].level_degree == ranked[-1].level_degree:
+            return ranked[0].level_degree
+        return simplest(ranked, lambda each: self._beside(each, each.level_degree)).level_degree
+
+    def _beside(self, candidate: Contender, degree: int) -> Score:
         errors = self.errors(candidate.ahead, degree)
         score = Score.likelihood(errors, self._times, (1 + degree) * errors.shape[1])
         return replace(score, error=score.error + 2 * candidate.n_parameters / errors.size)
