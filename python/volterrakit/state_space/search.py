@@ -146,20 +146,23 @@ class StateSpaceSearch:
         return self.pruned(self.grown(best))
 
     def linear_models(self) -> list[ScoredFit]:
-        """The smallest that is nearly the best, and the next two sizes."""
+        """The smallest that is nearly the best, and the next two, of those that a budget allows."""
         models: list[ScoredFit] = []
+        cost = 0.0
         for size in self.sizes.allowed_states(LINEAR_SIZES):
             last = models[-1].fit if models else None
             is_too_large = 2 * size * (1 + self.whole.v.shape[1]) > self.n_rows / 3
-            if last and (is_too_large or size > self._most_states):
+            if last and (is_too_large or size > self._most_states or cost > BUDGET):
                 break
+            cost -= self.spent
             fit = self.linear_start(size)
             fit = self.descend(replace(fit, losses=last.losses if last else ()))
             # The first penalty, set by a poor start, can hold a slow plant far from its fit. But a
             # start for units should not have followed their distortion to the end.
             spent = self.spent
             further = self.descend(fit, LINEAR_STEPS)
-            # The budget is for the moves.
+            cost += self.spent
+            # The moves keep their own budget.
             self.spent = spent
             if self.sizes.n_units == 0 or further.losses[-1] < fit.losses[-1] / 2:
                 fit = further

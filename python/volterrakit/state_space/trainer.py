@@ -73,8 +73,8 @@ class StateSpaceTrainer:
             return large.fit()
 
         def stable() -> TrainedLoop:
-            search = partial(fit_stable, training=training, tries_gain=self.noise == "auto")
-            return large.fit() if large.is_needed else large.or_small(search)
+            small = partial(fit_stable, training=training, tries_gain=self.noise == "auto")
+            return large.fit() if large.is_needed else large.or_small(small)
 
         fed_back = () if self.noise == "output" else self.warm_start.fed_back
         fed_back = fed_back_in(training) if fed_back is None else fed_back
@@ -97,10 +97,10 @@ class StateSpaceTrainer:
         error = integrating.losses[-1]
         if integrating.noise > WHITE * error or not settled.n_integrators:
             # Without the likelihood's word, a stable network must be clearly worse.
-            rival = stable()
+            rival = fit_stable(searches, training, tries_gain=False)
             margin = 1 if settled.n_integrators else 2
-            if rival.without_gain().record_error(training) < margin * error:
-                return rival
+            if rival.record_error(training) < margin * error:
+                return stable()
         is_clean = error < CLEAN or self.noise == "output"
         return integrating if is_clean else fit_predictor(searches, unlevelled, ())
 
