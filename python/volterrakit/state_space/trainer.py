@@ -38,6 +38,7 @@ SHORT_ONSET = 8
 PILOT_FUNCTIONS = 8
 # A recording is clean if a simulation leaves under this share of its power.
 CLEAN = 0.01
+N_INTEGRATING_STARTS = 3
 
 
 @dataclass(eq=False)
@@ -91,9 +92,15 @@ class StateSpaceTrainer:
             return fit_predictor(searches, unlevelled, ())
         if start is None or start.fit.dynamics.radius >= 1:
             return stable()
-        integrating = fit_integrating(
-            searches, unlevelled, TrainedLoop.of(start, unlevelled.levels)
-        )
+        # A curve's simulation error has many local minima, so it gets several starts.
+        n_more = N_INTEGRATING_STARTS - 1 if start.fit.dynamics.n_units else 0
+        starts = [start, *(search.integrating(search.roughly()) for _ in range(n_more))]
+        fits = [
+            fit_integrating(searches, unlevelled, TrainedLoop.of(each, unlevelled.levels))
+            for each in starts
+            if each and each.fit.dynamics.radius < 1
+        ]
+        integrating = min(fits, key=lambda loop: loop.losses[-1])
         error = integrating.losses[-1]
         if integrating.noise > WHITE * error or not settled.n_integrators:
             # Without the likelihood's word, a stable network must be clearly worse.
