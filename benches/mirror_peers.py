@@ -1,6 +1,6 @@
 """Fits a peer, in its own environment. Takes a file of signals, and writes the result to it.
 
-Signals are `(records, samples, channels)`, and scaled. Each peer gets about two minutes.
+Signals are `(records, samples, channels)`, and scaled. Each peer gets a minute or two.
 """
 
 import sys
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 N_STATES, N_UNITS = 28, 32
-GRU_SECONDS = 120
+GRU_SECONDS = 60
 
 Simulate = Callable[[Any], Any]
 
@@ -34,7 +34,7 @@ def jax_sysid(u: Any, y: Any) -> Simulate:
     m, p = u.shape[2], y.shape[2]
     linear = LinearModel(N_STATES, p, m, feedthrough=True)
     linear.loss(rho_x0=1e-6, rho_th=1e-8)
-    linear.optimization(adam_epochs=0, lbfgs_epochs=500, iprint=-1)
+    linear.optimization(adam_epochs=0, lbfgs_epochs=400, iprint=-1)
     linear.fit(*records)
     a, b, c, d = linear.ssdata()
     rng = np.random.default_rng(0)
@@ -43,28 +43,32 @@ def jax_sysid(u: Any, y: Any) -> Simulate:
     mix = 0.1 * rng.normal(size=(N_UNITS, N_STATES + m + 1))
     model.init([np.hstack([a, b]), to_state, np.hstack([c, d]), to_output, mix[:, 1:], mix[:, 0]])
     model.loss(rho_x0=1e-6, rho_th=1e-8)
-    model.optimization(adam_epochs=0, lbfgs_epochs=200, iprint=-1)
+    model.optimization(adam_epochs=0, lbfgs_epochs=150, iprint=-1)
     model.fit(*records)
     return lambda record: model.predict(np.zeros(N_STATES), record)[0]
 
 
 def freq_statespace(u: Any, y: Any) -> Simulate:
-    """The best linear approximation, and then an NL-LFR model by Adam."""
+    """The best linear approximation, and then an NL-LFR model by Adam. It takes half the records."""
     import freq_statespace as fss
     import jax
     import optax
     import optimistix
 
+    # The records come in sets of three, which it needs whole.
+    u, y = (signal[np.arange(len(signal)) % 6 < 3] for signal in (u, y))
     spectrum = np.mean(abs(np.fft.rfft(u, axis=1)) ** 2, axis=(0, 2))
     excited = np.flatnonzero(spectrum > 0.01 * spectrum.max())
     data = fss.create_data_object(*(s.transpose(1, 2, 0)[..., None] for s in (u, y)), excited, 1.0)
-    linear = fss.lin.optimize(fss.lin.subspace_id(data, N_STATES), data, max_iter=10)
+    # Its default, Levenberg–Marquardt, asks for over 25 GB here.
+    bfgs = optimistix.BFGS(rtol=1e-5, atol=1e-8)
+    linear = fss.lin.optimize(fss.lin.subspace_id(data, N_STATES), data, solver=bfgs, max_iter=200)
     network = fss.static.NeuralNetwork(
         8, 16, layers=1, neurons_per_layer=N_UNITS, activation=jax.nn.relu
     )
-    solver = optimistix.OptaxMinimiser(optax.adam(3e-4), rtol=0, atol=0)
+    solver = optimistix.OptaxMinimiser(optax.adam(1e-4), rtol=0, atol=0)
     model = fss.nonlin.optimize(
-        fss.nonlin.connect(linear, network), data, solver=solver, max_iter=300
+        fss.nonlin.connect(linear, network), data, solver=solver, max_iter=60
     )
     return lambda record: model.simulate(record)[0].reshape(len(record), -1)
 

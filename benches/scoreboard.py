@@ -117,7 +117,7 @@ def cells(benchmark: Benchmark, runs: Sequence[Run], arx: float) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder that holds public recordings")
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(5), help="default: 0 to 4")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(3), help="default: 0 to 2")
     parser.add_argument("--only", nargs="+", metavar="TEXT", help="the names that hold a TEXT")
     parser.add_argument("--log", type=Path, help="adds a line of JSON for each run to this file")
     parser.add_argument("--write", action="store_true", help="rewrites the tables in the docs")
