@@ -49,7 +49,7 @@ def jax_sysid(u: Any, y: Any) -> Simulate:
 
 
 def freq_statespace(u: Any, y: Any) -> Simulate:
-    """The best linear approximation, and then an NL-LFR model by Adam. It takes half the records."""
+    """The best linear approximation, then an NL-LFR model by Adam. It takes half the records."""
     import freq_statespace as fss
     import jax
     import optax
