@@ -138,7 +138,10 @@ def _with_basis(
         if not (is_long and (may_have_levels or needs_pilot)):
             return training, None
     search = search_for(training, constraints, advance)
-    may_drift = may_drift and may_have_levels and not mimics_drift(search.pilot, records)
+    if may_drift and may_have_levels and mimics_drift(search.pilot, records):
+        may_drift = False
+        training = replace(training, is_ramped=True)
+        search = search_for(training, constraints, advance)
     degrees = level_degrees(records, may_drift) if may_have_levels else []
     if is_automatic and training.options.window:
         return training.with_filters(basis_for_windows(training, constraints, advance)), search

@@ -57,6 +57,8 @@ class Training:
     span: tuple[int, int] | None = None
     # For a loss that has a scale: each output's, once it has been estimated.
     scales: Floats | None = None
+    # Whether an input is nearly a slow curve of time, which passes each of its levels only once.
+    is_ramped: bool = False
 
     @classmethod
     def of(
@@ -111,12 +113,14 @@ class Training:
     def warmup_cap(self) -> int:
         """A quarter of the record that the median sample lies in, so fragments count for little.
 
-        It is less if that would hide most of the input's changes, as in a step test.
+        It is less if that would hide most of the input's changes, as in a step test, and far
+        less for a ramp, of whose range it would hide a part.
         """
         lengths = np.sort(self.lengths)
         cap = int(lengths[np.cumsum(lengths).searchsorted(lengths.sum() / 2)]) // 4
         if self.options.window:
             return cap
+        cap //= 8 if self.is_ramped else 1
         changes = self.activity(of_changes=True)
         while cap and changes.share(self.scan.usable(self.samples, cap)) < 0.5:
             cap //= 2

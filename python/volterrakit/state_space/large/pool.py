@@ -36,7 +36,8 @@ class Pool:
     slowest: float
 
     @classmethod
-    def of(cls, training: Training, linear: Dynamics) -> Self:
+    def of(cls, training: Training, linear: Dynamics, holds_ends: bool) -> Self:
+        """Held-out ends show how it does on new input. Spread pieces leave it more to learn."""
         n_rows = POOL_VALUES // (linear.n_inputs + linear.n_outputs)
         whole = Batch.sampled(subtract_levels(training), n_rows, N_STRETCHES)
         lengths = np.sort(rows.lengths(whole.spans))
@@ -47,7 +48,7 @@ class Pool:
         # A gradient cannot see far past its length, so no time constant may be much longer.
         slowest = min(pole_limit(training), max(1 - 1 / (4 * length), 0.98))
 
-        held = _held_rows(whole, 2 * length, run_in)
+        held = _held_rows(whole, 2 * length, run_in, holds_ends)
         firsts = np.take(whole.bounds, np.searchsorted(whole.bounds, held[:, 0], "right") - 1)
         spans = np.column_stack([np.maximum(firsts, held[:, 0] - 8 * run_in), held[:, 1]])
         scored = whole.take(spans)
@@ -62,8 +63,8 @@ def _memory(linear: Dynamics) -> int:
     return int(energies.searchsorted(REMEMBERED * energies[-1]))
 
 
-def _held_rows(whole: Batch, size: int, run_in: int) -> Runs:
-    """Evenly spread pieces of about this size, none in the run-in of its stretch."""
+def _held_rows(whole: Batch, size: int, run_in: int, holds_ends: bool) -> Runs:
+    """Pieces of about this size, none in the run-in of its stretch."""
     spans = rows.as_runs(whole.spans + np.array([run_in, 0]))
     late = whole.take(spans)
     size = max(1, min(size, len(late) // (4 * HELD_EVERY)))
@@ -73,6 +74,12 @@ def _held_rows(whole: Batch, size: int, run_in: int) -> Runs:
             f"A large network needs outputs past the first {run_in:,} samples of a record."
         )
     count = max(1, min(len(pieces) // HELD_EVERY, HELD_ROWS // size))
-    chosen = pieces[((np.arange(count) + 0.5) * len(pieces) / count).astype(int)]
+    if holds_ends:
+        # The share of its stretch that lies after each piece's start.
+        owners = np.searchsorted(late.bounds, pieces[:, 0], "right")
+        after = (np.take(late.bounds, owners) - pieces[:, 0]) / np.diff(late.bounds)[owners - 1]
+        chosen = pieces[np.sort(np.argsort(after, kind="stable")[:count])]
+    else:
+        chosen = pieces[((np.arange(count) + 0.5) * len(pieces) / count).astype(int)]
     places = rows.indices(spans)
     return np.column_stack([places[chosen[:, 0]], places[chosen[:, 1] - 1] + 1])

@@ -86,6 +86,7 @@ class _Trained:
 class LargeTrainer:
     searches: Searches
     training: Training
+    holds_ends: bool = False
 
     def __post_init__(self) -> None:
         self.rng = np.random.default_rng(self.searches.seed)
@@ -126,23 +127,30 @@ class LargeTrainer:
         if sizes.n_states is not None:
             n_units = sizes.n_units or 0
             return n_units > 0 and self._weights(sizes.n_states, n_units) > MOST_PARAMETERS
-        return not sizes.n_units and len(self._linear.flat) > MOST_PARAMETERS
+        if sizes.n_units == 0:
+            return len(self._linear.flat) > MOST_PARAMETERS
+        return sizes.n_units is None and self._linear.n_states > MOST_STATES
 
     def or_small(self, search: Callable[[Searches], TrainedLoop]) -> TrainedLoop:
         """The small network that `search` finds, unless a large one is clearly better.
 
         A first round of the large one sets a mark, and a search that stays far behind ends early.
+        They are compared on later rows, since a large network can follow a sweep as a function of
+        time.
         """
         is_open = self.searches.sizes == LoopSizes(None, None) and self.training.n_rows >= LONG_ROWS
         if not (is_open and self._leaves_response(self._linear)):
             return search(self.searches)
+        self.holds_ends = True
         begun = self._in_rounds(self._first(), 0.0, 0)
         warm_start = self.searches.warm_start
         rival = min(warm_start.rival, np.exp(begun.score.error))
         small = search(replace(self.searches, warm_start=replace(warm_start, rival=rival)))
+        if small.losses[-1] < GRADIENT_FLOOR and small.dynamics.gain is None:
+            return small
         if small.levels is self.training.levels:
             return self._challenged(small, begun)
-        again = LargeTrainer(self.searches, replace(self.training, levels=small.levels))
+        again = LargeTrainer(self.searches, replace(self.training, levels=small.levels), True)
         return again._challenged(small, None)
 
     def _challenged(self, small: TrainedLoop, begun: _Trained | None) -> TrainedLoop:
@@ -154,7 +162,9 @@ class LargeTrainer:
         if not (is_hopeful and (begun.score.beats(to_beat) or self._leaves_response(dynamics))):
             return small
         best = self._or_linear(self._in_rounds(begun, mark, 1))
-        return self._loop(best) if best.score.beats(to_beat) else small
+        if not best.score.beats(to_beat):
+            return small
+        return LargeTrainer(self.searches, self.training).resumed(self._loop(best))
 
     def fit(self) -> TrainedLoop:
         first = self._first()
@@ -250,7 +260,7 @@ class LargeTrainer:
 
     @cached_property
     def _pool(self) -> Pool:
-        return Pool.of(self.training, self._linear)
+        return Pool.of(self.training, self._linear, self.holds_ends)
 
     def _assessed(self, dynamics: Dynamics, losses: tuple[float, ...]) -> _Trained:
         held = self._pool.held
