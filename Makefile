@@ -10,7 +10,7 @@ demo: .venv/.package
 
 test: .venv/.package .venv/.group-test
 	cargo test --release --package volterrakit-core
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # The oldest release of each dependency that pyproject.toml allows. TESTS may name some tests.
 # mat-io needs newer NumPy, SciPy and h5py than the package does, so it comes in a second round.

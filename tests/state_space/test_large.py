@@ -115,7 +115,7 @@ def test_a_tiny_record_gives_a_bounded_model():
 
 
 def test_with_no_sizes_a_linear_plant_of_many_modes_stays_linear(rng, monkeypatch):
-    monkeypatch.setattr(trainer, "MOST_PARAMETERS", 100)
+    monkeypatch.setattr(trainer, "MOST_STATES", 8)
     monkeypatch.setattr(trainer, "LONG_ROWS", 5000)
     poles = 0.95 * np.exp(1j * np.linspace(0.3, 2.8, 7))
     y = sum(lfilter([1], np.poly([pole, pole.conjugate()]).real, X) for pole in poles)

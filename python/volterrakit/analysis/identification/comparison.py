@@ -186,13 +186,14 @@ class ModelComparison:
         return self._degrees[candidates]
 
     def _has_drift(self) -> bool:
-        """A drift can take up any slow misfit, so its gain must be decisive."""
+        """A drift can take up any slow misfit, so it must decisively beat the best simulation."""
         drifting = [each for each in self.candidates if each.system.had_drift]
         plain = [each for each in self.candidates if not each.system.had_drift]
         if not (drifting and plain):
             return False
         beside = min(self._beside(each, DRIFT_DEGREE).error for each in drifting)
-        return all(beside + DECISIVE < self._beside(c, c.level_degree).error for c in plain)
+        rival = min(plain, key=self.nmse)
+        return beside + DECISIVE < self._beside(rival, rival.level_degree).error
 
     def _level_degree(self) -> int:
         ranked = sorted(self.candidates, key=lambda each: each.level_degree)
