@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from volterrakit.base.arguments import Floats
 from volterrakit.state_space.large.gradients import Gradients
 from volterrakit.state_space.large.soap import Soap
 from volterrakit.state_space.large.start import row_scales
@@ -37,10 +36,9 @@ def descend(
     moving = start.with_flat(flat)
     n_weights = moving.matrix.size + moving.mix.size
     scales = row_scales(start)
-    parts: list[tuple[Floats, Floats | float, float]] = [
-        (moving.matrix, scales, 1.0),
-        (moving.mix, 1.0, MIX_RATE),
-    ][: 1 + bool(start.n_units)]
+    parts = [(moving.matrix, scales, 1.0)]
+    if start.n_units:
+        parts.append((moving.mix, np.ones((1, 1)), MIX_RATE))
     best = flat.copy()
     losses: list[float] = []
     recent: list[float] = []
